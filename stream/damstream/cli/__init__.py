@@ -1,0 +1,56 @@
+"""The `damstream` command. Each subcommand is the `command` of the module with its name."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from damstream.errors import InputError
+
+# Listed here so that `--help` imports none of them.
+COMMANDS = {
+    "demo": "Stream a simulated dam with planted faults.",
+    "init": "Draft a site file from data.",
+    "check": "Say what is understood of a site file and its data.",
+    "replay": "Run a record through the engine as if live.",
+    "predict": "Give expected values for loads of your choice.",
+    "regions": "Partition a record, compare the methods and draw the map.",
+    "serve": "Run the service in one process, with no servers.",
+    "worker": "Run the service on Kafka and Redis.",
+    "gateway": "Carry readings from MQTT, HTTP and logger files into Kafka.",
+    "send": "Feed files to a running service.",
+    "alarms": "List alarms, act on them and export the audit trail.",
+    "plan": "Send planned loads for the outlook.",
+    "report": "Write the HTML report for a period.",
+    "backup": "Save a site's whole state to a file.",
+    "restore": "Load a site's whole state from a backup.",
+    "simulate": "Write a simulated dam's site file and readings.",
+}
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise _Refusal(str(error)) from error
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="damstream")
+def main() -> None:
+    """Forecasts and alarms for a dam's monitoring instruments."""

@@ -1,0 +1,49 @@
+"""Time as the engine keeps it: whole microseconds since 1970 in UTC."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta
+
+from damstream.errors import InputError
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+YEAR = 365 * DAY
+# Far outside any real time, yet differences with real times do not overflow 64 bits.
+NEVER = -(2**61)
+FOREVER = 2**61
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_UNITS = {"s": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": YEAR}
+
+
+def wall() -> int:
+    """The present. For hosts only: the engine is told the time."""
+    return time.time_ns() // 1000
+
+
+def from_datetime(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def to_datetime(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=int(micros))
+
+
+def rfc3339(micros: int) -> str:
+    return to_datetime(micros).isoformat().replace("+00:00", "Z")
+
+
+def duration(text: str) -> int:
+    """Read a span such as `30s`, `10m`, `6h`, `180d`, `2w` or `1y`.
+
+    >>> duration("1.5h") == 90 * MINUTE
+    True
+    """
+    match = re.fullmatch(r"\s*(\d{1,6}(?:\.\d+)?)\s*([a-z]+)\s*", text)
+    if not match or match[2] not in _UNITS:
+        raise InputError(f"{text!r} is not a duration; write a number and a unit, as in 30s, 10m, 6h, 180d or 1y")
+    return min(round(float(match[1]) * _UNITS[match[2]]), FOREVER)

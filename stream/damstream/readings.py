@@ -1,0 +1,48 @@
+"""A batch of one site's readings, as columns."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Status(IntEnum):
+    MEASURED = 0
+    DRY = 1
+    NOT_READ = 2
+
+
+class Readings(NamedTuple):
+    """Calibrated readings in order of arrival. `value` is finite if `status` is MEASURED, and NaN otherwise."""
+
+    channel: NDArray[np.int32]  # index into `Site.channels`
+    time: NDArray[np.int64]  # see `damstream.clock`
+    value: NDArray[np.float64]
+    status: NDArray[np.uint8]
+
+    @classmethod
+    def of(cls, channel: Any, time: Any, value: Any, status: Any = None) -> "Readings":
+        return cls(
+            np.ascontiguousarray(channel, np.int32),
+            np.ascontiguousarray(time, np.int64),
+            np.ascontiguousarray(value, np.float64),
+            np.zeros(len(channel), np.uint8) if status is None else np.ascontiguousarray(status, np.uint8),
+        )
+
+    @classmethod
+    def join(cls, batches: Sequence["Readings"]) -> "Readings":
+        return cls(*map(np.concatenate, zip(*batches, strict=True))) if batches else cls.of([], [], [])
+
+    @property
+    def size(self) -> int:
+        return len(self.time)
+
+    def take(self, rows: Any) -> "Readings":
+        """The rows picked by a slice, a mask or indices."""
+        return Readings(self.channel[rows], self.time[rows], self.value[rows], self.status[rows])
+
+    def in_time_order(self) -> "Readings":
+        """Sorted by time, then channel. Loads are the first channels, so they precede the points they explain."""
+        return self.take(np.lexsort((self.channel, self.time)))
