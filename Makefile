@@ -4,13 +4,16 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint servers
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+servers: $(INSTALLED)
+	exec $(BIN)/python -m tests.servers
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from damstream.errors import InputError
+from damstream.errors import InputError, Unreachable
 
 # Listed here so that `--help` imports none of them.
 COMMANDS = {
@@ -48,6 +48,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except InputError as error:
             raise _Refusal(str(error)) from error
+        except Unreachable as error:
+            raise click.ClickException(str(error)) from error
 
 
 @click.group(cls=_Commands)

@@ -1,0 +1,1 @@
+"""What `worker` and `serve` have in common, and `serve` itself."""

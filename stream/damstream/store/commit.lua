@@ -1,0 +1,28 @@
+-- One commit: check every claim, then write. ARGV is read from left to right:
+--   the number of claims, and for each its key, epoch, commit count and position;
+--   then operations, each a name, a key, the number of its arguments, and those.
+-- Redis refuses a script for want of memory only at its first write, and only if that write needs memory. Here it
+-- does, so a full Redis takes all of a commit or none of it.
+local claims = tonumber(ARGV[1])
+for at = 2, 4 * claims, 4 do
+  local held = redis.call('HMGET', ARGV[at], 'epoch', 'commits')
+  if held[1] ~= ARGV[at + 1] or held[2] ~= ARGV[at + 2] then return (at + 2) / 4 end
+end
+for at = 2, 4 * claims, 4 do
+  redis.call('HSET', ARGV[at], 'commits', ARGV[at + 2] + 1, 'position', ARGV[at + 3])
+end
+
+local at = 4 * claims + 2
+while at <= #ARGV do
+  local name, key, count = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
+  if name == 'APPEND' then
+    local ends, log, lines, block, keep = unpack(ARGV, at + 3, at + 2 + count)
+    local last = redis.call('HINCRBY', ends, log, lines)
+    local oldest = math.max(last - keep + 1, 0)
+    redis.call('XADD', key, 'MINID', string.format('%d', oldest), string.format('%d-0', last), '', block)
+  else
+    redis.call(name, key, unpack(ARGV, at + 3, at + 2 + count))
+  end
+  at = at + 3 + count
+end
+return 0

@@ -1,0 +1,187 @@
+"""The store that workers share.
+
+Keys, after the prefix: `settings`, `configs`, `claim:N`, and for each site the hashes `state:SITE`, `pages:SITE`,
+`counts:SITE` (its revision and its logs' ends) and `cursors:SITE`, and the streams `log:NAME:SITE`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from itertools import chain
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from damstream.errors import InputError
+from damstream.store.base import LOGS, PAGE, Claim, Dump, Fenced, Store, StoreError, Write, blocks
+
+_COMMIT = files(__package__).joinpath("commit.lua").read_text()
+_SWAP_CONFIG = """
+if (redis.call('HGET', KEYS[1], ARGV[1]) or '') ~= ARGV[2] then return 0 end
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[3])
+return redis.call('HINCRBY', KEYS[2], 'catalog', 1)
+"""
+_MOST_ARGUMENTS = 4000  # Lua unpacks fewer than 8,000 values
+
+
+class RedisStore(Store):
+    def __init__(self, url: str, prefix: str) -> None:
+        self.address, self.prefix = url, prefix
+        try:
+            # No retries: only the host knows what to do about a commit that may or may not have been made.
+            self._redis: Any = redis.Redis.from_url(
+                url, protocol=2, socket_connect_timeout=5, socket_timeout=30, retry=Retry(NoBackoff(), 0)
+            )
+            self._redis.connection_pool.make_connection()  # finds options that the URL may not have
+        except (ValueError, TypeError):
+            # Its own message can quote the URL, password and all.
+            raise InputError(
+                "the Redis URL is not understood; write redis://[USER:PASSWORD@]HOST:PORT[/DB], or rediss:// for TLS, "
+                "and percent-encode any of / ? # @ in the password"
+            ) from None
+        self._commit = self._redis.register_script(_COMMIT)
+        self._check_format()
+
+    def _key(self, *parts: object) -> str:
+        return ":".join(map(str, (self.prefix, *parts)))
+
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
+        try:
+            yield self._redis
+        except redis.AuthenticationError:
+            raise InputError("Redis refused the user or password, or wants one; give it in the Redis URL") from None
+        except redis.RedisError as error:
+            raise StoreError(f"Redis: {error}") from error
+
+    def setting(self, name: str, value: int) -> int:
+        with self._client() as client:
+            # Read first: a full Redis refuses even a write that would change nothing.
+            while (found := client.hget(self._key("settings"), name)) is None:
+                client.hsetnx(self._key("settings"), name, value)
+            return int(found)
+
+    def configs(self) -> dict[str, bytes]:
+        with self._client() as client:
+            return _named(client.hgetall(self._key("configs")))
+
+    def swap_config(self, site: str, old: bytes | None, new: bytes) -> bool:
+        with self._client() as client:
+            return bool(client.eval(_SWAP_CONFIG, 2, self._key("configs"), self._key("settings"), site, old or "", new))
+
+    def claim(self, partition: int) -> Claim:
+        key = self._key("claim", partition)
+        with self._client() as client:
+            steps = client.pipeline().hincrby(key, "epoch").hincrby(key, "commits", 0).hget(key, "position")
+            epoch, commits, position = steps.execute()
+        return Claim(partition, epoch, commits, position or b"")
+
+    def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> None:
+        arguments: list[Any] = [len(claims)]
+        for claim in claims:
+            arguments += self._key("claim", claim.partition), claim.epoch, claim.commits, claim.position
+        for site, write in writes.items():
+            arguments += self._operations(site, write)
+        with self._client():
+            if refused := self._commit(args=arguments):
+                claim = claims[refused - 1]
+                raise Fenced(f"partition {claim.partition} is no longer held under epoch {claim.epoch}")
+
+    def _operations(self, site: str, write: Write) -> list[Any]:
+        """A site's part of the arguments of commit.lua."""
+        counts = self._key("counts", site)
+        operations = _operation("HINCRBY", counts, ["revision", 1])
+        for key, paged in ((self._key("state", site), False), (self._key("pages", site), True)):
+            operations += _operation("HDEL", key, [name for name in write.delete if name.startswith(PAGE) == paged])
+            put = [entry for entry in write.put.items() if entry[0].startswith(PAGE) == paged]
+            operations += _operation("HSET", key, list(chain.from_iterable(put)))
+        for log, records in write.append.items():
+            for count, block in blocks(records):
+                operations += _operation("APPEND", self._key("log", log, site), [counts, log, count, block, LOGS[log]])
+        return operations
+
+    def entries(self, site: str) -> Iterator[tuple[str, bytes]]:
+        yield from self.snapshot(site, ()).items()
+        with self._client() as client:
+            for key, value in client.hscan_iter(self._key("pages", site), count=100):
+                yield key.decode(), value
+
+    def snapshot(self, site: str, pages: Iterable[str] | None = None) -> dict[str, bytes]:
+        with self._client() as client:
+            reads = client.pipeline().hgetall(self._key("state", site))
+            if pages is None:
+                state, windows = reads.hgetall(self._key("pages", site)).execute()
+                return _named(state | windows)
+            names = list(pages)
+            state, values = reads.hmget(self._key("pages", site), [*names, ""]).execute()  # HMGET needs a field
+        return _named(state) | {name: value for name, value in zip(names, values, strict=False) if value is not None}
+
+    def revision(self, site: str) -> int:
+        return self.log_end(site, "revision")
+
+    def log_end(self, site: str, log: str) -> int:
+        with self._client() as client:
+            return int(client.hget(self._key("counts", site), log) or 0)
+
+    def _blocks(self, site: str, log: str, after: int) -> Iterator[tuple[int, bytes]]:
+        with self._client() as client:
+            while found := client.xrange(self._key("log", log, site), after + 1, "+", count=100):
+                for name, fields in found:
+                    after = int(name.removesuffix(b"-0"))
+                    yield after, fields[b""]
+
+    def cursors(self, site: str) -> dict[str, bytes]:
+        with self._client() as client:
+            return _named(client.hgetall(self._key("cursors", site)))
+
+    def set_cursor(self, site: str, sink: str, cursor: bytes) -> None:
+        with self._client() as client:
+            client.hset(self._key("cursors", site), sink, cursor)
+
+    def load(self, site: str, dump: Dump) -> None:
+        logs = {log: [record for _, record in records] for log, records in dump.logs.items()}
+        with self._client() as client:
+            steps = client.pipeline()
+            for claim in client.scan_iter(self._key("claim", "*"), count=1000):
+                steps.hincrby(claim, "epoch")
+            steps.hset(self._key("configs"), site, dump.config).hincrby(self._key("settings"), "catalog")
+            steps.delete(*(self._key(kind, site) for kind in ("state", "pages", "cursors")))
+            for log in LOGS:
+                steps.delete(self._key("log", log, site))
+                steps.hset(self._key("counts", site), log, dump.logs[log][0][0] - 1 if logs.get(log) else 0)
+            for sink, cursor in dump.cursors.items():
+                steps.hset(self._key("cursors", site), sink, cursor)
+            steps.eval(_COMMIT, 0, 0, *self._operations(site, Write(dump.entries, (), logs))).execute()
+
+    def dangers(self) -> list[str]:
+        with self._client() as client:
+            info = client.info()
+            try:
+                fsync = client.config_get("appendfsync")["appendfsync"]
+            except redis.ResponseError:  # managed services disable CONFIG
+                fsync = "hidden from this user"
+        dangers = []
+        if (policy := info.get("maxmemory_policy")) != "noeviction":
+            dangers.append(f"Redis may evict the sites' state (policy {policy}): set `maxmemory-policy noeviction`")
+        if not info.get("aof_enabled"):
+            dangers.append("Redis forgets commits when it restarts: set `appendonly yes` and `appendfsync always`")
+        elif fsync != "always":
+            dangers.append(f"Redis may forget commits in a crash (appendfsync is {fsync}): set `appendfsync always`")
+        return dangers
+
+    def close(self) -> None:
+        self._redis.close()
+
+
+def _operation(name: str, key: str, arguments: list[Any]) -> list[Any]:
+    operation: list[Any] = []
+    for start in range(0, len(arguments), _MOST_ARGUMENTS):
+        part = arguments[start : start + _MOST_ARGUMENTS]
+        operation += name, key, len(part), *part
+    return operation
+
+
+def _named(fields: Mapping[bytes, bytes]) -> dict[str, bytes]:
+    return {name.decode(): value for name, value in fields.items()}

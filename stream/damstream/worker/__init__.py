@@ -1,0 +1,1 @@
+"""The service on Kafka and Redis."""
