@@ -1,0 +1,1 @@
+"""Getting alarms from the outbox to people."""

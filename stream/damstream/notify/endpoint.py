@@ -1,0 +1,62 @@
+"""An HTTP address that may hold secrets. No part of it gets into an error."""
+
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple, TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from damstream import clock
+from damstream.errors import InputError
+
+TIMEOUT = aiohttp.ClientTimeout(total=15)
+T = TypeVar("T")
+
+
+class Undelivered(Exception):
+    """Worth another try. The message holds no part of the URL or the reply, so it is safe to log."""
+
+
+class Reply(NamedTuple):
+    body: bytes
+    time: int  # by the receiver's clock
+
+
+def parse_url(text: str, option: str) -> URL:
+    refusal = InputError(f"{option} needs a URL such as http://127.0.0.1:9093 or https://user:password@host/path")
+    try:
+        url = URL(text)
+    except ValueError:
+        raise refusal from None
+    if url.scheme not in ("http", "https") or not url.host:
+        raise refusal
+    return url
+
+
+async def call(session: aiohttp.ClientSession, method: str, url: URL, body: Any = None) -> Reply:
+    try:
+        async with session.request(
+            method,
+            url,
+            data=None if body is None else msgspec.json.encode(body),
+            headers={"Content-Type": "application/json"},
+            timeout=TIMEOUT,
+            allow_redirects=False,  # a redirected POST becomes a GET, which succeeds and delivers nothing
+        ) as response:
+            if not 200 <= response.status < 300:
+                raise Undelivered(f"HTTP status {response.status}")
+            date = response.headers.get("Date")
+            time = clock.from_datetime(parsedate_to_datetime(date)) if date else clock.wall()
+            return Reply(await response.read(), time)
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise Undelivered(type(error).__name__) from None  # aiohttp's own messages quote the URL
+
+
+async def fetch(session: aiohttp.ClientSession, url: URL, shape: type[T]) -> tuple[T, int]:
+    """A JSON document, and the time by its server's clock."""
+    reply = await call(session, "GET", url)
+    try:
+        return msgspec.json.decode(reply.body, type=shape), reply.time
+    except msgspec.DecodeError:
+        raise Undelivered("the reply is not in the expected form") from None

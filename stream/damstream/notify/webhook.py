@@ -1,0 +1,23 @@
+"""Delivery to a plain webhook: one POST for each alarm record, in order."""
+
+from collections.abc import Sequence
+
+import aiohttp
+from yarl import URL
+
+from damstream.notify.endpoint import call
+from damstream.notify.ledger import Ledger
+from damstream.notify.sink import Delivery
+from damstream.records import AlarmChange
+
+
+class Webhook:
+    batch = 1  # so that a retry repeats one record at most
+
+    def __init__(self, session: aiohttp.ClientSession, url: URL) -> None:
+        self._session, self._url = session, url
+
+    async def deliver(self, site: str, changes: Sequence[AlarmChange], ledger: Ledger) -> Delivery:
+        for change in changes:
+            await call(self._session, "POST", self._url, change)
+        return Delivery()
