@@ -24,6 +24,7 @@ class Channel(_Part, kw_only=True):
     unit: str = ""
     limit: Bounds = Bounds()
     rate: Bounds = Bounds()  # in units a day; a fall is negative
+    rate_window: str | None = None  # the span that a rate is taken over: 1h for a load and 1d for a point if not set
     resolution: float | None = None  # found from the readings if not set
     cadence: str | None = None  # the same
     response: str | None = None  # what to do about an alarm, in the site's own words

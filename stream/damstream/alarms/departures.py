@@ -1,0 +1,155 @@
+"""Alarms on the structure that come from the models: their sentences, and how they outlast a refit."""
+
+import numpy as np
+
+from damstream.alarms import judging
+from damstream.alarms.judging import Scored
+from damstream.alarms.ledger import Finding, Ledger
+from damstream.alarms.neighbours import DEPARTURES, Neighbours
+from damstream.alarms.spans import Spans
+from damstream.alarms.wording import amount, span, when
+from damstream.clock import NEVER
+from damstream.flags import OUT_OF_SERVICE, WILD
+from damstream.site import Site
+from damstream.state import State
+
+DEPARTING = 2.5  # standard deviations at which a neighbour agrees, though it has no alarm yet
+COMPARED = 5  # latest readings on which two model versions are compared
+_UNASKED = 2**32 - 1  # in place of a refit request that is still to be made
+
+
+class Departures:
+    def __init__(self, site: Site, state: State, ledger: Ledger, neighbours: Neighbours, spans: Spans) -> None:
+        self._site, self._state, self._ledger, self._neighbours, self._spans = site, state, ledger, neighbours, spans
+        self._table = state.table("departures", judging.ROW)
+        self._rows = self._table.rows
+        self.refit_requests: int = state.get("alarms/refit_requests", int) or 0
+        out_of_range = ledger.get("range", "") and len(self._rows)
+        self._out_of_range = np.array([self._rows["extrapolated_at"].max() if out_of_range else NEVER], np.int64)
+
+    def judge(self, scored: Scored) -> None:
+        i, size = -1, len(scored.time)
+        while (i := judging.judge(self._rows, self._out_of_range, i + 1, *scored)) < size:
+            self._tell(scored, i)
+        self._table.touch(scored.channel)
+
+    def agreement(self, channel: int) -> str:
+        rows = self._rows
+        alarmed = (rows["residual"]["level"] != 0) | (rows["drift"]["level"] != 0)
+        departing = alarmed | (rows["residual"]["evidence"] != 0) | (abs(rows["off"]) > DEPARTING * rows["sd"])
+        return self._neighbours.agreement(channel, departing)
+
+    def starts(self) -> dict[str, int]:
+        """When each point's standing departure began."""
+        alarms = sorted(self._ledger.standing(*DEPARTURES), key=lambda alarm: -alarm.since)
+        return {alarm.subject: alarm.since for alarm in alarms}
+
+    def adopt(self, before: Scored, after: Scored, answers: int) -> None:
+        """Carry each point's departure over to a new model version, which may hide no part of it."""
+        rows = self._rows
+        alarmed = (rows["residual"]["level"] != 0) | (rows["drift"]["level"] != 0)
+        concerned = np.flatnonzero(
+            alarmed | (rows["shift"] != 0) | (rows["baseline_shift"] != 0) | (rows["awaits"] > 0)
+        )
+        for channel in concerned:
+            latest = np.flatnonzero((after.channel == channel) & (after.flags & (WILD | OUT_OF_SERVICE) == 0))[
+                -COMPARED:
+            ]
+            row = rows[channel]
+            waiting = row["awaits"] > answers
+            for rule, shift, old, new in (
+                ("residual", "shift", before.expected, after.expected),
+                ("drift", "baseline_shift", before.baseline, after.baseline),
+            ):
+                moved = (old - new)[latest]
+                if np.isfinite(moved).any():
+                    carried = row[shift] + np.nanmedian(moved)
+                    row[shift] = carried if waiting or carried * row[rule]["level"] < 0 else 0
+                elif len(latest):
+                    row[shift] = 0
+            row["awaits"] *= bool(waiting)
+        self._table.touch(concerned)
+
+    def accept(self, channel: int) -> None:
+        """Judge the point from where it now stands, until a refit knows of the change."""
+        row = self._rows[channel]
+        shifts = row["shift"] + row["off"], row["baseline_shift"] + row["drift"]["mean"]
+        self.forget(channel)
+        row["shift"], row["baseline_shift"] = shifts
+        row["awaits"] = self._request_refit()
+
+    def renew(self, channel: int) -> None:
+        """Take the next reading as the point's new zero."""
+        self.forget(channel)
+        row = self._rows[channel]
+        row["settling"], row["awaits"] = judging.SETTLING_READINGS, _UNASKED
+
+    def forget(self, channel: int) -> None:
+        row = self._rows[channel]
+        row["residual"], row["drift"], row["off"] = 0, 0, 0
+        self._table.touch(channel)
+
+    def end(self, point: str, finding: Finding, frontier: int) -> None:
+        """End a point's departure for another reason than its readings."""
+        if (since := self.starts().get(point)) is not None:
+            self._spans.exclude(point, since, frontier)
+        for rule in DEPARTURES:
+            self._ledger.clear(rule, point, finding)
+        self._neighbours.returned(point, finding.time)
+
+    def _request_refit(self) -> int:
+        self.refit_requests += 1
+        self._state.put("alarms/refit_requests", self.refit_requests)
+        return self.refit_requests
+
+    def _tell(self, scored: Scored, i: int) -> None:
+        channel, time = int(scored.channel[i]), int(scored.time[i])
+        point, row = self._site.channels[channel].id, self._rows[channel]
+        self._tell_range(time)
+        if row["awaits"] == _UNASKED and not row["settling"]:
+            row["awaits"] = self._request_refit()
+        for rule in DEPARTURES:
+            level, alarm = int(row[rule]["level"]), self._ledger.get(rule, point)
+            if level == (alarm.level if alarm else 0):
+                continue
+            since = alarm.since if alarm else int(row[rule]["since"])
+            finding = self._finding(rule, level, since, scored, i)
+            if level:
+                self._ledger.report(rule, point, level, since, finding)
+                self._neighbours.departed(channel, time)
+                continue
+            self._ledger.clear(rule, point, finding)
+            self._spans.exclude(point, since, time - 1)
+            if not (row["residual"]["level"] or row["drift"]["level"]):
+                self._neighbours.returned(point, time)
+
+    def _finding(self, rule: str, level: int, since: int, scored: Scored, i: int) -> Finding:
+        channel, time, value = int(scored.channel[i]), int(scored.time[i]), float(scored.value[i])
+        point, row = self._site.channels[channel], self._rows[channel]
+        if rule == "residual":
+            expected, sd = scored.expected[i] + row["shift"], scored.sd[i]
+        else:
+            expected, sd = scored.baseline[i] + row["baseline_shift"], scored.baseline_sd[i]
+        read = f"{point.id} reads {amount(value, point, sd)} where {amount(expected, point, sd)} was expected"
+        began = when(since, self._site)
+        if not level:
+            message = f"{read}, and is back after the departure that began {began}."
+        elif rule == "residual":
+            side = "high" if level > 0 else "low"
+            message = f"{read} (±{amount(1.96 * sd, point, sd)}), {side} since {began}; {self.agreement(channel)}."
+        else:
+            way = "up" if level > 0 else "down"
+            message = f"{read} from its earlier behaviour, creeping {way} since {began}; {self.agreement(channel)}."
+        return Finding(time, message, value, expected, self._neighbours.region(channel))
+
+    def _tell_range(self, time: int) -> None:
+        out = self._out_of_range[0] != NEVER
+        if out and not self._ledger.get("range", ""):
+            message = (
+                f"The models are out of range: since {when(time, self._site)} the reservoir has been at levels that "
+                "they were not fitted on, so bands are wider and small departures may be missed; limits still apply."
+            )
+            self._ledger.report("range", "", 1, time, Finding(time, message))
+        elif not out:
+            message = f"The reservoir has been within the models' range for {span(judging.BACK_IN_RANGE)}."
+            self._ledger.clear("range", "", Finding(time, message))

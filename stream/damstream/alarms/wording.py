@@ -1,0 +1,46 @@
+"""Numbers, times and lists as an operator would write them."""
+
+import math
+from collections.abc import Sequence
+from zoneinfo import ZoneInfo
+
+from damstream import clock
+from damstream.site.schema import Channel, Site
+
+_UNITS = ((clock.DAY, "day"), (clock.HOUR, "hour"), (clock.MINUTE, "minute"), (clock.SECOND, "second"))
+
+
+def amount(value: float, channel: Channel, precision: float = 0.0) -> str:
+    """With the channel's unit, and just the digits that show a difference of `precision`.
+
+    >>> amount(204.13572, Channel(id="P1", unit="m"), 0.3)
+    '204.14 m'
+    """
+    if 0 < precision < math.inf:
+        value = round(float(value), 1 - math.floor(math.log10(precision)))
+    return f"{value + 0.0:.10g} {channel.unit}".rstrip()
+
+
+def when(time: int, site: Site) -> str:
+    """In the site's own time zone. Midnight is how a reading with a date alone is kept, so it is left out."""
+    local = clock.to_datetime(time).astimezone(ZoneInfo(site.timezone))
+    return f"{local:%Y-%m-%d %H:%M %Z}" if local.hour or local.minute else f"{local:%Y-%m-%d}"
+
+
+def span(length: float) -> str:
+    """
+    >>> span(36 * clock.HOUR), span(clock.DAY)
+    ('36 hours', '1 day')
+    """
+    size, name = next((unit for unit in _UNITS if length >= 2 * unit[0] or 0.98 < length / unit[0] < 1.02), _UNITS[-1])
+    count = round(length / size)
+    return f"{count} {name}{'' if count == 1 else 's'}"
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    """
+    >>> listing(["a", "b"]), listing(["a", "b", "c", "d"], most=2)
+    ('a and b', 'a, b and 2 more')
+    """
+    parts = [*names[:most], f"{len(names) - most} more"] if len(names) > most else list(names)
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
