@@ -1,0 +1,73 @@
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+
+from damstream import records
+from damstream.clock import duration
+from damstream.errors import InputError
+from damstream.intake.files import read_files
+from damstream.replay import Replay
+from damstream.site.file import load_site
+from damstream.tables import CsvWriter
+from damstream.views.report import write_report
+
+_FILES = {
+    "forecasts": records.Forecast,
+    "outlook": records.Outlook,
+    "alarms": records.AlarmChange,
+    "regions": records.Membership,
+    "rejected": records.Rejection,
+    "audit": records.AuditEntry,
+}
+
+
+@click.command("replay")
+@click.argument("site_file", metavar="SITE", type=Path)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=Path)
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder for the results.")
+@click.option(
+    "--accept-after", metavar="SPAN", help="Accept a departure once its alarm has stood this long, e.g. 180d."
+)
+def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: str | None) -> None:
+    """Run a record through the engine as if live, and write the results as CSV files and a report."""
+    site = load_site(site_file)
+    span = duration(accept_after) if accept_after else None
+    table = read_files(site, files)
+    for note in table.notes:
+        click.echo(note, err=True)
+    replay = Replay(site, table.readings, accept_after=span)
+    alarms: list[records.AlarmChange] = []
+    audit: list[records.AuditEntry] = []
+    counts = Counter(rejected=len(table.rejected))
+    console = Console(stderr=True)
+    with ExitStack() as stack:
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            writers = {
+                name: CsvWriter(
+                    stack.enter_context((out / f"{name}.csv").open("w", encoding="utf-8", newline="")), kind
+                )
+                for name, kind in _FILES.items()
+            }
+        except OSError as error:
+            raise InputError(f"cannot write the results to {out}: {error.strerror}") from error
+        progress = stack.enter_context(Progress(console=console, transient=True, disable=not console.is_terminal))
+        task = progress.add_task("Replaying", total=table.readings.size)
+        writers["rejected"].write(table.rejected)
+        for output in replay:
+            for name, writer in writers.items():
+                writer.write(output.forecasts.records() if name == "forecasts" else getattr(output, name))
+            alarms += output.alarms
+            audit += output.audit
+            counts.update(output.counts, forecasts=output.forecasts.size, rejected=len(output.rejected))
+            progress.update(task, completed=replay.done)
+    write_report(out / "report.html", replay.engine, alarms, audit)
+    raised, standing = sum(alarm.state == "raised" for alarm in alarms), len(replay.engine.watch.standing())
+    click.echo(
+        f"{counts['accepted']:,} readings accepted and {counts['rejected']:,} rejected; {counts['forecasts']:,} "
+        f"forecasts; {raised:,} alarms raised, {standing:,} still standing. See {out / 'report.html'}."
+    )

@@ -1,0 +1,8 @@
+"""A site's state plus readings gives forecasts and alarms. The engine knows no server, file or wall clock."""
+
+from damstream.engine.core import Engine
+from damstream.engine.output import Output
+from damstream.engine.status import Status
+from damstream.state import Changes
+
+__all__ = ["Changes", "Engine", "Output", "Status"]

@@ -1,0 +1,293 @@
+"""The engine: the order in which a site's parts see readings, clock ticks, commands and model versions."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from dammodels.data import Floats
+from damstream.alarms import Watch
+from damstream.clock import DAY, FOREVER, NEVER, duration, rfc3339
+from damstream.commands import Action, Answer, Command, Configure, EndHistory, Plan
+from damstream.engine import accounting, review
+from damstream.engine.answers import Answers
+from damstream.engine.history import History, gather
+from damstream.engine.join import Join
+from damstream.engine.outlook import Outlooks
+from damstream.engine.output import Output
+from damstream.engine.rings import ENTRY, Array
+from damstream.engine.scoring import FILTER, Scorer, warm_up_entries
+from damstream.engine.status import Status
+from damstream.engine.version import Version
+from damstream.engine.windows import Windows
+from damstream.errors import InputError
+from damstream.readings import Readings
+from damstream.records import Outlook
+from damstream.site import Site
+from damstream.state import Changes, State
+
+
+class Engine:
+    """One site. Given the same versions, ticks and order of readings, how they are cut into batches changes nothing."""
+
+    def __init__(self, site: Site, state: State) -> None:
+        self._state, self._answers = state, Answers(state)
+        self.status: Status = state.get("status", Status) or Status()
+        stored = state.get_blob("version")
+        self._assemble(site, Version.decode(stored) if stored else None)
+
+    @classmethod
+    def create(cls, site: Site) -> "Engine":
+        state = State(list(site.index))
+        state.put("site", site)
+        return cls(site, state)
+
+    @classmethod
+    def restore(cls, entries: Iterable[tuple[str, bytes]]) -> "Engine":
+        state = State.restore(entries)
+        return cls(state.get("site", Site), state)
+
+    def _assemble(self, site: Site, version: Version | None) -> None:
+        self.site = site
+        self._windows, self._join = Windows(site, self._state), Join(site, self._state)
+        self._filters = self._state.table("filters", FILTER)
+        self._scorer = self._scorer_of(version)
+        self._outlooks = Outlooks(site, self._state)
+        self._refit_every = duration(site.model.refit_every)
+        self.watch = Watch(site, self._state)
+
+    def _scorer_of(self, version: Version | None) -> Scorer:
+        return Scorer(self.site, self._state.channels, self._windows, self.status, version)
+
+    def changes(self) -> Changes:
+        """What a host must store before it lets this engine's alarms and answers out."""
+        self._state.put("status", self.status)
+        return self._state.changes()
+
+    def resume(self, now: int) -> None:
+        """To be called when a host takes the site over: the pause was not the instruments' doing."""
+        self._join.postpone(now)
+        self.watch.resume(now)
+
+    # Readings and time
+
+    def step(self, readings: Readings, now: int, *, history: bool = False) -> Output:
+        """Take readings in. `history` only fills the windows: it gives no forecasts and raises no alarms."""
+        out = Output()
+        self.status.loading = history
+        while readings.size:
+            day = None
+            if self.version and not history:
+                self._begin_day(int(readings.time[0]), out)
+                day = self.status.frontier // DAY
+            marks = self._join.advance(readings, day=day, cut=not history)
+            self._take_in(readings.take(slice(len(marks))), marks, now, history, out)
+            readings = readings.take(slice(len(marks), None))
+        return self._finish(out)
+
+    def tick(self, now: int) -> Output:
+        out = Output()
+        if self._join.next_deadline() <= now:
+            self._score(self._join.expire(now), now, out)
+        self.watch.tick(now)
+        return self._finish(out)
+
+    def next_tick(self) -> int:
+        return min(self._join.next_deadline(), self.watch.next_tick())
+
+    def _begin_day(self, time: int, out: Output) -> None:
+        if time // DAY > self.status.frontier // DAY:
+            self.status.frontier = time // DAY * DAY
+            out.outlook += self.outlook()
+
+    def _take_in(self, readings: Readings, marks: Array, now: int, history: bool, out: Output) -> None:
+        status, loads = self.status, len(self.site.loads)
+        entries, verdicts = self._windows.admit(readings, now)
+        rows = np.flatnonzero(verdicts == 0)
+        if len(rows) < readings.size:
+            accounting.count_unused(self.site, readings, verdicts, history, out)
+            readings, entries = readings.take(rows), entries.take(rows)
+        marked = entries["flags"].copy()
+        self.watch.screen(readings, marked, now, history=history)
+        entries["flags"] = marked
+        accounting.count_taken(readings, marked, history, out)
+
+        stored, is_point = self._windows.stored(readings), readings.channel >= loads
+        if stored.any():
+            times = readings.time[stored]
+            earliest = int(times.min())
+            if earliest < status.frontier // DAY * DAY:
+                self._scorer.forget_loads()
+            status.first, status.frontier = min(status.first, earliest), max(status.frontier, int(times.max()))
+            if earliest < status.first_point:
+                status.first_point = int(readings.time[stored & is_point].min(initial=status.first_point))
+        waits = stored & is_point & (not history)
+        if (direct := stored & ~waits).any():
+            self._windows.fold(entries.compress(direct))
+        self._score(self._join.release(entries.compress(waits), rows[waits], marks, now), now, out)
+
+    def _score(self, entries: Array, now: int, out: Output) -> None:
+        if not len(entries):
+            return
+        expected, sd = np.full((2, len(entries)), np.nan)
+        measured = np.flatnonzero(~np.isnan(entries["value"]))
+        if len(measured):
+            scored = self._scorer.score(entries.take(measured), self._filters.rows)
+            self._filters.touch(scored.channel)
+            self.watch.judge(scored, now)
+            out.forecasts.add(self._scorer.labels, scored, entries["revision"][measured])
+            accounting.count_scored(scored.flags, out)
+            expected[measured], sd[measured], entries["flags"][measured] = scored.expected, scored.sd, scored.flags
+        self._windows.fold(entries, expected, sd)
+
+    def _finish(self, out: Output) -> Output:
+        out.alarms += self.watch.drain()
+        return out
+
+    # Commands
+
+    def command(self, command: Command, now: int) -> Output:
+        """Carry a command out once, however often it comes. The answer to `EndHistory` waits for a model."""
+        out = Output()
+        answer = self._answers.get(command.id)
+        if answer is None:
+            try:
+                message = self._carry_out(command, now, out)
+                answer = None if message is None else Answer(command.id, True, message)
+            except InputError as error:
+                answer = Answer(command.id, False, str(error))
+        if answer:
+            out.answers.append(self._answers.keep(answer))
+        return self._finish(out)
+
+    def _carry_out(self, command: Command, now: int, out: Output) -> str | None:
+        status = self.status
+        match command:
+            case Action():
+                message = self.watch.act(command, now, status.frontier)
+                out.audit.append(accounting.audit_entry(command, message, now))
+                return message
+            case Plan():
+                return self._outlooks.plan(command)
+            case Configure():
+                return self._configure(command.config, now, out)
+            case EndHistory():
+                status.loading = False
+                if status.first_point == FOREVER:
+                    raise InputError("the history has no reading of any point, so there is nothing to fit")
+                if command.id not in dict(status.history_requests):
+                    status.site_requests += 1
+                    status.history_requests.append((command.id, status.site_requests))
+                return None
+
+    def _configure(self, site: Site, now: int, out: Output) -> str:
+        if site.id != self.site.id:
+            raise InputError(f"the site file is that of {site.id!r}, not of {self.site.id!r}")
+        if site == self.site:
+            return "The site file is already in force."
+        self._score(self._join.expire(FOREVER), now, out)  # those waiting know their channels by the old order
+        self._finish(out)
+        if review.changes_the_model(self.site, site):
+            self.status.site_requests += 1
+        self._state.put("site", site)
+        self._state.arrange(list(site.index))
+        self._assemble(site, self.version)
+        if self.version:
+            nothing = self._scorer.score(np.empty(0, ENTRY), self._filters.rows)
+            answers = self.version.origin.alarm_requests
+            self.watch.adopt(self.version.number, self.regions, nothing, nothing, now, answers=answers)
+        self.watch.tick(now)
+        return "The new site file is in force."
+
+    # Model versions
+
+    def refresh_due(self) -> bool:
+        status = self.status
+        if status.first_point == FOREVER:
+            return False
+        return self._asked_for() or (not status.loading and status.overdue(self._refit_every))
+
+    def _asked_for(self) -> bool:
+        origin = self.version and self.version.origin
+        answered = (origin.site_requests, origin.alarm_requests) if origin else (0, 0)
+        return (self.status.site_requests, self.watch.refit_requests) != answered
+
+    def history(self) -> History:
+        """The windows, less what the alarm rules keep out of fits."""
+        status = self.status
+        excluded = self.watch.fit_rules(status.frontier).excluded
+        return gather(self.site, self._windows, status.first, status.frontier, excluded)
+
+    def take_up(self, data: bytes, now: int) -> Output:
+        """Use a refresh's result from now on, unless it predicts worse than the version in use."""
+        out, status, version = Output(), self.status, Version.decode(data)
+        if version.number != (self.version.number if self.version else 0) + 1:
+            return out  # another refresh got here first
+        scorer, filters = self._scorer_of(version), np.zeros_like(self._filters.rows)
+        entries = warm_up_entries(self.site, self._windows)
+        before, after = self._scorer.score(entries, filters.copy()), scorer.score(entries, filters)
+        status.refreshed = version.time
+        status.last_problem = None if self._asked_for() else review.objection(before, after)
+        if status.last_problem:
+            status.refusals += 1
+            return out
+        status.refreshes += 1
+        out.regions = review.memberships(self.site, self.version, version)
+        self._state.set_blob("version", data)
+        self._scorer, self._filters.rows[:] = scorer, filters
+        self._filters.touch(np.arange(len(filters)))
+        self.watch.adopt(version.number, self.regions, before, after, now, answers=version.origin.alarm_requests)
+        if served := self._history_requests(version.origin.site_requests):
+            out.answers += [self._answers.keep(review.history_answer(id, version, self.watch)) for id in served]
+            out.outlook = self.outlook()
+        return self._finish(out)
+
+    def refresh_failed(self, why: str, now: int) -> Output:
+        """The version in use stays, and the refresh stays due: when to try again is up to the host."""
+        self.status.failures += 1
+        self.status.last_problem = f"The refresh at {rfc3339(now)} failed: {why}"
+        message = f"The history is stored, but no model could be fitted on it: {why}"
+        waiting = self._history_requests(self.status.site_requests)
+        return Output(answers=[self._answers.keep(Answer(id, False, message)) for id in waiting])
+
+    def _history_requests(self, up_to: int) -> list[str]:
+        """Take the commands that a refit for request number `up_to` answers."""
+        requests = self.status.history_requests
+        self.status.history_requests = [request for request in requests if request[1] > up_to]
+        return [id for id, number in requests if number <= up_to]
+
+    # Reading
+
+    @property
+    def version(self) -> Version | None:
+        return self._scorer.version
+
+    @property
+    def regions(self) -> Array:
+        """Each channel's region, or -1."""
+        return self._scorer.regions[: len(self.site.channels)]
+
+    @property
+    def waiting(self) -> int:
+        return self._join.waiting
+
+    def latest(self) -> Array:
+        return self._windows.latest()[: len(self.site.channels)]
+
+    def record(self, channel: int) -> Array:
+        rain = channel < len(self.site.loads) and self.site.loads[channel].role == "rainfall"
+        return self._windows.record(channel, summed=rain)
+
+    def parts(self, channel: int) -> tuple[Array, dict[str, Floats]]:
+        """A point's expected value on each day that it was read, split by cause under the version in use."""
+        times = self._windows.days(channel)[1]
+        return times, self._scorer.parts(channel, times)
+
+    def outlook(self) -> list[Outlook]:
+        """The outlook from the start of the latest day. It needs the loads' pages."""
+        if self.status.frontier == NEVER:
+            return []
+        return self._outlooks.issue(self._scorer, self.status.frontier // DAY * DAY, self._filters.rows)
+
+    def pages(self, channels: list[int]) -> list[str]:
+        """The keys that hold these channels' windows and the loads'. Some may not exist."""
+        return self._windows.keys(sorted({*range(len(self.site.loads)), *channels}))

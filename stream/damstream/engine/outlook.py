@@ -1,0 +1,51 @@
+"""The daily outlook, and the planned loads that it takes into account."""
+
+import math
+
+import numpy as np
+
+from damstream.clock import DAY, from_datetime, rfc3339
+from damstream.commands import Plan
+from damstream.engine.output import BAND
+from damstream.engine.rings import Array
+from damstream.engine.scoring import Scorer
+from damstream.errors import InputError
+from damstream.records import Outlook
+from damstream.site import Site
+from damstream.state import State
+
+_Plans = dict[str, list[tuple[int, float]]]
+
+
+class Outlooks:
+    def __init__(self, site: Site, state: State) -> None:
+        self._site, self._state = site, state
+        self._plans: _Plans = state.get("plans", _Plans) or {}
+
+    def plan(self, command: Plan) -> str:
+        known = [load.id for load in self._site.loads]
+        for channel, rows in command.loads.items():
+            if channel not in known:
+                raise InputError(f"{channel!r} is not a load of this site; its loads are {', '.join(known) or 'none'}")
+            if not all(math.isfinite(value) for _, value in rows):
+                raise InputError(f"the plan for {channel!r} has a value that is not a number")
+        for channel, rows in command.loads.items():
+            self._plans[channel] = sorted((from_datetime(time), value) for time, value in rows)
+        self._state.put("plans", self._plans)
+        return f"The next outlook uses the plan for {', '.join(command.loads) or 'no load'}."
+
+    def issue(self, scorer: Scorer, issued: int, filters: Array) -> list[Outlook]:
+        site, version, days = self._site, scorer.version, self._site.model.outlook_days
+        if not version or not days:
+            return []
+        plans = {channel: np.array(rows) for channel, rows in self._plans.items() if rows}
+        expected, sd = scorer.outlook(issued, np.array(days, float), plans, filters)
+        bands = np.stack([expected, expected - BAND * sd, expected + BAND * sd], axis=-1).tolist()
+        start, times = rfc3339(issued), [rfc3339(issued + day * DAY) for day in days]
+        return [
+            Outlook(site.id, start, time, point, middle, lower, upper, version.number)
+            for point, by_horizon in zip(version.points, bands, strict=True)
+            if point in site.index
+            for time, (middle, lower, upper) in zip(times, by_horizon, strict=True)
+            if not math.isnan(middle)
+        ]

@@ -1,0 +1,28 @@
+"""How far a site has come, and when its model is next due. Times are event times."""
+
+from msgspec import Struct
+
+from damstream.clock import DAY, FOREVER, NEVER
+
+
+class Status(Struct):
+    first: int = FOREVER  # of any reading
+    first_point: int = FOREVER
+    frontier: int = NEVER  # the latest reading
+    loading: bool = False  # history is coming in, so a fit now would soon be out of date
+    refreshed: int = NEVER  # the frontier at the last refresh that came to an end
+    site_requests: int = 0  # for a refit out of turn
+    history_requests: list[tuple[str, int]] = []  # the commands that await a model, each with its request's number
+    refreshes: int = 0
+    refusals: int = 0
+    failures: int = 0
+    last_problem: str | None = None
+
+    def overdue(self, every: int) -> bool:
+        """Whether a periodic job last done at `refreshed` is due."""
+        return is_due(self.first_point, max(self.refreshed, self.first_point), self.frontier, every)
+
+
+def is_due(first: int, last_done: int, frontier: int, every: int) -> bool:
+    """A young record changes the picture fast, so a job is also due when the record has grown by a quarter."""
+    return frontier - last_done >= min(every, max(DAY, (last_done - first) // 4))

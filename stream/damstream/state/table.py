@@ -1,0 +1,115 @@
+"""An array that is stored as pages, plus a journal of the cells changed since those pages were written."""
+
+import mmap
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import cramjam
+import numpy as np
+from numpy.typing import NDArray
+
+PAGE = 256  # cells
+BULK = "page/"
+# Bounds the work of a restart. Much lower, and rewriting the pages would show in the latency of a busy site.
+MAX_JOURNAL = 4096
+
+
+class Changes(NamedTuple):
+    """What a store must do to a site's map of entries. No key is in both."""
+
+    put: dict[str, bytes]
+    delete: list[str]
+
+
+class Table:
+    """`rows` has one record for each channel or, for a window, one row of `width` records."""
+
+    def __init__(self, name: str, dtype: np.dtype, channels: int, width: int = 1) -> None:
+        self.name, self.dtype, self.width = name, dtype, width
+        self._prefix = f"{BULK if width > 1 else 'table/'}{name}/"
+        self._pages = max(1, -(-channels * width // PAGE))
+        # Unlike numpy's own allocation, this takes memory only for the parts that are written.
+        self._memory = mmap.mmap(-1, self._pages * PAGE * dtype.itemsize, access=mmap.ACCESS_COPY)
+        self._bytes = np.frombuffer(self._memory, np.uint8).reshape(self._pages, PAGE, dtype.itemsize)
+        self._cells = np.frombuffer(self._memory, f"V{dtype.itemsize}")
+        rows = np.frombuffer(self._memory, dtype, channels * width)
+        self.rows: NDArray[Any] = rows.reshape(channels, width) if width > 1 else rows
+        self._touched: list[NDArray[np.integer]] = []
+        self._stored = np.zeros(self._pages, bool)
+        self._dirty = np.zeros(self._pages, bool)
+        self._journal_length = self._journal_bytes = 0
+
+    def touch(self, cells: Any) -> None:
+        """Note cells as changed, by their index in the flattened `rows`."""
+        self._touched.append(np.array(cells, np.int32, ndmin=1))
+
+    def keys(self, channels: list[int]) -> list[str]:
+        """Every key that may hold part of these channels' windows."""
+        per_channel = self.width // PAGE
+        pages = [f"{self._prefix}{channel * per_channel + n}" for channel in channels for n in range(per_channel)]
+        return pages + [self._journal_key(n) for n in range(MAX_JOURNAL)]
+
+    def write(self, changes: Changes) -> None:
+        """Add what has changed: one journal entry, or the pages once the journal has outgrown them."""
+        if not self._touched:
+            return
+        cells = np.sort(np.concatenate(self._touched))
+        self._touched.clear()
+        if not len(cells):
+            return
+        cells = cells[np.append(True, cells[1:] != cells[:-1])]
+        self._dirty[cells // PAGE] = True
+        self._journal_bytes += len(cells) * (4 + self.dtype.itemsize)
+        dirty_cells = min(np.count_nonzero(self._dirty) * PAGE, self.rows.size)
+        if self._journal_bytes < dirty_cells * self.dtype.itemsize and self._journal_length < MAX_JOURNAL:
+            changes.put[self._journal_key(self._journal_length)] = cells.tobytes() + self._cells.take(cells).tobytes()
+            self._journal_length += 1
+            return
+        for page in np.flatnonzero(self._dirty).tolist():
+            changes.put[f"{self._prefix}{page}"] = self._pack(page)
+        changes.delete.extend(map(self._journal_key, range(self._journal_length)))
+        self._stored |= self._dirty
+        self._dirty[:] = False
+        self._journal_length = self._journal_bytes = 0
+
+    def load_page(self, page: int, data: bytes) -> None:
+        if self.width > 1:
+            self._bytes[page] = np.frombuffer(cramjam.zstd.decompress(data), np.uint8).reshape(-1, PAGE).T
+        else:
+            self._bytes[page].reshape(-1)[: len(data)] = np.frombuffer(data, np.uint8)
+        self._stored[page] = True
+
+    def load_journal_entry(self, entry: bytes) -> None:
+        """To be called in the journal's order, after all pages are loaded."""
+        count = len(entry) // (4 + self.dtype.itemsize)
+        cells = np.frombuffer(entry, np.int32, count)
+        self._cells[cells] = np.frombuffer(entry, self._cells.dtype, offset=4 * count)
+        self._dirty[cells // PAGE] = True
+        self._journal_length += 1
+        self._journal_bytes += len(entry)
+
+    def stored_keys(self) -> Iterator[str]:
+        yield from (f"{self._prefix}{page}" for page in np.flatnonzero(self._stored))
+        yield from map(self._journal_key, range(self._journal_length))
+
+    def reordered(self, channels: int, moved_to: NDArray[np.int64]) -> "Table":
+        """A copy with this table's channel `c` at `moved_to[c]`, none of it stored yet."""
+        table = Table(self.name, self.dtype, channels, self.width)
+        used = self._stored | self._dirty
+        for cells in self._touched:
+            used[cells // PAGE] = True
+        old = (np.flatnonzero(used)[:, None] * PAGE + np.arange(PAGE)).ravel()
+        old = old[old < self.rows.size]
+        new = moved_to[old // self.width] * self.width + old % self.width
+        table._cells[new] = self._cells[old]
+        table.touch(new)
+        return table
+
+    def _pack(self, page: int) -> bytes:
+        if self.width > 1:
+            # Byte by byte across the cells, slowly changing times and values shrink to about half.
+            return bytes(cramjam.zstd.compress(self._bytes[page].T.tobytes(), level=1))
+        return self._bytes[page, : self.rows.size - page * PAGE].tobytes()
+
+    def _journal_key(self, number: int) -> str:
+        return f"{self._prefix}journal/{number}"

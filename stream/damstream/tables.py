@@ -1,0 +1,41 @@
+"""Result files. Text that a spreadsheet would run as a formula is written with a leading apostrophe."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import msgspec
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+Columns = type[msgspec.Struct] | Sequence[str]
+
+
+class CsvWriter:
+    """Writes records of one type, or rows with the named columns. An unknown value is an empty cell."""
+
+    def __init__(self, file: TextIO, columns: Columns) -> None:
+        self._writer = csv.writer(file)
+        self._of_records = isinstance(columns, type)
+        names = columns.__struct_fields__ if isinstance(columns, type) else columns
+        # Files need no `schema`: their header says what they hold.
+        self._width = len(names) - (self._of_records and names[-1] == "schema")
+        self._writer.writerow(map(_cell, names[: self._width]))
+
+    def write(self, records: Iterable[Any]) -> None:
+        rows = map(msgspec.structs.astuple, records) if self._of_records else records
+        self._writer.writerows(map(_cell, row[: self._width]) for row in rows)
+
+
+def write_csv(path: Path, columns: Columns, records: Iterable[Any]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        CsvWriter(file, columns).write(records)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if value == value else None
+    if isinstance(value, str):
+        return f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+    return " ".join(value) if isinstance(value, tuple) else value
