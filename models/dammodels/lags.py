@@ -1,0 +1,117 @@
+"""Delayed responses to the loads: exponential lags, one number of state each, stepped day by day."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from dammodels.data import Floats, Indices
+from dammodels.normals import guess, is_spike
+
+# A signal is one load, bent or raised to a power, then lagged. Signals are sorted by load.
+SIGNAL = np.dtype(
+    [
+        ("load", "i8"),
+        ("power", "i8"),  # 0: bent at the knot
+        ("knot", "f8"),
+        ("rate", "f8"),  # the share of the way to the load that it goes in a day; 1 for no lag
+        ("gain", "f8"),  # a long lag averages the weather's errors out: the share of them that is left
+    ]
+)
+# How far a bend is rounded, in the load's scales. Beyond that it is straight, so it cannot run away in a flood.
+ROUNDING = 0.35
+
+
+class Lags(NamedTuple):
+    """The signals at the start of each day, given the days before it and nothing later."""
+
+    start: int  # the day of row 0
+    signal: NDArray[np.float32]  # (days + 1, 2, signals): the value, and its error if the gaps were a deviation off
+    read: Floats  # (days + 1, loads, 2): the last day on which the load was read (or -inf), and its scaled value
+
+
+@njit(cache=True, inline="always")
+def shaped(signal: np.void, load: float) -> float:
+    if signal["power"] == 1:
+        return load
+    if signal["power"] == 0:
+        return np.sqrt((load - signal["knot"]) ** 2 + ROUNDING**2)
+    return load ** signal["power"]
+
+
+@njit(cache=True, inline="always")
+def scaled(normal: np.void, value: float) -> float:
+    load = (value - normal["centre"]) / normal["scale"]
+    return min(max(load, 0.0), normal["high"]) if normal["is_rain"] else load
+
+
+@njit(cache=True, inline="always")
+def _step(signals: NDArray[np.void], first: int, last: int, now: Floats, load: float, doubt: float) -> None:
+    for s in range(first, last):
+        signal = signals[s]
+        target = shaped(signal, load)
+        now[0, s] += signal["rate"] * (target - now[0, s])
+        if doubt > 0:
+            now[1, s] += signal["rate"] * (signal["gain"] * (shaped(signal, load + doubt) - target) - now[1, s])
+        elif now[1, s] != 0:
+            now[1, s] = (1 - signal["rate"]) * now[1, s] if abs(now[1, s]) > 1e-4 else 0.0
+
+
+@njit(cache=True)
+def cross(
+    normal: np.void,
+    signals: NDArray[np.void],
+    first: int,
+    last: int,
+    now: Floats,
+    start: int,
+    history: NDArray[np.float32],
+    read_on: float,
+    read: float,
+    day: int,
+    load: float,
+) -> None:
+    """Set `now` to the signals at the start of `day`, across the gap since `read_on`. `load` is that day's, or NaN."""
+    row = len(history) - 1 if np.isnan(load) else int(max(read_on + 1 - start, 0.0))
+    for s in range(first, last):
+        now[0, s], now[1, s] = history[row, 0, s], history[row, 1, s]
+    for between in range(start + row, day):
+        until = np.inf if np.isnan(load) else day - between
+        filled, doubt = guess(normal, float(between), between - read_on, read, until, load)
+        _step(signals, first, last, now, filled, doubt)
+
+
+@njit(cache=True)
+def run(
+    normals: NDArray[np.void],
+    signals: NDArray[np.void],
+    bounds: Indices,
+    start: int,
+    daily: Floats,
+    history: NDArray[np.float32],
+    reads: Floats,
+) -> None:
+    """Fill `history` and `reads` (see `Lags`) from their row 0. Load `l` has the signals `bounds[l]:bounds[l + 1]`."""
+    now = np.empty((2, len(signals)))
+    for l in range(len(normals)):  # noqa: E741
+        normal, first, last = normals[l], bounds[l], bounds[l + 1]
+        for s in range(first, last):
+            now[0, s], now[1, s] = history[0, 0, s], history[0, 1, s]
+        read_on, read = reads[0, l, 0], reads[0, l, 1]
+        earlier_on, earlier = -np.inf, np.nan
+        for row in range(len(daily)):
+            day = start + row
+            if np.isnan(daily[row, l]):
+                load, doubt = guess(normal, float(day), day - read_on, read, np.inf, 0.0)
+            else:
+                load, doubt = scaled(normal, daily[row, l]), 0.0
+                if not normal["is_rain"] and is_spike(earlier, read, load):
+                    read_on, read = earlier_on, earlier
+                if day - read_on > 1:
+                    cross(normal, signals, first, last, now, start, history, read_on, read, day, load)
+                earlier_on, earlier, read_on, read = read_on, read if read_on > -np.inf else np.nan, day, load
+            _step(signals, first, last, now, load, doubt)
+            for s in range(first, last):
+                history[row + 1, 0, s], history[row + 1, 1, s] = now[0, s], now[1, s]
+            reads[row + 1, l, 0], reads[row + 1, l, 1] = read_on, read

@@ -1,0 +1,131 @@
+"""What is normal for each load. It fills gaps in the load's record, and says how far to trust the filling."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from dammodels.data import Floats, Loads
+from dammodels.hst import LEVEL
+
+TEMPERATURE, RAIN = "air_temperature", "rainfall"
+YEAR = 365.25
+
+# A load is scaled to (value - centre) / scale. All else here is in those units, and in days.
+NORMAL = np.dtype(
+    [
+        ("centre", "f8"),
+        ("scale", "f8"),
+        ("low", "f8"),  # the range read, less gross errors
+        ("high", "f8"),
+        ("mean", "f8"),  # the seasonal normal: mean + sine · sin + cosine · cos
+        ("sine", "f8"),
+        ("cosine", "f8"),
+        ("spread", "f8"),  # of departures from that normal
+        ("memory", "f8"),  # the time in which a departure fades
+        ("daily_change", "f8"),  # rms
+        ("cadence", "f8"),
+        ("is_rain", "f8"),
+        ("is_level", "f8"),
+    ]
+)
+# A lone reading that leaves both its neighbours by this many scales is a gross error.
+SPIKE = 2.0
+
+
+def normals_of(loads: Loads) -> NDArray[np.void]:
+    normals = np.zeros(len(loads.roles), NORMAL)
+    for normal, role, column in zip(normals, loads.roles, loads.daily.T, strict=True):
+        normal["is_rain"], normal["is_level"] = role == RAIN, role == LEVEL
+        normal["scale"] = normal["memory"] = normal["cadence"] = 1.0
+        read = np.flatnonzero(np.isfinite(column))
+        if len(read):
+            _describe(normal, loads.start + read, column[read])
+    return normals
+
+
+def _describe(normal: np.void, day: NDArray[np.int64], value: Floats) -> None:
+    if normal["is_rain"]:
+        wet = value[value > 0]
+        # The soil sheds what falls beyond a very wet day, and so does the model if the gauge reads 9999.
+        cap = 2 * np.quantile(wet, 0.98, method="lower") if len(wet) else 0.0
+        value = value.clip(0, cap)
+        centre, scale = 0.0, value.std()
+    else:
+        low, high = np.quantile(value, (0.02, 0.98), method="nearest")
+        centre, scale = (low + high) / 2, (high - low) / 4 or value.std()
+    normal["centre"], normal["scale"] = centre, scale or 1.0
+    value = (value - centre) / normal["scale"]
+    if not normal["is_rain"]:
+        sound = ~_spikes(value)
+        day, value = day[sound], value[sound]
+    normal["low"], normal["high"] = value.min(), 2 * value.max() if normal["is_rain"] else value.max()
+    if len(day) < 3:
+        normal["mean"], normal["memory"] = value.mean(), 1.0 if normal["is_rain"] else YEAR
+        return
+
+    gaps = np.diff(day)
+    normal["cadence"] = np.median(gaps[-20:])
+    if normal["is_rain"]:
+        value = value / np.append(normal["cadence"], gaps.clip(max=normal["cadence"]))
+    angle = 2 * np.pi * day / YEAR
+    waves = np.column_stack([np.ones(len(day)), np.sin(angle), np.cos(angle)])
+    # Part of a year says little of the seasons, and a reservoir is run differently from year to year.
+    years = max((day[-1] - day[0]) / YEAR, 0.01)
+    ridge = len(day) * (0.01 / years**4 + (0.5 / years if normal["is_level"] else 0.0))
+    wave = np.linalg.solve(waves.T @ waves + np.diag([0, ridge, ridge]), waves.T @ value)
+    normal["mean"], normal["sine"], normal["cosine"] = wave
+    departure = value - waves @ wave
+    normal["spread"] = departure.std()
+    normal["daily_change"] = np.sqrt(np.mean(np.diff(departure) ** 2 / gaps))
+    if normal["is_rain"]:
+        return
+    # The memory is taken over a month, where a smooth reservoir has lost the inertia that it shows from day to day.
+    ahead = 30 if normal["daily_change"] < 0.3 * normal["spread"] else 2
+    later = np.searchsorted(day, day + ahead).clip(max=len(day) - 1)[:-1]
+    lost = np.mean((departure[later] - departure[:-1]) ** 2) / (2 * normal["spread"] ** 2 + 1e-12)
+    normal["memory"] = np.median(day[later] - day[:-1]) / -np.log(1 - np.clip(lost, 0.02, 0.95))
+
+
+def _spikes(value: Floats) -> NDArray[np.bool_]:
+    if len(value) < 3:
+        return np.zeros(len(value), bool)
+    padded = np.concatenate([value[2:3], value, value[-3:-2]])
+    return is_spike(padded[:-2], value, padded[2:])
+
+
+@njit(cache=True)
+def is_spike(before: Floats, value: Floats, after: Floats) -> NDArray[np.bool_]:
+    return np.abs(value - (before + after) / 2) > SPIKE + 2 * np.abs(after - before)
+
+
+@njit(cache=True)
+def seasonal(normal: np.void, time: float) -> float:
+    angle = 2 * np.pi * time / YEAR
+    return normal["mean"] + normal["sine"] * np.sin(angle) + normal["cosine"] * np.cos(angle)
+
+
+@njit(cache=True)
+def guess(
+    normal: np.void, time: float, since: float, last: float, until: float, following: float
+) -> tuple[float, float]:
+    """The load at a time when it was not read, and the standard deviation of that guess.
+
+    `last` was read `since` days before, and `following` is read in `until` days; either span may be infinite.
+    Departures from the seasonal normal are taken as a mean-reverting (Ornstein-Uhlenbeck) process.
+    """
+    if normal["is_rain"]:
+        # A gauge gives the depth since its previous reading, so a short gap loses nothing.
+        if since < 2 * normal["cadence"] + 5 and np.isfinite(until):
+            return 0.0, 0.0
+        if since < normal["cadence"]:
+            return 0.0, 0.0
+        return max(seasonal(normal, time), 0.0), normal["spread"]
+    back, ahead = np.exp(-since / normal["memory"]), np.exp(-until / normal["memory"])
+    both = 1 - (back * ahead) ** 2
+    value = seasonal(normal, time)
+    if back > 0:
+        value += back * (1 - ahead**2) / both * (last - seasonal(normal, time - since))
+    if ahead > 0:
+        value += ahead * (1 - back**2) / both * (following - seasonal(normal, time + until))
+    doubt = normal["spread"] * np.sqrt((1 - back**2) * (1 - ahead**2) / both)
+    return value, min(doubt, normal["daily_change"] * min(since, until) * np.sqrt(normal["cadence"]))

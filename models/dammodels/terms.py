@@ -1,0 +1,118 @@
+"""Which terms a site gets, from the loads that it has. Terms of one block share a prior size."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from dammodels import hst
+from dammodels.basis import CLOCKS, COSINE, COSINE2, LOG_TIME, ONE, SINE, SINE2, TERM, TIME, Basis, Part
+from dammodels.data import Loads
+from dammodels.lags import SIGNAL
+from dammodels.normals import RAIN, TEMPERATURE, YEAR, normals_of
+
+# Time constants in days. Neighbours are close enough that their mixtures stand for anything between.
+LEVEL_LAGS = (1.5, 4, 10, 25, 60, 150, 400)
+BENT_LAGS = (6, 25, 100)
+TEMPERATURE_LAGS = (0, 1.5, 4, 10, 25, 60, 150)
+CROSS_LAGS = (4, 25)
+RAIN_LAGS = (1.5, 4, 10, 30, 90, 270)
+OTHER_LAGS = (0, 4, 25, 100)
+# Where the level curve may bend, in scales from the middle of the range, which runs from about -2 to 2.
+KNOTS = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5)
+LAGGED_KNOTS = (-1.0, 0.0, 1.0)
+
+
+class Block(IntEnum):
+    TREND = 0
+    SEASON = 1
+    HALF_YEAR = 2
+    LEVEL = 3
+    CURVE = 4
+    LEVEL_LAG = 5
+    CURVE_LAG = 6
+    LEVEL_SEASON = 7
+    TEMPERATURE = 8
+    LEVEL_TEMPERATURE = 9
+    RAIN = 10
+    OTHER = 11
+    REGION = 12
+    NEIGHBOURS = 13
+
+
+class _Draft:
+    def __init__(self, loads: Loads) -> None:
+        self.normals = normals_of(loads)
+        # A load that never moved explains nothing.
+        self.roles = {role: load for load, role in enumerate(loads.roles) if self.normals[load]["spread"] > 1e-9}
+        self.signals: list[tuple[int, int, float, float, float]] = []
+        self.terms: list[tuple[int, int, int, int, int]] = []
+
+    def signal(self, load: int, lag: float = 0, *, power: int = 1, knot: float = 0.0) -> int:
+        """The factor for a load, lagged by `lag` days. All of one load's signals must be asked for in a row."""
+        memory = self.normals[load]["memory"]
+        signal = load, power, knot, 1 - np.exp(-1 / lag) if lag else 1.0, np.sqrt(memory / (memory + lag))
+        if signal not in self.signals:
+            self.signals.append(signal)
+        return CLOCKS + self.signals.index(signal)
+
+    def add(self, part: Part, block: Block, *factors: int, times: int = ONE) -> None:
+        for factor in factors:
+            self.terms.append(
+                (factor, times, self.signals[factor - CLOCKS][0] if factor >= CLOCKS else -1, part, block)
+            )
+
+    def add_seasons(self) -> None:
+        self.add(Part.THERMAL, Block.SEASON, SINE, COSINE)
+        self.add(Part.THERMAL, Block.HALF_YEAR, SINE2, COSINE2)
+
+    def basis(self, origin: float, year: float) -> Basis:
+        signals, terms = np.array(self.signals, SIGNAL), np.array(self.terms, TERM)
+        order = np.argsort(signals["load"], kind="stable")
+        factor = np.concatenate([np.arange(CLOCKS), CLOCKS + np.argsort(order)])
+        terms["first"], terms["second"] = factor[terms["first"]], factor[terms["second"]]
+        bounds = np.searchsorted(signals["load"][order], np.arange(len(self.normals) + 1))
+        terms = terms[np.argsort(terms["load"], kind="stable")]
+        return Basis(self.normals, signals[order], bounds, terms, np.array([origin, year]))
+
+
+def default_basis(loads: Loads, first_reading: float) -> Basis:
+    draft = _Draft(loads)
+    draft.add(Part.IRREVERSIBLE, Block.TREND, TIME)
+    draft.add_seasons()
+    level = draft.roles.get(hst.LEVEL)
+    for role, load in draft.roles.items():
+        if load == level:
+            _add_level(draft, load)
+        elif role == TEMPERATURE:
+            draft.add(Part.THERMAL, Block.TEMPERATURE, *(draft.signal(load, lag) for lag in TEMPERATURE_LAGS))
+            if level is not None:
+                crossed = (draft.signal(load, lag) for lag in CROSS_LAGS)
+                draft.add(Part.THERMAL, Block.LEVEL_TEMPERATURE, *crossed, times=draft.signal(level))
+        elif role == RAIN:
+            draft.add(Part.RAIN, Block.RAIN, *(draft.signal(load, lag) for lag in RAIN_LAGS))
+        else:
+            part = Part.THERMAL if "temperature" in role else Part.HYDROSTATIC
+            draft.add(part, Block.OTHER, *(draft.signal(load, lag) for lag in OTHER_LAGS))
+    return draft.basis(first_reading - 1, YEAR)
+
+
+def _add_level(draft: _Draft, load: int) -> None:
+    level = draft.signal(load)
+    draft.add(Part.HYDROSTATIC, Block.LEVEL, level)
+    draft.add(Part.HYDROSTATIC, Block.CURVE, *(draft.signal(load, power=0, knot=knot) for knot in KNOTS))
+    draft.add(Part.HYDROSTATIC, Block.LEVEL_LAG, *(draft.signal(load, lag) for lag in LEVEL_LAGS))
+    bent = (draft.signal(load, lag, power=0, knot=knot) for lag in BENT_LAGS for knot in LAGGED_KNOTS)
+    draft.add(Part.HYDROSTATIC, Block.CURVE_LAG, *bent)
+    for wave in (SINE, COSINE):
+        draft.add(Part.THERMAL, Block.LEVEL_SEASON, level, times=wave)
+
+
+def paper_basis(loads: Loads, first_reading: float, structure: str) -> Basis:
+    """Equation 5, less its constant."""
+    draft = _Draft(loads)
+    draft.add(Part.IRREVERSIBLE, Block.TREND, TIME, LOG_TIME)
+    draft.add_seasons()
+    if (level := draft.roles.get(hst.LEVEL)) is not None:
+        powers = range(1, hst.degree(structure) + 1)
+        draft.add(Part.HYDROSTATIC, Block.CURVE, *(draft.signal(level, power=power) for power in powers))
+    return draft.basis(first_reading - 1, hst.YEAR)
