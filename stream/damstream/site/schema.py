@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from damstream.clock import NEVER
+
 
 class _Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     pass
@@ -15,6 +17,35 @@ class Bounds(_Part):
     warning_high: float | None = None
     critical_low: float | None = None
     critical_high: float | None = None
+
+
+class Calibration(_Part):
+    """value = offset + scale × (gauge_factor × polynomial(R − zero_reading) + thermal_factor × (T − zero_temperature))
+
+    R is the raw reading, in digits (Hz² / 1000) for a vibrating wire. T is the value of `temperature_channel`.
+    """
+
+    scale: float = 1.0
+    offset: float = 0.0
+    polynomial: tuple[float, ...] = (0.0, 1.0)  # the constant term first
+    gauge_factor: float = 1.0
+    zero_reading: float = 0.0
+    hertz: bool = False  # the channel carries a frequency, to be turned into digits
+    temperature_channel: str | None = None
+    thermal_factor: float = 0.0
+    zero_temperature: float = 0.0
+
+
+class Feed(_Part):
+    """Where a channel's values come from and how they are read, from `since` until its next feed."""
+
+    since: int = NEVER
+    channel: str | None = None  # the column, field or name in the input: the id if not set, nothing if empty
+    device: str | None = None
+    calibration: Calibration | None = None
+    valid: tuple[float | None, float | None] = (None, None)
+    dry_level: float | None = None
+    missing: tuple[float, ...] = ()  # besides the codes that every logger uses
 
 
 class Channel(_Part, kw_only=True):
@@ -28,6 +59,7 @@ class Channel(_Part, kw_only=True):
     resolution: float | None = None  # found from the readings if not set
     cadence: str | None = None  # the same
     response: str | None = None  # what to do about an alarm, in the site's own words
+    feeds: tuple[Feed, ...] = (Feed(),)  # in time order
 
 
 class Load(Channel, kw_only=True):
@@ -58,6 +90,20 @@ class AlarmSettings(_Part):
     response: dict[str, str] = {}  # by kind of alarm, where a channel has no text of its own
 
 
+class FileSettings(_Part):
+    """How the site's files are written, where that cannot be seen from them."""
+
+    time: tuple[str, ...] = ()  # names of columns
+    point: tuple[str, ...] = ()
+    value: tuple[str, ...] = ()
+    status: tuple[str, ...] = ()
+    dry: tuple[str, ...] = ()  # words in a status column, or in place of a value
+    not_read: tuple[str, ...] = ()
+    date_order: Literal["day-first", "month-first"] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+
+
 class Site(_Part, kw_only=True, dict=True):
     id: str
     structure: Literal["arch", "gravity", "embankment"]
@@ -66,6 +112,7 @@ class Site(_Part, kw_only=True, dict=True):
     points: tuple[Point, ...] = ()
     model: ModelSettings = ModelSettings()
     alarms: AlarmSettings = AlarmSettings()
+    files: FileSettings = FileSettings()
 
     @cached_property
     def channels(self) -> tuple[Channel, ...]:

@@ -1,0 +1,79 @@
+"""Whole columns of times and values. Plain cells are converted by polars; each distinct other one by the shared rules."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from damstream.clock import SECOND
+from damstream.intake.rejections import Reason
+from damstream.intake.times import ABSENT, Times, date_order, stamp
+from damstream.intake.values import Notation, find_notation, read_value
+from damstream.readings import Status
+
+_SERIAL_DAYS = (18_264, 73_051)  # 1950 to 2100 as a spreadsheet counts; as epoch seconds, all within one day of 1970
+_SERIAL_1970 = 25_569
+_SAMPLE = 50_000  # cells that are enough to show how a file writes numbers
+
+
+class Values(NamedTuple):
+    number: NDArray[np.float64]
+    status: NDArray[np.uint8]
+    reason: NDArray[np.uint8]
+
+
+def as_strings(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
+        return pl.Series([None if cell is None else str(cell) for cell in column.to_list()], dtype=pl.String)
+    return column.cast(pl.String)
+
+
+def distinct(column: pl.Series) -> tuple[list[str], NDArray[np.intp]]:
+    """A column's distinct cells in order of appearance, and each row's place among them."""
+    column = as_strings(column).fill_null("")
+    cells = column.unique(maintain_order=True)
+    return cells.to_list(), column.cast(pl.Enum(cells)).to_physical().to_numpy().astype(np.intp)
+
+
+def each_cell(column: pl.Series, read: Callable[[str], Any], dtype: Any) -> NDArray:
+    cells, which = distinct(column)
+    return np.array([read(cell) for cell in cells], dtype)[which]
+
+
+def read_times(column: pl.Series, clock: pl.Series | None, order: str | None, where: str) -> Times:
+    if clock is not None:
+        date = as_strings(column).str.strip_chars().str.replace(r"[T ]00:00:00(\.0+)?$", "")
+        column = date + " " + as_strings(clock).fill_null("").str.replace(r"^\d{4}-\d\d-\d\d ", "")
+    elif isinstance(column.dtype, pl.Datetime | pl.Date):
+        local = getattr(column.dtype, "time_zone", None) is None
+        return (column.dt.epoch("us") * 2 + local).fill_null(ABSENT).to_numpy()
+    cells, which = distinct(column)
+    texts = pl.Series(cells, dtype=pl.String).str.strip_chars()
+    serial = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    if serial.count() and serial.is_between(*_SERIAL_DAYS).all():
+        seconds = ((serial - _SERIAL_1970) * 86_400).round().cast(pl.Int64)
+        cells = (seconds * SECOND).cast(pl.Datetime("us")).cast(pl.String).fill_null(texts).to_list()
+    order = order or date_order(texts.filter(texts.str.contains(r"^([A-Za-z]+,? )?\d\d?[-/ ]")), where)
+    return np.array([stamp(cell, order) for cell in cells], np.int64)[which]
+
+
+def read_values(column: pl.Series, words: dict[str, Status], decimal: str | None, separator: str, where: str) -> Values:
+    if column.dtype == pl.Float64 or column.dtype.is_integer():
+        number, notation = column.cast(pl.Float64), Notation()
+    else:
+        column = as_strings(column)  # a 32-bit float too: 204.1 must not become 204.100006
+        number = column.cast(pl.Float64, strict=False)
+        has_commas = column.filter(number.is_null()).str.contains(",", literal=True).any()
+        given = column.drop_nulls() if has_commas else column.clear()
+        notation = find_notation(given.gather_every(len(given) // _SAMPLE + 1), decimal, separator, where)
+        if notation.decimal == ",":
+            number = column.str.replace_many([".", ","], ["?", "."]).cast(pl.Float64, strict=False)
+    blank = column.is_null().to_numpy()
+    values = Values(number.to_numpy(writable=True), np.zeros(len(column), np.uint8), blank * np.uint8(Reason.NO_VALUE))
+    rows = np.flatnonzero(number.is_null().to_numpy() & ~blank)
+    if rows.size:
+        read = each_cell(column.gather(rows), lambda cell: read_value(cell, words, notation), float)
+        values.number[rows], values.status[rows], values.reason[rows] = read.T
+    return values

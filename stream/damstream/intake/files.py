@@ -1,0 +1,102 @@
+"""Files to readings."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from damstream import clock
+from damstream.errors import InputError
+from damstream.intake.reader import Part, Reader
+from damstream.intake.rejections import Reason, reject
+from damstream.intake.text import contents
+from damstream.readings import Readings, Status
+from damstream.records import Rejection
+from damstream.site import Site
+
+
+class Table(NamedTuple):
+    readings: Readings  # calibrated, in time order, one for each channel and time
+    rejected: list[Rejection]
+    notes: list[str]  # what a person should know, such as the columns that were left out
+    counts: Counter[str]  # cells: accepted, duplicate, empty, rejected
+
+
+def read_files(site: Site, paths: Iterable[str | Path], *, now: int | None = None) -> Table:
+    """Read files of any format. Their order does not matter. Times after `now`, by default the present, are rejected."""
+    reader, now = Reader(site), clock.wall() if now is None else now
+    parts = [part for path in sorted(map(Path, paths)) for part in reader.read(contents(path), str(path), now)]
+    return _combine(site, parts)
+
+
+def read_bytes(site: Site, data: bytes, name: str, *, now: int) -> Table:
+    """Read a file that is in memory, such as a growing file's header and its new lines."""
+    return _combine(site, Reader(site).read(data, name, now))
+
+
+def _combine(site: Site, parts: list[Part]) -> Table:
+    """Of several values for one channel and time, keep the last row of the part that starts last."""
+    if parts and not any(part.understood for part in parts):
+        notes = "; ".join(note for part in parts[:3] for note in part.notes)
+        raise InputError(f"no channel of the site {site.id!r} is in the files: {notes}")
+    parts = sorted(parts, key=_precedence)
+    readings = Readings.join([part.readings for part in parts])
+    order = _order(readings, len(site.channels))
+    readings = readings.take(order)
+    rejected = [rejection for part in parts for rejection in part.rejected]
+    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    counts = Counter(accepted=0, duplicate=0, empty=sum(part.empty for part in parts), rejected=0)
+
+    repeated = (readings.time[1:] == readings.time[:-1]) & (readings.channel[1:] == readings.channel[:-1])
+    if repeated.any():
+        kept = np.flatnonzero(np.append(~repeated, True))
+        losers = np.flatnonzero(repeated)
+        winners = kept[np.searchsorted(kept, losers)]
+        same = (readings.value[losers] == readings.value[winners]) | (
+            (readings.status[losers] == readings.status[winners]) & (readings.status[losers] != Status.MEASURED)
+        )
+        counts["duplicate"] = int(same.sum())
+        rejected += _conflicts(site, parts, readings, order, losers[~same], winners[~same])
+        if not same.all():
+            notes.append(
+                f"{(~same).sum()} readings have another value for the same time, such as {rejected[-1].message}"
+            )
+        readings = readings.take(kept)
+    counts["accepted"], counts["rejected"] = readings.size, len(rejected)
+    return Table(readings, rejected, notes, counts)
+
+
+def _precedence(part: Part) -> tuple[int, int]:
+    """A later export, or a short file of corrections, starts after the record that it amends."""
+    time = part.readings.time
+    return (int(time.min()), int(time.max())) if time.size else (0, 0)
+
+
+def _order(readings: Readings, channels: int) -> np.ndarray:
+    """By time and channel; among equals "not read" first, so that it never displaces a reading, then as given."""
+    order = np.argsort(readings.time, kind="stable")
+    time = readings.time[order]
+    moment = np.cumsum(np.append(False, time[1:] != time[:-1]))[: len(time)]
+    # One nearly sorted key is several times faster than a lexsort of three.
+    key = (moment * channels + readings.channel[order]) * 2 + (readings.status[order] != Status.NOT_READ)
+    return order[np.argsort(key, kind="stable")]
+
+
+def _conflicts(
+    site: Site, parts: list[Part], readings: Readings, order: np.ndarray, losers: np.ndarray, winners: np.ndarray
+) -> Iterator[Rejection]:
+    part = np.repeat(np.arange(len(parts)), [each.readings.size for each in parts])[order]
+    line = np.concatenate([each.line for each in parts])[order]
+
+    def where(row: int) -> str:
+        return f"{parts[part[row]].place}:{line[row]}"
+
+    def shown(row: int) -> str:
+        return Status(readings.status[row]).name.lower() if readings.status[row] else str(readings.value[row])
+
+    for loser, winner in zip(losers.tolist(), winners.tolist(), strict=True):
+        name, time = site.channels[readings.channel[loser]].id, clock.rfc3339(readings.time[loser])
+        why = f"{name}: two values for {time}; {shown(winner)} ({where(winner)}) is used and {shown(loser)} is not"
+        yield reject(site.id, Reason.CONFLICT, where(loser), f"{time},{name},{shown(loser)}", why)

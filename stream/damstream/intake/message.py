@@ -1,0 +1,23 @@
+"""Our own form of message, to which every other form is brought."""
+
+from math import nan
+from typing import Literal
+
+from msgspec import Struct
+
+LARGEST_MESSAGE = 8 * 2**20  # bytes
+MOST_READINGS = 100_000  # in one message
+DEEPEST_NESTING = 32
+
+
+class Message(Struct, gc=False, omit_defaults=True):
+    """One reading (`point`, with `value` or `status`), or several at one time (`values`)."""
+
+    site: str
+    time: str | int | float | None
+    point: str = ""
+    value: float = nan
+    values: dict[str, float] | None = None
+    status: Literal["dry", "not_read"] | None = None
+    history: bool = False
+    calibrated: bool = False  # the names are channel ids and the values final: no rule of the site file applies

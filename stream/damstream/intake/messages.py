@@ -1,0 +1,200 @@
+"""Messages to readings, and back. Everything that a worker takes in passes through `Decoder.decode`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.intake.dialects import Translator
+from damstream.intake.message import MOST_READINGS, Message
+from damstream.intake.rejections import LONGEST_QUOTE, Reason, explain, reject
+from damstream.intake.text import some
+from damstream.intake.times import stamps
+from damstream.intake.wiring import Raw, Sources, Wired, Wiring
+from damstream.readings import Readings, Status
+from damstream.records import Rejection
+from damstream.site import Site
+
+_STATUS = {None: Status.MEASURED, "dry": Status.DRY, "not_read": Status.NOT_READ}
+_ENCODED_BYTES = 250_000  # a quarter of what a Kafka broker takes by default
+_PLAINLY_SMALL = 5 * MOST_READINGS  # bytes; a reading takes more than five, so no limit can be passed within them
+
+_decode_own: Callable[[Any], Any] = msgspec.json.Decoder(Message | list[Message]).decode
+
+
+class Batch(NamedTuple):
+    site: str
+    history: bool
+    readings: Readings
+    message: NDArray[np.intp]  # the index of the payload that each reading came in
+
+
+class Decoded(NamedTuple):
+    batches: list[Batch]  # each site's in order of arrival
+    rejected: list[Rejection]
+
+
+class Decoder:
+    """Reads messages of every form for a set of sites. It keeps nothing from one call to the next."""
+
+    def __init__(self, sites: Mapping[str, Site]) -> None:
+        self._ids = [site.id for site in sites.values()]
+        self._wiring = Wiring(list(sites.values()))
+        self._translator = Translator(list(sites.values()), self._wiring)
+
+    def decode(
+        self, payloads: Sequence[bytes | None], now: int, source: Callable[[int], str], site: str | None = None
+    ) -> Decoded:
+        """Never raises on bad input. `source` names a payload by its index; `site` is for messages that name none."""
+        rejected: list[tuple[int, Rejection]] = []
+
+        def translate(index: int) -> list[Message]:
+            messages, refusals = self._translator.translate(payloads[index], now, site)
+            rejected.extend((index, reject(each.site, each.reason, source(index), *each[2:])) for each in refusals)
+            return messages
+
+        messages, payload = _flatten(_parse(payloads, translate))
+        raw, message = self._columns(messages, payload)
+        wired = self._wiring.read(raw, now)
+        for row, reason, name, value in _name_rejected(wired, messages, message):
+            each, index = messages[message[row]], int(raw.group[row])
+            rejected.append((index, self._reject(each, reason, name, value, payloads[index] or b"", source(index))))
+        rejected.sort(key=lambda pair: pair[0])
+        return Decoded(self._batches(wired, raw, messages, message), [rejection for _, rejection in rejected])
+
+    def _columns(self, messages: list[Message], payload: NDArray[np.intp]) -> tuple[Raw, NDArray[np.intp]]:
+        """One row a reading, and the message of each row."""
+        count = len(messages)
+        stamp = stamps([each.time for each in messages])
+        try:
+            # The usual batch, one plain reading a message, needs no loop of ours but comprehensions.
+            by_site = self._wiring.sources
+            sources = [
+                by_site[each.site][each.point]
+                for each in messages
+                if each.values is None and each.status is None and not each.calibrated
+            ]
+        except KeyError:
+            sources = []
+        if len(sources) == count:
+            value = np.fromiter([each.value for each in messages], np.float64, count)
+            zeros = np.zeros(count, np.uint8)
+            return Raw(np.fromiter(sources, np.intp, count), stamp, value, zeros, zeros, payload), np.arange(count)
+
+        sources, values, ends, nowhere = [], [], [], Sources()
+        for each in messages:
+            known = (self._wiring.calibrated if each.calibrated else by_site).get(each.site, nowhere)
+            if each.point or not each.values:
+                sources.append(known[each.point])
+                values.append(each.value)
+            if each.values:
+                sources += map(known.__getitem__, each.values)
+                values += each.values.values()
+            ends.append(len(values))
+        sizes = np.diff(ends, prepend=0)
+        message = np.repeat(np.arange(count), sizes)
+        status = np.array([_STATUS[each.status] for each in messages], np.uint8)[message]
+        source, value = np.fromiter(sources, np.intp, len(values)), np.fromiter(values, np.float64, len(values))
+        return Raw(source, stamp[message], value, status, np.zeros_like(status), payload[message]), message
+
+    def _reject(self, each: Message, reason: Reason, name: str, value: float, payload: bytes, source: str) -> Rejection:
+        if len(payload) > LONGEST_QUOTE:  # its start would not show the reading at fault
+            payload = repr({"site": each.site, "time": each.time, "point": name, "value": value}).encode()
+        if each.site not in self._wiring.sources:
+            why = f"there is no site {each.site[:100]!r}; the sites are {some(self._ids)}"
+            return reject(None, Reason.UNKNOWN_SITE, source, payload, why)
+        if not name and not each.values:
+            return reject(each.site, Reason.BAD_MESSAGE, source, payload, "give `point` and `value`, or `values`")
+        if reason == Reason.NOT_MEASURED and value is _NO_VALUE:
+            reason = Reason.NO_VALUE
+        return reject(each.site, reason, source, payload, explain(reason, name, each.time, value))
+
+    def _batches(self, wired: Wired, raw: Raw, messages: list[Message], message: NDArray[np.intp]) -> list[Batch]:
+        readings, row = wired.readings, wired.row
+        if not readings.size:
+            return []
+        site = self._wiring.site[raw.source[row]]
+        if (site[1:] < site[:-1]).any():
+            order = np.argsort(site.astype(np.min_scalar_type(len(self._ids))), kind="stable")  # narrow keys sort fast
+            readings, row, site = readings.take(order), row[order], site[order]
+        history = np.frombuffer(bytes([each.history for each in messages]), bool)[message[row]]
+        cuts = np.flatnonzero((site[1:] != site[:-1]) | (history[1:] != history[:-1])) + 1
+        payload = raw.group[row]
+        return [
+            Batch(self._ids[site[start]], bool(history[start]), readings.take(slice(start, end)), payload[start:end])
+            for start, end in pairwise([0, *cuts.tolist(), len(row)])
+        ]
+
+
+_NO_VALUE = Message("", None).value
+
+
+def _parse(payloads: Sequence[Any], translate: Callable[[int], list[Message]]) -> list[Any]:
+    """Each payload as a message or a list of them. Each is parsed alone, so none can disturb another."""
+    try:
+        small = max(map(len, payloads), default=0) <= _PLAINLY_SMALL
+    except TypeError:
+        small = False
+    remaining = iter(
+        payloads if small else [each if each and len(each) <= _PLAINLY_SMALL else b"" for each in payloads]
+    )
+    parsed: list[Any] = []
+    while len(parsed) < len(payloads):
+        try:
+            parsed.extend(map(_decode_own, remaining))  # keeps what came before a failure
+        except (ValueError, RecursionError):
+            parsed.append(translate(len(parsed)))
+    return parsed
+
+
+def _flatten(parsed: list[Any]) -> tuple[list[Message], NDArray[np.intp]]:
+    """All the messages, and the index of each one's payload."""
+    if list not in set(map(type, parsed)):
+        return parsed, np.arange(len(parsed))
+    lists = [each if type(each) is list else [each] for each in parsed]
+    return [each for inner in lists for each in inner], np.repeat(np.arange(len(lists)), list(map(len, lists)))
+
+
+def _name_rejected(
+    wired: Wired, messages: list[Message], message: NDArray[np.intp]
+) -> Iterator[tuple[int, Reason, str, float]]:
+    """Each rejected row with its name and value as they were written."""
+    current, first, written = -1, 0, []
+    for row, reason in wired.rejected:
+        if message[row] != current:
+            current = message[row]
+            each, first = messages[current], int(np.searchsorted(message, current))
+            written = [(each.point, each.value)] if each.point or not each.values else []
+            written += (each.values or {}).items()
+        yield row, reason, *written[row - first]
+
+
+def encode(site: Site, readings: Readings, *, history: bool = False) -> Iterator[bytes]:
+    """Messages in our own form that decode to exactly these readings, in this order."""
+    names = np.array([channel.id for channel in site.channels], object)
+    widest = len(msgspec.json.encode(site.id)) + max((len(msgspec.json.encode(name)) for name in names), default=0)
+    step = max(1, _ENCODED_BYTES // (widest + 140))  # 140: keys, time and value of a reading that shares none
+    for start in range(0, readings.size, step):
+        part = readings.take(slice(start, start + step))
+        yield msgspec.json.encode(list(_messages(site.id, part, names[part.channel].tolist(), history)))
+
+
+def _messages(site: str, readings: Readings, names: list[str], history: bool) -> Iterator[Message]:
+    """One message for each run of measured readings at one time, and one for each other reading."""
+    unmeasured = readings.status != Status.MEASURED
+    starts = np.flatnonzero(np.append(True, (np.diff(readings.time) != 0) | unmeasured[1:] | unmeasured[:-1]))
+    times = np.datetime_as_string(readings.time[starts].astype("M8[us]"), timezone="UTC").tolist()
+    values, status = readings.value.tolist(), readings.status.tolist()
+    for (start, end), time in zip(pairwise([*starts.tolist(), readings.size]), times, strict=True):
+        time = time.replace(".000000", "")
+        if status[start]:
+            word: Any = Status(status[start]).name.lower()
+            yield Message(site, time, names[start], status=word, history=history, calibrated=True)
+        elif len(scan := dict(zip(names[start:end], values[start:end], strict=True))) == end - start:
+            yield Message(site, time, values=scan, history=history, calibrated=True)
+        else:  # a point comes twice
+            for row in range(start, end):
+                yield Message(site, time, names[row], values[row], history=history, calibrated=True)

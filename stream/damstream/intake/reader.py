@@ -1,0 +1,164 @@
+"""One file's bytes to a site's readings."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.errors import InputError
+from damstream.intake.cells import each_cell
+from damstream.intake.layout import Layout, find_layout, split_unit, usual_names
+from damstream.intake.messages import Decoder
+from damstream.intake.rejections import Reason, explain, reject
+from damstream.intake.sheets import Sheet, as_text, binary_sheets, is_text, text_sheet
+from damstream.intake.table import Cells, read_cells, row_text
+from damstream.intake.text import fold, some
+from damstream.intake.wiring import UNKNOWN, Raw, Wired, Wiring, on_device
+from damstream.readings import Readings
+from damstream.records import Rejection
+from damstream.site import Site
+
+_JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
+_NOTHING = Readings.of([], [], [])
+
+
+class Part(NamedTuple):
+    """What one file, or one sheet of a workbook, gave."""
+
+    place: str
+    notes: list[str]
+    understood: bool = False  # it is empty, or names at least one of the site's channels
+    readings: Readings = _NOTHING
+    line: NDArray[np.intp] = np.zeros(0, np.intp)  # of each reading
+    rejected: tuple[Rejection, ...] = ()
+    empty: int = 0
+
+
+class Reader:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._wiring = Wiring([site])
+        self._sources = self._wiring.sources[site.id]
+        self._usual = usual_names(site.files)
+
+    def read(self, data: bytes, name: str, now: int) -> list[Part]:
+        title = PurePath(name).stem
+        if not is_text(data):
+            return self._workbook(binary_sheets(data, name, title, self.recognises), name, now)
+        text = as_text(data, name, self._site.files.encoding)
+        if not text or text.isspace():
+            return [Part(name, [f"{name} is empty"])]
+        if _JSON.match(text):
+            return [self._messages(text, name, now)]
+        sheet = text_sheet(text, name, title, self.recognises)
+        return [self._sheet(sheet, find_layout(sheet, self._site.files), now)]
+
+    def recognises(self, cell: str) -> bool:
+        name = split_unit(cell)[0]
+        return fold(name) in self._usual or self._sources[cell] != UNKNOWN or self._sources[name] != UNKNOWN
+
+    def _workbook(self, sheets: list[Sheet], name: str, now: int) -> list[Part]:
+        parts = []
+        for sheet in sheets:
+            try:
+                layout = find_layout(sheet, self._site.files)
+            except InputError as error:
+                if len(sheets) == 1:
+                    raise
+                parts.append(Part(sheet.place, [f"left out {error}"]))  # a cover, notes or a chart
+            else:
+                parts.append(self._sheet(sheet, layout, now))
+        return parts or [Part(name, [f"{name} is empty"])]
+
+    def _sheet(self, sheet: Sheet, layout: Layout, now: int) -> Part:
+        if layout.point is None:
+            found = {number: self._source(sheet.names[number], sheet.device) for number in layout.others}
+            if layout.value is not None:  # a table of one instrument is named after it
+                found[layout.value] = self._source(sheet.names[layout.value], None) or self._sources[sheet.title]
+            columns = [number for number, source in found.items() if source != UNKNOWN]
+            unused = [number for number in found if found[number] == UNKNOWN]
+        else:
+            columns, unused = [layout.value or 0], layout.others
+        left = [sheet.names[each] or f"column {each + 1}" for each in unused if sheet.columns[each].count()]
+        notes = [f"{sheet.place}: columns that feed no point: {some(left)}"] if left else []
+        if not columns:
+            return Part(sheet.place, notes or [f"{sheet.place} has no readings"])
+
+        cells = read_cells(sheet, layout, columns, self._site.files)
+        if layout.point is None:
+            sources = np.array([found[number] for number in columns])
+        else:
+            sources = np.array([self._sources[name] for name in cells.names], np.intp)
+            strangers = [cells.names[each] for each in np.flatnonzero(np.bincount(cells.name)) if not sources[each]]
+            notes += [f"{sheet.place}: names that feed no point: {some(strangers)}"] * bool(strangers)
+        if layout.site is not None:
+            ours = each_cell(sheet.columns[layout.site], lambda cell: fold(cell) in ("", fold(self._site.id)), bool)
+            cells.values.reason[~ours[cells.row]] = Reason.UNKNOWN_SITE
+        raw = Raw(sources[cells.name], cells.stamp, *cells.values, np.zeros(len(cells.row), np.intp))
+        wired = self._wiring.read(raw, now, guess_repeated_hour=True)
+        if wired.guessed:
+            notes.append(f"{sheet.place}: {wired.guessed} readings in an hour that came twice are put in the first")
+        rejected = tuple(self._rejections(sheet, layout, columns, cells, wired))
+        line = cells.row[wired.row] + sheet.first_line
+        return Part(
+            sheet.place, notes, bool(sources.any() or not cells.row.size), wired.readings, line, rejected, cells.empty
+        )
+
+    def _source(self, header: str, device: str | None) -> int:
+        """A header may end in a unit, which must then be the channel's: "PZ1 (Hz)" is not "PZ1 (m)"."""
+        if source := self._sources[on_device(device, header)] or self._sources[header]:
+            return source
+        name, unit = split_unit(header)
+        return self._sources[name] if self._units.get(fold(name), "") in ("", fold(unit)) else UNKNOWN
+
+    @cached_property
+    def _units(self) -> dict[str, str]:
+        raw = {channel.id for channel in self._site.channels for feed in channel.feeds if feed.calibration}
+        return {fold(channel.id): fold(channel.unit) for channel in self._site.channels if channel.id not in raw}
+
+    def _rejections(
+        self, sheet: Sheet, layout: Layout, columns: list[int], cells: Cells, wired: Wired
+    ) -> Iterator[Rejection]:
+        by_column: dict[int, list[tuple[int, Reason]]] = {}
+        for cell, reason in wired.rejected:
+            by_column.setdefault(columns[cells.name[cell] if layout.point is None else 0], []).append((cell, reason))
+        for column, found in by_column.items():
+            rows = cells.row[[cell for cell, _ in found]].tolist()
+            written = row_text(sheet, rows, [layout.time, column])
+            for (cell, reason), row, time, value in zip(found, rows, *written, strict=True):
+                name, source = cells.names[cells.name[cell]], f"{sheet.place}:{sheet.first_line + row}"
+                yield reject(
+                    self._site.id, reason, source, f"{time},{name},{value}", explain(reason, name, time, value)
+                )
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder({self._site.id: self._site})
+
+    def _messages(self, text: str, name: str, now: int) -> Part:
+        lines = text.encode().split(b"\n")
+        numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
+        payloads = [lines[number - 1] for number in numbers]
+        if len(payloads) == 1 or not payloads[0].rstrip().endswith((b"}", b"]")):
+            payloads, numbers = _document(text) or (payloads, numbers)
+        line = np.array(numbers)
+        decoded = self._decoder.decode(payloads, now, lambda index: f"{name}:{line[index]}")
+        readings = Readings.join([batch.readings for batch in decoded.batches])
+        rows = np.concatenate([np.zeros(0, np.intp), *(batch.message for batch in decoded.batches)])
+        return Part(name, [], True, readings, line[rows], tuple(decoded.rejected))
+
+
+def _document(text: str) -> tuple[list[bytes], list[int]] | None:
+    """A file that is one JSON value. An array of our own messages is taken apart, since no limit on size holds here."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    if isinstance(document, list) and document and all(isinstance(each, dict) and "time" in each for each in document):
+        return [json.dumps(each).encode() for each in document], list(range(1, len(document) + 1))
+    return [text.encode()], [1]

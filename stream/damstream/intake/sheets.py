@@ -1,0 +1,133 @@
+"""A file of any tabular format as named columns, with its title rows left behind."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from damstream.errors import InputError
+from damstream.intake.text import decode_text
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# Says whether a cell is a name that the header would hold.
+Recognise = Callable[[str], bool]
+
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 100  # how far down a header is looked for
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+class Header(NamedTuple):
+    names: list[str]
+    line: int  # counted from 1
+    separator: str
+
+
+class Sheet(NamedTuple):
+    place: str  # the file, and the sheet if it has several
+    title: str  # the name of the sheet, or of the file without its suffix
+    names: list[str]
+    columns: "list[pl.Series]"  # text has one more than `names`: the cells of rows that are too long
+    first_line: int
+    separator: str = ""
+    device: str | None = None
+
+
+def is_text(data: bytes) -> bool:
+    return not data.startswith((*_WORKBOOKS, b"PAR1"))
+
+
+def as_text(data: bytes, name: str, encoding: str | None) -> str:
+    text = decode_text(data, name, encoding)
+    if "\0" in text[:1000].rstrip("\0"):
+        raise InputError(f"{name} is not a table: save it as CSV, xlsx, Parquet, JSON Lines or TOA5, uncompressed")
+    return text if "\n" in text else text.replace("\r", "\n")
+
+
+def find_header(text: str, recognise: Recognise) -> Header:
+    """The line and separator that give the most names we know, or failing that the most words."""
+    lines = text[: 2**22].split("\n", _TITLE_ROWS)[:_TITLE_ROWS]
+    best, found = (-1, -1), Header([], 1, ",")
+    for number, line in enumerate(lines, 1):
+        for separator in [each for each in _SEPARATORS if each in line] or ",":
+            names = split_line(line, separator)
+            if (score := _header_score(names, recognise)) > best:
+                best, found = score, Header(names, number, separator)
+    return found
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    try:
+        return [
+            cell.strip() for cell in next(csv.reader([line.strip("\r\n")], delimiter=separator, skipinitialspace=True))
+        ]
+    except (csv.Error, StopIteration):
+        return [line]
+
+
+def _header_score(cells: Sequence[str], recognise: Recognise) -> tuple[int, int]:
+    sample = [cell for cell in cells[:40] if cell]
+    words = sum(any(map(str.isalpha, cell)) and not cell[0].isdigit() for cell in sample)
+    return (sum(map(recognise, sample)) if len(sample) > 1 else 0), words
+
+
+def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
+    import polars as pl
+
+    device = None
+    top = split_line(text[:1000].partition("\n")[0], ",")
+    if top[0] == "TOA5" and len(top) > 1:  # the station, then names, units and processing, a line each
+        header, device = Header(split_line([*text.split("\n", 2), ""][1], ","), 2, ","), top[1]
+    else:
+        header = find_header(text, recognise)
+    body = [*text.split("\n", header.line), ""][header.line].rstrip("\0\x1a")
+    schema = {str(number): pl.String for number in range(len(header.names) + 1)}
+    # A first row of full width, since polars takes the number of columns from it.
+    data = (header.separator.join(schema) + "\n" + body).encode()
+    try:
+        frame = pl.read_csv(data, separator=header.separator, schema=schema, truncate_ragged_lines=True)
+    except pl.exceptions.PolarsError:
+        # A quote is left open, as when a logger loses power in mid-line: keep the damage to that line.
+        rows = [(split_line(line, header.separator) + [""] * len(schema))[: len(schema)] for line in body.split("\n")]
+        frame = pl.DataFrame(rows, schema, orient="row")
+    return Sheet(name, title, header.names, frame.get_columns(), header.line + 1, header.separator, device)
+
+
+def binary_sheets(data: bytes, name: str, title: str, recognise: Recognise) -> list[Sheet]:
+    import fastexcel
+    import polars as pl
+
+    try:
+        if data.startswith(_WORKBOOKS):
+            return list(_workbook(data, name, title, recognise))
+        frame = pl.read_parquet(io.BytesIO(data))
+        return [Sheet(name, title, [each.strip() for each in frame.columns], frame.get_columns(), 1)]
+    except (fastexcel.FastExcelError, pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise InputError(f"{name} is damaged or cannot be read: {str(error).splitlines()[0]}") from None
+
+
+def _workbook(data: bytes, name: str, title: str, recognise: Recognise) -> Iterator[Sheet]:
+    import fastexcel
+    import polars as pl
+
+    book = fastexcel.read_excel(data)
+    for tab in book.sheet_names:
+        cells, numbers = (
+            book.load_sheet(tab, header_row=None, skip_rows=0, dtypes=kind).to_polars() for kind in ("string", "float")
+        )
+        if cells.is_empty():
+            continue
+        # As text, a number is rounded to nine decimals.
+        columns = [
+            pl.select(
+                pl.when(text.cast(pl.Float64, strict=False) != exact).then(exact.cast(pl.String)).otherwise(text)
+            ).to_series()
+            for text, exact in zip(cells, numbers, strict=True)
+        ]
+        top = [[(cell or "").strip() for cell in row] for row in cells.head(_TITLE_ROWS).rows()]
+        line = max(range(len(top)), key=lambda row: _header_score(top[row], recognise))
+        several = len(book.sheet_names) > 1
+        body = [column[line + 1 :] for column in columns]
+        yield Sheet(f"{name}[{tab}]" if several else name, tab if several else title, top[line], body, line + 2)

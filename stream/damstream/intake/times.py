@@ -1,0 +1,167 @@
+"""Times as they are written, in files and messages alike.
+
+A written time becomes a *stamp*: twice its microseconds since 1970, plus one if it carries no offset and so still needs
+the site's zone. One integer for both facts keeps a column of stamps cheap to look up and to repeat.
+"""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.clock import DAY, HOUR, MINUTE, NEVER, SECOND
+from damstream.errors import InputError
+
+Times = NDArray[np.int64]
+
+ABSENT = 2 * NEVER
+UNREADABLE = ABSENT + 2
+CLOCK_SKEW = 5 * MINUTE  # how far ahead of ours a good logger's clock may run
+
+_EPOCH = datetime(1970, 1, 1)
+_EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)}
+_NUMBER = re.compile(r"-?\d{1,20}(\.\d*)?(e\+?\d\d?)?", re.I | re.A)
+_COMPACT = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?:[T ]?(\d\d)(\d\d)(\d\d)?(Z|[+-][\d:]+)?)?", re.A)
+_WRITTEN = re.compile(
+    r"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?
+    (?P<a>\d{1,4}|[a-z]{3,9})(?P<mark>[-/.\s年])\s*(?P<b>\d{1,2}|[a-z]{3,9})[-/.,\s月]\s*(?P<c>\d{1,4})[.日]?
+    (?:[t,_\s]\s*(?P<hour>\d{1,2})[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?
+    \s*(?:(?P<half>[ap])\.?m\.?)?)?
+    \s*(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?(?:\s*utc)?)?""",
+    re.I | re.X | re.A,
+)
+
+
+def stamp(written: str | float | None, order: str | None = None) -> int:
+    """The stamp of a time, or ABSENT or UNREADABLE. `order` settles dates such as 01/02/2024.
+
+    >>> stamp("2012-04-30 24:00Z") == stamp("1 May 2012 02:00 +02:00") == stamp(1335830400000)
+    True
+    """
+    if not isinstance(written, str):
+        return ABSENT if written is None else _from_epoch(written)
+    try:
+        # Only for the usual shape: this parser would also take some epoch numbers for dates, and "-03:00" for an hour.
+        if written[4:5] == "-" and written[10:11] in "T ":
+            return _from_datetime(datetime.fromisoformat(written))
+    except ValueError:
+        pass
+    text = " ".join(written.split())
+    if compact := _COMPACT.fullmatch(text):
+        text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00")) + (compact[7] or "")
+    elif number := _NUMBER.fullmatch(text):
+        return _from_epoch(float(text) if number[1] or number[2] else int(text))
+    try:
+        return _from_parts(match, order) if (match := _WRITTEN.fullmatch(text)) else UNREADABLE if text else ABSENT
+    except (ValueError, KeyError):
+        return UNREADABLE
+
+
+def stamps(written: Iterable[str | float | None], order: str | None = None) -> Times:
+    """The stamps of many times, each distinct one being read once."""
+    return np.fromiter(map(_Stamps(order).__getitem__, written), np.int64)
+
+
+class _Stamps(dict):
+    def __init__(self, order: str | None) -> None:
+        self.order = order
+
+    def __missing__(self, written: str | float | None) -> int:
+        self[written] = found = stamp(written, self.order)
+        return found
+
+
+def date_order(written: Iterable[str], where: str) -> str | None:
+    """Whether a file's dates put the day or the month first, as those with a number above 12 show."""
+    proof: dict[str, str] = {}
+    doubtful = None
+    for text in written:
+        match = _WRITTEN.fullmatch(" ".join(text.split()))
+        if not match or len(match["a"]) > 2 or not match["b"].isdigit() or match["mark"] == ".":
+            continue
+        first, second = int(match["a"]), int(match["b"])
+        if (first > 12) != (second > 12):
+            proof.setdefault("day-first" if first > 12 else "month-first", text)
+        elif first != second:
+            doubtful = doubtful or text
+    if doubtful and len(proof) != 1:
+        both = " (the file has both {!r} and {!r})".format(*proof.values()) if proof else ""
+        raise InputError(
+            f"{where}: the date {doubtful!r} is ambiguous{both}; "
+            'set date_order = "day-first" or "month-first" under [files] in the site file'
+        )
+    return next(iter(proof)) if len(proof) == 1 else None
+
+
+def _from_datetime(moment: datetime) -> int:
+    if moment.tzinfo is None:
+        return (moment - _EPOCH) // _MICROSECOND * 2 + 1
+    return (moment - _EPOCH_UTC) // _MICROSECOND * 2
+
+
+def _from_epoch(number: float) -> int:
+    """Seconds, milliseconds, microseconds or nanoseconds: from 1973 to 5138 their sizes do not overlap."""
+    size = abs(number)
+    if size < 1e17:
+        return 2 * round(number * (SECOND if size < 1e11 else 1000 if size < 1e14 else 1))
+    return 2 * int(number // 1000) if size < 1e20 else UNREADABLE
+
+
+def _from_parts(match: re.Match[str], order: str | None) -> int:
+    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+    if match["half"] and hour <= 12:
+        hour = hour % 12 + 12 * (match["half"] in "pP")
+    of_day = hour * HOUR + minute * MINUTE + second * SECOND + int((match["fraction"] or "")[:6].ljust(6, "0"))
+    offset = int(match["hours"] or 0) * HOUR + int(match["minutes"] or 0) * MINUTE
+    # Loggers end a day at 24:00, and a leap second is the 60th.
+    if minute > 59 or second > 60 or of_day > DAY or offset >= DAY or (match["sign"] and not match["hour"]):
+        return UNREADABLE
+    local = _from_datetime(_date(match, order)) + 2 * of_day
+    if not (match["utc"] or match["sign"]):
+        return local
+    return local - 1 + 2 * (offset if match["sign"] == "-" else -offset)
+
+
+def _date(match: re.Match[str], order: str | None) -> datetime:
+    first, second, year = match["a"], match["b"], match["c"]
+    if len(first) == 4 and first.isdigit():
+        year, month, day = first, second, year
+    elif first.isalpha() or second.isalpha():
+        month, day = (first, second) if first.isalpha() else (second, first)
+    elif order:
+        day, month = (first, second) if order == "day-first" else (second, first)
+    elif match["mark"] == "." or int(first) > 12 or int(first) == int(second):  # nobody writes month.day.year
+        day, month = first, second
+    elif int(second) > 12:
+        month, day = first, second
+    else:
+        raise ValueError("ambiguous")
+    if len(year) not in (2, 4):
+        raise ValueError("no year")
+    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000  # as POSIX does
+    return datetime(century + int(year), int(month) if month.isdigit() else _MONTH[month.lower()], int(day))
+
+
+def in_utc(local: Times, zone: ZoneInfo) -> tuple[Times, Times]:
+    """Each local time by the offset before and after any change of clocks.
+
+    The two are equal at most times. The second is later in a repeated hour, and earlier in a skipped one.
+    """
+
+    def offset(time: int, fold: int) -> int:
+        return (zone.utcoffset((_EPOCH + time * _MICROSECOND).replace(fold=fold)) or timedelta()) // _MICROSECOND
+
+    days, day = np.unique(local // DAY, return_inverse=True)
+    ends = np.array([(offset(start, 0), offset(start + DAY, 1)) for start in (days * DAY).tolist()]).reshape(-1, 2)
+    offsets = ends[day]
+    changing = np.flatnonzero(offsets[:, 0] != offsets[:, 1])
+    if changing.size:
+        times, which = np.unique(local[changing], return_inverse=True)
+        offsets[changing] = np.array([(offset(time, 0), offset(time, 1)) for time in times.tolist()])[which]
+    return local - offsets[:, 0], local - offsets[:, 1]

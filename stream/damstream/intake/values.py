@@ -1,0 +1,102 @@
+"""Values as they are written, in files and messages alike."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from math import nan
+from typing import NamedTuple
+
+from damstream.errors import InputError
+from damstream.intake.rejections import Reason
+from damstream.intake.text import fold
+from damstream.readings import Status
+from damstream.site.schema import FileSettings
+
+# What loggers write for a failed measurement.
+FAILURE_CODES = (-6999.0, -7999.0, -9999.0, -9999.9, -9999.99, -99999.0, -99999.9, -999999.0, -9999999.0)
+# These too, but for quantities such as strain, where they could be real.
+SHORT_FAILURE_CODES = (-999.0, -999.9, -999.99)
+# From here up are the fill and overflow values of netCDF (9.97e36), SCPI (9.9e37) and 32-bit floats (3.4e38).
+OVERFLOW = 9e36
+
+# One mark before exactly three digits could be a decimal mark or a thousands mark.
+_EITHER_MARK = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}$", re.A)
+_DECIMAL_MARK = re.compile(r"[+\-−]?([\d.,\s'’]*)([.,])(?<!\2\d{3}\2)\d+(?:[eE][+-]?\d+)?")
+_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.A)
+_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?", re.A)
+_TYPOGRAPHY = str.maketrans("−–—’", "---'")
+_BLANKS = {"", "-", "--", "---", "na", "n/a", "#n/a", "n.a.", "null", "none", "\\n"}
+
+
+class Value(NamedTuple):
+    number: float = nan
+    status: int = Status.MEASURED
+    reason: int = 0
+
+
+class Notation(NamedTuple):
+    """What is known of how a file writes numbers. Without it, 1.234 has a decimal point and 1,234 is refused."""
+
+    decimal: str = "."
+    grouped: bool = False  # the other mark is known to group thousands
+
+
+def status_words(settings: FileSettings) -> dict[str, Status]:
+    """The words, folded, that stand in place of a value."""
+    return {fold(word): Status.DRY for word in ("dry", *settings.dry)} | {
+        fold(word): Status.NOT_READ for word in ("not read", "not-read", *settings.not_read)
+    }
+
+
+def find_notation(cells: Iterable[str], decimal: str | None, separator: str, where: str) -> Notation:
+    """The decimal mark that is set, or else that of most of the cells which leave no doubt."""
+    if decimal:
+        return Notation(decimal, grouped=True)
+    clear, grouped, doubtful = Counter[str](), set(), {}
+    for cell in map(str.strip, cells):
+        if _EITHER_MARK.match(cell):
+            doubtful[cell[-4]] = cell
+        elif match := _DECIMAL_MARK.fullmatch(cell):
+            clear[match[2]] += 1
+            grouped |= {".", ","} & {*match[1]}
+    if "," in doubtful and not clear:
+        # Semicolons part the cells because the comma is taken.
+        if separator != ";" or "." in doubtful:
+            raise InputError(
+                f"{where}: the number {doubtful[',']!r} is ambiguous; "
+                'set decimal = "," or "." under [files] in the site file'
+            )
+        return Notation(",")
+    return Notation(",", "." in grouped) if clear[","] > clear["."] else Notation(".", "," in grouped)
+
+
+def read_value(written: object, words: dict[str, Status], notation: Notation = Notation()) -> Value:  # noqa: B008
+    """A number, a status or a reason. NaN and failure codes pass as numbers, for the wiring to judge.
+
+    >>> read_value("1 234,5", {}).number
+    1234.5
+    """
+    if type(written) is float:
+        return Value(written)
+    if written is None:
+        return Value(reason=Reason.NO_VALUE)
+    if type(written) is not str and type(written) is not int:
+        return Value(reason=Reason.BAD_VALUE)
+    word = fold(str(written))
+    if word in words:
+        return Value(status=words[word])
+    text = word.translate(_TYPOGRAPHY).removeprefix("'")  # the mark by which spreadsheets keep a cell as text
+    if text in _BLANKS:
+        return Value(reason=Reason.NO_VALUE)
+    number = _number(text, notation)
+    return Value(reason=Reason.BAD_VALUE) if number is None else Value(number)
+
+
+def _number(text: str, notation: Notation) -> float | None:
+    if _EITHER_MARK.match(text) and notation.decimal not in text:
+        return float(text[:-4] + text[-3:]) if notation.grouped else None
+    if len(text) < 400 and _PLAIN.fullmatch(text):
+        return float(text.replace(",", "."))
+    if grouped := _GROUPED.fullmatch(text):
+        return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
+    return None

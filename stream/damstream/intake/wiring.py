@@ -1,0 +1,216 @@
+"""Which names in the input feed which channels, when, and by what rules.
+
+A *source* is a name as it arrives, perhaps with its device. A *link* joins a source to a channel for a span of time.
+One wiring covers all the sites of a service, so that a batch of messages is read in one pass however many it touches.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import inf, nan
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.clock import FOREVER, NEVER
+from damstream.intake.calibration import Calibrations
+from damstream.intake.rejections import Reason
+from damstream.intake.text import fold
+from damstream.intake.timing import place
+from damstream.intake.values import FAILURE_CODES, OVERFLOW, SHORT_FAILURE_CODES
+from damstream.readings import Readings, Status
+from damstream.site.schema import Channel, Feed, Load, Point, Site
+
+UNKNOWN = 0  # the source of every name that the site does not have
+
+_NEVER_NEAR_MINUS_999 = {"displacement", "opening", "piezometric_level", "flow", "temperature", "tilt"}
+_AS_GIVEN = Feed()
+
+
+class Raw(NamedTuple):
+    """Readings as they were written, one a row."""
+
+    source: NDArray[np.intp]
+    stamp: NDArray[np.int64]  # see `times`
+    value: NDArray[np.float64]
+    status: NDArray[np.uint8]
+    reason: NDArray[np.uint8]  # what was already found wrong with the row
+    group: NDArray[np.intp]  # its message, or one number for a whole table
+
+
+class Wired(NamedTuple):
+    readings: Readings
+    row: NDArray[np.intp]  # the raw row of each reading
+    rejected: list[tuple[int, Reason]]  # by raw row
+    guessed: int  # readings in a repeated hour that were put in its first turn
+
+
+class Sources(dict[str, int]):
+    """A site's source numbers by name. A name that differs only in case, accents or spacing is found too."""
+
+    _folded: dict[str, int] | None = None
+
+    def __missing__(self, name: str) -> int:
+        if self._folded is None:
+            self._folded = {}
+            for known, source in self.items():
+                self._folded[fold(known)] = UNKNOWN if fold(known) in self._folded else source
+        return self._folded.get(fold(name), UNKNOWN)
+
+
+def on_device(device: str | None, name: str) -> str:
+    """The name of a source that is one device's field."""
+    return name if device is None else f"{device}/{name}"
+
+
+class _Link(NamedTuple):
+    source: int
+    channel: int = -1
+    since: int = NEVER
+    until: int = FOREVER
+    feed: Feed = _AS_GIVEN
+    codes: tuple[float, ...] = ()
+    thermometer: int = UNKNOWN  # the source of the temperature that its calibration needs
+
+
+class Wiring:
+    def __init__(self, sites: Sequence[Site]) -> None:
+        self.sources: dict[str, Sources] = {}
+        self.calibrated: dict[str, Sources] = {}  # by channel id, for values that have been through here before
+        self._site_of = [0]
+        links = [_Link(UNKNOWN)]
+        for number, site in enumerate(sites):
+            links += self._connect(site, number)
+        links.sort(key=lambda link: link.source)
+
+        self.site = np.array(self._site_of, np.int32)  # of each source
+        self._zones = tuple(sorted({site.timezone for site in sites} | {"UTC"}))
+        self._zone = np.array([self._zones.index(site.timezone) for site in sites] or [0])[self.site]
+        source, channel, since, until, feeds, codes, thermometer = zip(*links, strict=True)
+        self._count = np.bincount(source)
+        self._first = np.cumsum(self._count) - self._count
+        self._channel = np.array(channel, np.int32)
+        self._since, self._until, self._thermometer = np.array(since), np.array(until), np.array(thermometer)
+        self._dated = len(links) > len(self.site) or self._since.max() > NEVER or self._until.min() < FOREVER
+        self._is_calibrated = np.zeros(len(self.site), bool)
+        self._is_calibrated[[source for each in self.calibrated.values() for source in each.values()]] = True
+
+        code_sets = {each: number for number, each in enumerate(dict.fromkeys(codes))}
+        width = max(map(len, code_sets))
+        self._codes = np.array([each + (nan,) * (width - len(each)) for each in code_sets])
+        self._code_set = np.array([code_sets[each] for each in codes])
+        self._highest_code = max((code for each in code_sets for code in each), default=-inf)
+        self._calibrations = Calibrations([feed.calibration for feed in feeds])
+        levels = np.array([(*feed.valid, feed.dry_level) for feed in feeds], float)  # None becomes NaN
+        self._levels = None if np.isnan(levels).all() else levels
+
+    def _connect(self, site: Site, number: int) -> list[_Link]:
+        def new_source() -> int:
+            self._site_of.append(number)
+            return len(self._site_of) - 1
+
+        named: dict[str, int] = defaultdict(new_source)
+        links = []
+        for index, channel in enumerate(site.channels):
+            ends = [feed.since for feed in channel.feeds[1:]] + [FOREVER]
+            for feed, until in zip(channel.feeds, ends, strict=True):
+                if feed.channel != "":
+                    source = named[on_device(feed.device, feed.channel or channel.id)]
+                    probe = feed.calibration and feed.calibration.temperature_channel
+                    thermometer = named[on_device(feed.device, probe)] if probe else UNKNOWN
+                    links.append(_Link(source, index, feed.since, until, feed, _codes(channel, feed), thermometer))
+        for index, channel in enumerate(site.channels):
+            # A point that is fed by another name still answers to its id, in its own units.
+            if channel.id not in named:
+                ends = [feed.since for feed in channel.feeds[1:]] + [FOREVER]
+                for feed, until in zip(channel.feeds, ends, strict=True):
+                    plain = Feed(valid=feed.valid, dry_level=feed.dry_level)
+                    links.append(_Link(named[channel.id], index, feed.since, until, plain, _codes(channel, plain)))
+        links += [_Link(each, codes=FAILURE_CODES) for each in set(named.values()) - {link.source for link in links}]
+        self.sources[site.id] = Sources(named)
+        self.calibrated[site.id] = Sources({channel.id: new_source() for channel in site.channels})
+        return links + [_Link(source, index) for index, source in enumerate(self.calibrated[site.id].values())]
+
+    def read(self, raw: Raw, now: int, *, guess_repeated_hour: bool = False) -> Wired:
+        """Apply every rule on times and values. A row gives a reading for each channel that its source then feeds."""
+        time, reason = place(raw.stamp, self._zones, self._zone, raw.source, raw.group, now)
+        guessed = 0
+        if reason.any():
+            reason[(reason == Reason.UNSET_CLOCK) & self._is_calibrated[raw.source] & (abs(time) < 2**50)] = 0
+            if guess_repeated_hour:
+                guessed = int((reason == Reason.AMBIGUOUS_TIME).sum())
+                reason[reason == Reason.AMBIGUOUS_TIME] = 0
+        _blame(reason, raw.reason != 0, raw.reason)
+        reason[(raw.source == UNKNOWN) & (raw.reason != Reason.UNKNOWN_SITE)] = Reason.UNKNOWN_POINT
+
+        row, link = np.arange(len(time)), self._first[raw.source]
+        value, status = raw.value, raw.status
+        if self._dated:
+            row, link, connected = self._links_at(raw.source, time)
+            time, reason, value, status = time[row], reason[row], value[row], status[row]
+            _blame(reason, ~connected, Reason.NOT_CONNECTED)
+        measured = status == 0
+        _blame(reason, measured & self._failed(value, link), Reason.NOT_MEASURED)
+        if self._calibrations.any:
+            temperature = self._temperatures(raw, row, link, time, reason)
+            _blame(reason, measured & np.isnan(temperature), Reason.NO_TEMPERATURE)
+            value = self._calibrations.apply(link, value, temperature)
+            _blame(reason, measured & ~(abs(value) < OVERFLOW), Reason.NOT_MEASURED)
+        if self._levels is not None:
+            low, high, dry_level = self._levels[link].T
+            _blame(reason, measured & ((value < low) | (value > high)), Reason.OUT_OF_RANGE)
+            status = np.where(measured & (value <= dry_level), np.uint8(Status.DRY), status)
+
+        channel = self._channel[link]
+        readings = Readings(channel, time, np.where(status == 0, value, nan), status)
+        keep = (reason == 0) & (channel >= 0)  # a thermometer need not be a point itself
+        if keep.all():
+            return Wired(readings, row, [], guessed)
+        bad = np.flatnonzero(reason)
+        rejected = list(zip(row[bad].tolist(), map(Reason, reason[bad].tolist()), strict=True))
+        return Wired(readings.take(keep), row[keep], rejected, guessed)
+
+    def _links_at(self, source: NDArray, time: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Each row with each of its links in force. A row that has none is kept once, marked as not connected."""
+        count = self._count[source]
+        row = np.repeat(np.arange(len(source)), count)
+        nth = np.arange(len(row)) - (np.cumsum(count) - count)[row]
+        link = self._first[source][row] + nth
+        connected = (self._since[link] <= time[row]) & (time[row] < self._until[link])
+        keep = connected | ((nth == 0) & (np.bincount(row[connected], minlength=len(source)) == 0)[row])
+        return row[keep], link[keep], connected[keep]
+
+    def _failed(self, value: NDArray, link: NDArray) -> NDArray[np.bool_]:
+        failed = ~(abs(value) < OVERFLOW)
+        low = np.flatnonzero(value <= self._highest_code)
+        if low.size:
+            failed[low] |= (self._codes[self._code_set[link[low]]] == value[low, None]).any(axis=1)
+        return failed
+
+    def _temperatures(self, raw: Raw, row: NDArray, link: NDArray, time: NDArray, reason: NDArray) -> NDArray:
+        """For each row, its thermometer's value at the same time in the same group: NaN if absent, 0 if not needed."""
+        temperature = np.zeros(len(row))
+        wanted = self._thermometer[link]
+        needy = np.flatnonzero(wanted)
+        if needy.size:
+            source, group, value = raw.source[row], raw.group[row], raw.value[row]
+            given = np.flatnonzero(np.isin(source, wanted[needy]) & (reason == 0) & (raw.status[row] == 0))
+            found = dict(zip(_keys(given, group, source, time), value[given].tolist(), strict=True))
+            temperature[needy] = [found.get(key, nan) for key in _keys(needy, group, wanted, time)]
+        return temperature
+
+
+def _keys(rows: NDArray, *columns: NDArray) -> Any:
+    return zip(*(column[rows].tolist() for column in columns), strict=True)
+
+
+def _blame(reason: NDArray[np.uint8], wrong: NDArray[np.bool_], why: Any) -> None:
+    """Give a reason to the wrong rows that have none yet."""
+    if wrong.any():
+        np.copyto(reason, why, "unsafe", wrong & (reason == 0))
+
+
+def _codes(channel: Channel, feed: Feed) -> tuple[float, ...]:
+    ordinary = isinstance(channel, Load) or (isinstance(channel, Point) and channel.quantity in _NEVER_NEAR_MINUS_999)
+    short = SHORT_FAILURE_CODES if ordinary and feed.calibration is None else ()
+    return FAILURE_CODES + short + feed.missing

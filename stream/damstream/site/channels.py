@@ -1,0 +1,147 @@
+"""A load or a point, from its keys in the site file."""
+
+from datetime import date
+from difflib import get_close_matches
+from functools import cache
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from msgspec import Struct, structs
+
+from damstream import clock
+from damstream.errors import InputError
+from damstream.intake.text import fold
+from damstream.intake.times import UNREADABLE, in_utc, stamp
+from damstream.site.keys import Kinds, checked, kinds_of, tables
+from damstream.site.schema import Bounds, Calibration, Channel, Feed
+
+QUANTITIES = (
+    "displacement",
+    "opening",
+    "piezometric_level",
+    "pressure",
+    "flow",
+    "stress",
+    "strain",
+    "temperature",
+    "tilt",
+)
+_LONGEST_ID = 200
+
+_Channel = TypeVar("_Channel", bound=Channel)
+
+
+class _Valid(Struct):
+    low: float | None = None
+    high: float | None = None
+
+
+class _Ranged(Struct):
+    valid: _Valid
+
+
+FEED_KEYS = kinds_of(Feed, "since") | kinds_of(_Ranged)
+
+
+@cache
+def keys_of(kind: type[Channel]) -> Kinds:
+    return kinds_of(kind, "feeds", "role") | FEED_KEYS
+
+
+def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Keys of `over` replace those of `base`. Limits and rates are merged bound by bound, and changes add up."""
+    both = base | over
+    for key in base.keys() & over.keys():
+        if key in ("limit", "rate") and isinstance(base[key], dict) and isinstance(over[key], dict):
+            both[key] = base[key] | over[key]
+        elif key == "changes":
+            both[key] = tables(base[key], "points.changes") + tables(over[key], "points.changes")
+    return both
+
+
+def channel(kind: type[_Channel], given: dict[str, Any], zone: str, where: str, **fixed: Any) -> _Channel:
+    keys = check_keys({key: value for key, value in given.items() if key != "changes"}, keys_of(kind), where)
+    feeds = [Feed(**{key: keys.pop(key) for key in FEED_KEYS if key in keys})]
+    changes = [(_instant(each.get("from"), zone, where), each) for each in tables(given.get("changes", []), "changes")]
+    for since, change in sorted(changes, key=lambda pair: pair[0]):
+        if since == feeds[-1].since:
+            raise InputError(f"{where}: two changes are from {change['from']}; make them one")
+        news = {key: value for key, value in change.items() if key != "from"}
+        feeds.append(structs.replace(feeds[-1], since=since, **check_keys(news, FEED_KEYS, f"{where}, change")))
+    made = kind(**keys, **fixed, feeds=tuple(feeds))
+    check_id(made.id, where)
+    return made
+
+
+def check_keys(given: dict[str, Any], kinds: Kinds, where: str) -> dict[str, Any]:
+    if isinstance(given.get("valid"), list) and len(given["valid"]) == 2:
+        given = given | {"valid": dict(zip(("low", "high"), given["valid"], strict=True))}
+    keys = checked(given, kinds, where)
+    if "valid" in keys:
+        low, high = keys["valid"] = structs.astuple(keys["valid"])
+        if low is not None and high is not None and low >= high:
+            raise InputError(f"{where}: `valid` runs from {low} to {high}; put the lower end first")
+    for key in keys.keys() & {"limit", "rate"}:
+        _check_bounds(keys[key], f"{where}: `{key}`")
+    if "calibration" in keys:
+        _check_calibration(keys["calibration"], given["calibration"], f"{where}: `calibration`")
+    for key in keys.keys() & {"resolution", "importance"}:
+        if keys[key] <= 0:
+            raise InputError(f"{where}: `{key}` must be above zero, not {keys[key]}")
+    for key in keys.keys() & {"cadence", "rate_window"}:
+        check_duration(keys[key], f"{where}: `{key}`")
+    if "quantity" in keys:
+        keys["quantity"] = quantity(keys["quantity"], where)
+    return keys
+
+
+def check_id(name: str, where: str) -> None:
+    if not name or len(name) > _LONGEST_ID or not name.replace("\xa0", " ").isprintable():
+        raise InputError(f"{where}: the id must be one line of 1 to {_LONGEST_ID} characters")
+
+
+def check_duration(text: str, where: str, *, zero: bool = False) -> None:
+    try:
+        span = clock.duration(text)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    if not span and not zero:
+        raise InputError(f"{where} must be longer than zero")
+
+
+def quantity(name: Any, where: str) -> str:
+    """Any name will do, but for a slip of a usual one: its point would be cut off from its kind."""
+    name = fold(str(name)).replace(" ", "_")
+    if not any(usual in name for usual in QUANTITIES) and (near := get_close_matches(name, QUANTITIES, 1, 0.85)):
+        raise InputError(f"{where}: unknown `quantity` {name!r}; did you mean {near[0]!r}?")
+    return name
+
+
+def _check_bounds(bounds: Bounds, where: str) -> None:
+    order = ("critical_low", "warning_low", "warning_high", "critical_high")
+    given = [(name, getattr(bounds, name)) for name in order if getattr(bounds, name) is not None]
+    for (lower, low), (upper, high) in zip(given, given[1:], strict=False):  # noqa: RUF007
+        if low > high:
+            raise InputError(f"{where}: {lower} ({low}) is above {upper} ({high}); the order is {' ≤ '.join(order)}")
+    if where.endswith("`rate`"):
+        for name, value in given:
+            if (value > 0) if name.endswith("low") else (value < 0):
+                raise InputError(
+                    f"{where}: {name} is {value}; a fall is negative and a rise positive, so write {-value}"
+                )
+
+
+def _check_calibration(calibration: Calibration, given: dict[str, Any], where: str) -> None:
+    thermal = ("temperature_channel", "thermal_factor", "zero_temperature")
+    if (lacking := [key for key in thermal if key not in given]) and len(lacking) < len(thermal):
+        raise InputError(f"{where}: a temperature correction also needs {' and '.join(lacking)}")
+    if not (calibration.scale and calibration.gauge_factor and any(calibration.polynomial[1:])):
+        raise InputError(f"{where} gives the same value for every reading; check its factors")
+
+
+def _instant(written: Any, zone: str, where: str) -> int:
+    found = stamp(written.isoformat() if isinstance(written, date) else written if isinstance(written, str) else None)
+    if found <= UNREADABLE or abs(found >> 1) > 1000 * clock.YEAR:
+        raise InputError(f"{where}: each change needs a date, such as from = 2019-05-01, not {written!r}")
+    return int(in_utc(np.array([found >> 1]), ZoneInfo(zone))[0][0]) if found & 1 else found >> 1

@@ -1,0 +1,159 @@
+"""Reading a site file."""
+
+import codecs
+import re
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Any, get_args
+from zoneinfo import available_timezones
+
+from damstream.errors import InputError
+from damstream.intake.text import contents, decode_text, did_you_mean
+from damstream.records import Kind
+from damstream.site.channels import channel, check_duration, check_id, check_keys, keys_of, merged, quantity
+from damstream.site.keys import checked, kinds_of, only, require, table, tables
+from damstream.site.schema import AlarmSettings, FileSettings, Load, ModelSettings, Point, Site
+
+ROLES = ("reservoir_level", "air_temperature", "rainfall", "tailwater_level")
+_SECTIONS = ("site", "loads", "other_loads", "points", "point_tables", "defaults", "files", "model", "alarms")
+
+
+def load_site(path: str | Path) -> Site:
+    """Raises InputError, with the key and the fix, if the file is wrong."""
+    path = Path(path)
+    text = decode_text(contents(path), str(path))
+    try:
+        return parse_site(text, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse_site(text: str, folder: Path = Path()) -> Site:
+    """`folder` is where its spreadsheets of points are."""
+    document = _toml(text)
+    only(document, _SECTIONS, "at the top")
+    kinds = {key: kinds_of(Site)[key] for key in ("id", "structure", "timezone")}
+    head = checked(document.get("site", {}), kinds, "[site]")
+    require(head, "[site]", id="my-dam", structure="arch")
+    check_id(head["id"], "[site]")
+    zone = head["timezone"] = _zone(head.get("timezone", "UTC"))
+    files = _files(document.get("files", {}))
+    site = Site(
+        **head,
+        loads=_loads(document, zone),
+        points=_points(document, zone, folder, files),
+        model=_model(document.get("model", {})),
+        alarms=_alarms(document.get("alarms", {})),
+        files=files,
+    )
+    if not site.points:
+        raise InputError("there are no points; add a [[points]] table for each, or list them in [[point_tables]]")
+    for name, count in Counter(each.id for each in site.channels).items():
+        if count > 1:
+            raise InputError(
+                f"{name!r} is the id of {count} loads or points; give each its own, and the same `channel`"
+            )
+    return site
+
+
+def _toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"at line (\d+)", str(error))
+        shown = f": {text.split(chr(10))[int(line[1]) - 1].strip()[:100]}" if line else ""
+        raise InputError(f"not valid TOML: {error}{shown}") from None
+
+
+def _zone(name: str) -> str:
+    if name == "UTC":
+        return name
+    zones = {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
+    if name.lower() not in zones:
+        fix = did_you_mean(name, zones.values()) if not re.search(r"\d", name) else ""
+        fix = fix or '; use a name such as "Europe/Paris", or "Etc/GMT-1" for UTC+1 all year'
+        raise InputError(f"[site]: unknown `timezone` {name!r}{fix}")
+    return zones[name.lower()]
+
+
+def _loads(document: dict[str, Any], zone: str) -> tuple[Load, ...]:
+    usual, others = (table(document.get(name, {}), f"[{name}]") for name in ("loads", "other_loads"))
+    for role in usual.keys() - ROLES:
+        fix = did_you_mean(role, ROLES) or "."
+        raise InputError(
+            f"[loads]: unknown key `{role}`{fix} The loads are {', '.join(ROLES)}; any other goes under [other_loads]"
+        )
+    for role in others.keys() & ROLES:
+        raise InputError(f"[other_loads]: `{role}` goes under [loads]")
+    loads = []
+    for role, given in ({role: usual[role] for role in ROLES if role in usual} | others).items():
+        where = f"load `{role}`"
+        keys = dict(given) if isinstance(given, dict) else {"id": given}
+        if "id" not in keys:
+            require(keys, where, channel="Water_Level")
+            keys["id"] = role if "device" in keys else keys.pop("channel")
+        loads.append(channel(Load, keys, zone, where, role=role))
+    return tuple(loads)
+
+
+def _points(document: dict[str, Any], zone: str, folder: Path, files: FileSettings) -> tuple[Point, ...]:
+    listed: dict[str, dict[str, Any]] = {}
+    for spec in tables(document.get("point_tables", []), "point_tables"):
+        from damstream.site.spreadsheet import read_points
+
+        for name, keys in read_points(spec, folder, files).items():
+            listed[name] = merged(listed.get(name, {}), keys)
+    seen = set()
+    for number, keys in enumerate(tables(document.get("points", []), "points"), 1):
+        where = f"[[points]] number {number}"
+        only(keys, [*keys_of(Point), "changes"], f"point {keys['id']!r}" if "id" in keys else where)
+        require(keys, where, id="PZ1")
+        name = checked({"id": keys["id"]}, keys_of(Point), where)["id"]
+        if name in seen:
+            raise InputError(f"{where}: the `id` {name!r} is used twice; give each point its own")
+        seen.add(name)
+        listed[name] = merged(listed.get(name, {}), keys)
+
+    defaults = {}
+    for name, keys in table(document.get("defaults", {}), "[defaults]").items():
+        where = f"[defaults.{name}]"
+        check_keys(table(keys, where), {key: kind for key, kind in keys_of(Point).items() if key != "id"}, where)
+        defaults[quantity(name, where)] = keys
+    points = []
+    for name, keys in listed.items():
+        where = f"point {name!r}"
+        require(keys, where, quantity="displacement")
+        points.append(channel(Point, merged(defaults.get(quantity(keys["quantity"], where), {}), keys), zone, where))
+    for name in defaults.keys() - {point.quantity for point in points}:
+        if fix := did_you_mean(name, {point.quantity for point in points} - defaults.keys(), 0.85):
+            raise InputError(f"[defaults.{name}]: no point has this quantity{fix}")
+    return tuple(points)
+
+
+def _files(given: Any) -> FileSettings:
+    files = FileSettings(**checked(given, kinds_of(FileSettings), "[files]"))
+    try:
+        codecs.lookup(files.encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(f"[files]: unknown `encoding` {files.encoding!r}; use a name such as cp1250 or gbk") from None
+    return files
+
+
+def _model(given: Any) -> ModelSettings:
+    model = ModelSettings(**checked(given, kinds_of(ModelSettings), "[model]"))
+    for key in ("refit_every", "regroup_every", "load_wait"):
+        check_duration(getattr(model, key), f"[model]: `{key}`", zero=key == "load_wait")
+    if model.region_count is not None and model.region_count < 1:
+        raise InputError("[model]: `region_count` must be 1 or more; leave it out to have it chosen from the data")
+    if not all(1 <= days <= 366 for days in model.outlook_days):
+        raise InputError("[model]: each of `outlook_days` must be from 1 to 366")
+    if model.region_prior is not None and min(model.region_prior, default=0) <= 0:
+        raise InputError("[model]: `region_prior` must be a list of shares above zero")
+    return model
+
+
+def _alarms(given: Any) -> AlarmSettings:
+    alarms = AlarmSettings(**checked(given, kinds_of(AlarmSettings), "[alarms]"))
+    only(alarms.response, get_args(Kind), "[alarms.response]")
+    return alarms
