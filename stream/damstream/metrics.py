@@ -3,21 +3,19 @@
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from damstream.clock import NEVER, SECOND
+from damstream.engine import Engine
+from damstream.engine.output import BAND
 from damstream.records import Kind, Level, Rejection
-
-if TYPE_CHECKING:
-    from damstream.engine import Engine
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_BAND = 1.96
 _QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 _SLOW = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
 
@@ -29,6 +27,7 @@ _FAMILIES = {
     "model_version": "Number of the model in use; 0 if there is none.",
     "model_timestamp_seconds": "Time of the newest reading that the model in use was fitted on.",
     "refresh_due": "1 while the site wants a new model.",
+    "refresh_problem": "1 if the last refresh failed, or its model was refused.",
     "refreshes_total": "Refreshes by outcome.",
     "alarms": "Standing alarms.",
     "alarm_start_timestamp_seconds": "Since when each standing alarm has stood.",
@@ -50,7 +49,7 @@ Series = tuple[str, Sequence[str], Any]  # a family, each series' labels as text
 class Metrics:
     """`engines` gives the sites that the host owns at that moment, so a site's series leave with the site."""
 
-    def __init__(self, engines: Callable[[], Iterable["Engine"]]) -> None:
+    def __init__(self, engines: Callable[[], Iterable[Engine]]) -> None:
         self._engines = engines
         self._outcomes: dict[str, Tally[str]] = {}
         self.registry = CollectorRegistry()
@@ -64,8 +63,6 @@ class Metrics:
         self.refresh_seconds = Histogram("refresh_seconds", "Time that a refresh took.", buckets=_SLOW, **ours)
         self.lag = Gauge("lag_messages", "Input messages not yet committed, on this host's partitions.", **ours)
         self.healthy = Gauge("healthy", "1 while /healthz passes.", **ours)
-        self.outbox = Gauge("outbox_alarms", "Alarm changes that a sink has not yet taken.", ["sink"], **ours)
-        self.delivery_failures = Counter("delivery_failures", "Failed attempts to deliver.", ["sink"], **ours)
         self._rejections = Counter("rejections", "Rejected input.", ["reason"], **ours)
 
     def count(self, site: str, outcomes: Mapping[str, int]) -> None:
@@ -92,7 +89,7 @@ class Metrics:
         return generate_latest(self.registry) + dams.encode()
 
 
-def _of_site(engine: "Engine", outcomes: Mapping[str, int]) -> Iterator[Series]:
+def _of_site(engine: Engine, outcomes: Mapping[str, int]) -> Iterator[Series]:
     site, version, status = _labels(site=engine.site.id), engine.version, engine.status
     yield "readings_total", [f"{site},{_labels(outcome=name)}" for name in outcomes], list(outcomes.values())
     yield "waiting_readings", [site], [engine.waiting]
@@ -101,13 +98,14 @@ def _of_site(engine: "Engine", outcomes: Mapping[str, int]) -> Iterator[Series]:
     yield "model_version", [site], [version.number if version else 0]
     yield "model_timestamp_seconds", [site], [version.time / SECOND if version else np.nan]
     yield "refresh_due", [site], [engine.refresh_due()]
+    yield "refresh_problem", [site], [status.last_problem is not None]
     refreshes = {"taken_up": status.refreshes, "failed": status.failures, "refused": status.refusals}
     yield "refreshes_total", [f"{site},{_labels(outcome=name)}" for name in refreshes], list(refreshes.values())
     regions, sizes = np.unique(engine.regions[engine.regions >= 0], return_counts=True)
     yield "region_points", [f"{site},{_labels(region=region)}" for region in regions], sizes
 
 
-def _of_alarms(engine: "Engine") -> Iterator[Series]:
+def _of_alarms(engine: Engine) -> Iterator[Series]:
     site = engine.site.id
     counts = {_labels(site=site, kind=kind, level=level): 0 for kind in get_args(Kind) for level in get_args(Level)}
     starts: dict[str, float] = {}
@@ -120,7 +118,7 @@ def _of_alarms(engine: "Engine") -> Iterator[Series]:
     yield "alarm_start_timestamp_seconds", list(starts), list(starts.values())
 
 
-def _of_channels(engine: "Engine") -> Iterator[Series]:
+def _of_channels(engine: Engine) -> Iterator[Series]:
     site, latest = engine.site, engine.latest()
     seconds = np.where(latest["time"] == NEVER, np.nan, latest["time"] / SECOND)
     first = len(site.loads)
@@ -139,8 +137,8 @@ def _of_channels(engine: "Engine") -> Iterator[Series]:
     yield "point_info", facts, np.ones(len(points))
     yield "point_value", points, latest["value"]
     yield "point_expected", points, latest["expected"]
-    yield "point_lower", points, latest["expected"] - _BAND * latest["sd"]
-    yield "point_upper", points, latest["expected"] + _BAND * latest["sd"]
+    yield "point_lower", points, latest["expected"] - BAND * latest["sd"]
+    yield "point_upper", points, latest["expected"] + BAND * latest["sd"]
     yield "point_score", points, latest["score"]
     yield "point_timestamp_seconds", points, seconds[first:]
 

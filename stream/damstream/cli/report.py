@@ -1,0 +1,143 @@
+from datetime import datetime, time
+from pathlib import Path
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+import click
+
+from damstream import clock
+from damstream.cli.options import FILE, option, prefix_option, redis_option
+from damstream.errors import InputError
+from damstream.records import AlarmChange, AuditEntry
+
+if TYPE_CHECKING:
+    from damstream.views.reader import Reader
+    from damstream.views.remote import RemoteReader
+
+Days = tuple[datetime | None, datetime | None]  # the first and the last, by the site's calendar
+
+_DATE = click.DateTime(["%Y-%m-%d"])
+
+
+@click.command("report")
+@click.argument("site")
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=FILE)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="report.html", show_default=True)
+@click.option("--year", type=click.IntRange(1900, 2200), metavar="YEAR", help="The period is this calendar year.")
+@click.option("--from", "first", type=_DATE, metavar="DATE", help="The period's first day, as 2024-01-31.")
+@click.option("--to", "last", type=_DATE, metavar="DATE", help="Its last day.")
+@click.option("--accept-after", metavar="SPAN", help="With files: as for `replay`.")
+@option("--url", help="The service's HTTP address.")
+@option("--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The data folder of `serve`.")
+@redis_option
+@prefix_option
+def command(
+    site: str,
+    files: tuple[Path, ...],
+    out: Path,
+    year: int | None,
+    first: datetime | None,
+    last: datetime | None,
+    accept_after: str | None,
+    url: str | None,
+    data: Path | None,
+    redis: str | None,
+    prefix: str,
+) -> None:
+    """Write a site's report for a period, by default its whole record, as one HTML file.
+
+    With FILEs, they are replayed up to the period's end, and SITE is a site file. Without, the report is of a
+    service, read through --url or from its store, and SITE may also be a site's id.
+    """
+    days = _days(year, first, last)
+    if not out.parent.is_dir():  # said now, and not after a long replay
+        raise InputError(f"cannot write the report to {out}: there is no folder {out.parent}")
+    source = _only_source(files=files, url=url, data=data, redis=redis)
+    if source == "files":
+        _from_files(Path(site), files, out, days, clock.duration(accept_after) if accept_after else None)
+    elif accept_after:
+        raise InputError("--accept-after goes with files; in a service, people accept changes")
+    elif source == "url":
+        from damstream.views.remote import RemoteReader
+
+        _from_service(RemoteReader(url or "", _site_id(site)), out, days)
+    else:
+        from damstream.store import open_store
+        from damstream.views.reader import Reader
+
+        with open_store((data if source == "data" else redis) or "", prefix) as store:
+            _from_service(Reader(store, _site_id(site)), out, days)
+    click.echo(f"Wrote {out}.")
+
+
+def _only_source(**sources: object) -> str:
+    """One on the command line outranks those in the environment."""
+    origin = click.get_current_context().get_parameter_source
+    given = [name for name, source in sources.items() if source]
+    given = [name for name in given if origin(name) == click.core.ParameterSource.COMMANDLINE] or given
+    if len(given) != 1:
+        raise InputError("say what to report on, with one of: FILE..., --url URL, --data DIR, --redis URL")
+    return given[0]
+
+
+def _days(year: int | None, first: datetime | None, last: datetime | None) -> Days:
+    if year and (first or last):
+        raise InputError("give --year, or --from and --to, not both")
+    if first and last and first > last:
+        raise InputError(f"--from {first:%Y-%m-%d} is after --to {last:%Y-%m-%d}")
+    return (datetime(year, 1, 1), datetime(year, 12, 31)) if year else (first, last)
+
+
+def _period(days: Days, timezone: str) -> tuple[int, int] | None:
+    (first, last), zone = days, ZoneInfo(timezone)
+    if not (first or last):
+        return None
+    start = clock.from_datetime(first.replace(tzinfo=zone)) if first else clock.NEVER
+    end = clock.from_datetime(datetime.combine(last, time.max, zone)) if last else clock.FOREVER
+    return start, end
+
+
+def _site_id(site: str) -> str:
+    from damstream.site.file import load_site
+
+    return load_site(Path(site)).id if site.endswith(".toml") or Path(site).is_file() else site
+
+
+def _from_service(reader: "Reader | RemoteReader", out: Path, days: Days) -> None:
+    from damstream.views.report import write
+
+    overview = reader.overview()
+    alarms, audit = reader.log("alarms", AlarmChange), reader.log("audit", AuditEntry)
+    write(out, overview, reader.traces, alarms, audit, _period(days, overview.timezone))
+
+
+def _from_files(site_file: Path, files: tuple[Path, ...], out: Path, days: Days, accept_after: int | None) -> None:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from damstream.intake.files import read_files
+    from damstream.replay import Replay
+    from damstream.site.file import load_site
+    from damstream.views.report import check_period, write_report
+
+    site = load_site(site_file)
+    table, period = read_files(site, files), _period(days, site.timezone)
+    for note in table.notes:
+        click.echo(note, err=True)
+    if table.rejected:
+        click.echo(f"Rejected in the files: {len(table.rejected):,}; `damstream check` lists them.", err=True)
+    readings = table.readings
+    if period:
+        held = (int(readings.time[0]), int(readings.time[-1])) if readings.size else None
+        check_period(site.id, held, period)
+        readings = readings.take(readings.time <= period[1])
+
+    replay, alarms, audit = Replay(site, readings, accept_after=accept_after), [], []
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Replaying", total=readings.size)
+        for output in replay:
+            alarms += output.alarms
+            audit += output.audit
+            progress.update(task, completed=replay.done)
+    write_report(out, replay.engine, alarms, audit, period)

@@ -1,0 +1,1 @@
+"""The live page and the report: the same JSON documents, drawn by the same scripts in `assets/`."""

@@ -1,0 +1,143 @@
+// A whole site, as the page and the report both show it. The `host` is one of the two:
+//   traces(channels) promises their traces, or null; alarmActions(alarm) and pointActions(point) give buttons, if any;
+//   titles name the cards; `whole` is whether charts open on the whole record.
+
+const RANGES = { "30 days": 30 * DAY, "1 year": YEAR, "3 years": 3 * YEAR, All: Infinity };
+
+class SiteView {
+  selected = null;
+  search = "";
+  filter = null; // a legend entry that was pressed: ["state" or "region", its value]
+  zoomed = null;
+  boxes = Object.fromEntries(["legend", "map", "projections", "table", "title", "tools", "sheet", "loads"]
+    .map((name) => [name, html("div", { class: `box-${name}` })]));
+  tiles = html("dl", { class: "tiles" });
+  folds = { alarms: folding(4), episodes: folding(10), audit: folding(10) };
+  table = pointTable(STATE_COLUMNS, "State", (id) => this.select(id));
+
+  constructor(host) {
+    this.host = host;
+    this.range = host.whole ? Infinity : YEAR;
+    const { boxes, folds } = this;
+    const oninput = (event) => {
+      this.search = event.target.value.trim().toLowerCase();
+      this.drawPoints();
+    };
+    const empty = (fold) => fold([], () => null);
+    this.cards = {
+      tiles: this.tiles,
+      alarms: card("alarms", host.titles.alarms, empty(folds.alarms)),
+      points: html("div", { class: "pair" },
+        card("points", ["Points", boxes.projections], boxes.map, boxes.legend,
+          html("input", { type: "search", placeholder: "Find a point by name, quantity or state", "aria-label": "Find a point", oninput }),
+          boxes.table),
+        card("point", boxes.title, boxes.tools, boxes.sheet)),
+      loads: card("loads", "Loads", boxes.loads),
+      episodes: card("episodes", host.titles.episodes, empty(folds.episodes)),
+      audit: card("audit", host.titles.audit, empty(folds.audit)),
+    };
+  }
+
+  async show(overview, journal) {
+    useTimeZone(overview.timezone);
+    this.site = assess(overview);
+    this.journal = journal;
+    this.points = new Map(this.site.points.map((point) => [point.id, point]));
+    if (!this.points.has(this.selected))
+      this.selected = (this.site.alarms.find((alarm) => this.points.has(alarm.point))?.point) ?? this.site.points[0]?.id;
+    this.drawLists();
+    await this.drawCharts();
+  }
+
+  select(id) {
+    this.selected = id;
+    this.drawPoints();
+    this.drawCharts();
+    this.boxes.title.scrollIntoView({ block: "nearest" });
+  }
+
+  drawLists() {
+    const { site, journal, folds } = this;
+    const subject = (alarm) => (this.points.has(alarm.point) ? link(alarm.point, () => this.select(alarm.point)) : subjectOf(alarm));
+    fill(this.tiles, summary(site));
+    folds.alarms(site.alarms, (alarms) => alarmList(alarms, subject, (alarm) => this.host.alarmActions(alarm, this.points.get(alarm.point))));
+    folds.episodes(journal.episodes, (episodes) => episodeTable(episodes, subject));
+    folds.audit(journal.audit, auditTable);
+    this.drawPoints();
+  }
+
+  matches(point) {
+    if (printing) return true;
+    const text = `${point.id}\n${words(point.quantity)}\n${STATES[point.state].name}`.toLowerCase();
+    return text.includes(this.search) && (!this.filter || point[this.filter[0]] === this.filter[1]);
+  }
+
+  drawPoints() {
+    const { site: { points }, boxes, selected } = this;
+    const projections = projectionsOf(points);
+    if (!projections.includes(this.projection)) this.projection = projections[0];
+    const turn = (projection) => {
+      this.projection = projection;
+      this.drawPoints();
+    };
+    const matches = (point) => this.matches(point);
+    fill(boxes.projections, projections.length > 0 &&
+      choice("View", Object.fromEntries(projections.map((name) => [name, name])), this.projection, turn));
+    fill(boxes.map, sensorMap(points, { projection: this.projection, matches, selected, select: (id) => this.select(id) }));
+    fill(boxes.legend, this.legend());
+    fill(boxes.table, this.table(points.filter(matches), printing ? null : selected));
+  }
+
+  legend() {
+    const entry = (field, value, title, ...label) => {
+      const pressed = this.filter?.[0] === field && this.filter[1] === value;
+      const onclick = () => {
+        this.filter = pressed ? null : [field, value];
+        this.drawPoints();
+      };
+      return html("button", { type: "button", class: "chip", title, "aria-pressed": String(pressed), onclick }, label);
+    };
+    const states = groupBy(this.site.points, (point) => point.state);
+    return [
+      html("div", {}, Object.keys(STATES).filter((state) => states.has(state)).map((state) =>
+        entry("state", state, null, symbol(state), `${STATES[state].name} (${states.get(state).length})`))),
+      html("div", {}, byRegion(this.site.points).filter(([region]) => region != null).map(([region, members]) =>
+        entry("region", region, `${regionName(region)}: ${count(members.length, "point")}`, html("i", { class: regionStyle(region) }), `R${region}`))),
+    ];
+  }
+
+  /** The stretch of time that all the charts share. */
+  span(traces) {
+    const [first, last] = this.site.period ?? extent(traces.flatMap(({ time }) => [time[0], time.at(-1)]));
+    if (this.zoomed && !printing) return this.zoomed;
+    if (!(last >= first)) return [0, DAY];
+    const start = Math.min(last - DAY, Math.max(first, last - (printing ? Infinity : this.range)));
+    const [, ahead] = extent([last, ...traces.map(({ outlook }) => outlook?.time.at(-1))]);
+    return [start, ahead + 0.005 * (last - start)];
+  }
+
+  async drawCharts() {
+    const { boxes, site: { loads } } = this;
+    const point = this.points.get(this.selected);
+    const traces = await this.host.traces(point ? [...loads, point] : loads);
+    if (point?.id !== this.selected || !traces) return; // another point was picked meanwhile, or contact is lost
+    const reframe = (range, zoomed) => {
+      Object.assign(this, { range, zoomed });
+      this.drawCharts();
+    };
+    const frame = { span: this.span(traces), zoom: (span) => reframe(this.range, span) };
+    fill(boxes.loads, loads.length ? loads.map((load, i) => loadChart(load, traces[i], frame)) : note("The site file names no loads."));
+    fill(boxes.title, point ? pointTitle(point) : "No points");
+    fill(boxes.tools, point && [
+      choice("Time shown", RANGES, this.zoomed ? null : this.range, (range) => reframe(range, null)),
+      html("div", { class: "actions" }, this.host.pointActions(point)),
+    ]);
+    fill(boxes.sheet, point && pointSheet(point, traces.at(-1), frame));
+  }
+}
+
+const STATEMENT = "This supports an engineer's judgement and certifies nothing.";
+
+const brand = () => html("span", { class: "brand" },
+  svg("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" },
+    svg("path", { class: "water", d: "M1 8h9v13H1z" }), svg("path", { d: "M11 3h4l8 18H11z" })), "damstream");

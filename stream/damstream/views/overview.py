@@ -1,0 +1,103 @@
+"""A site at a glance: its standing alarms, its model, and each channel's latest reading. Times are in seconds."""
+
+import math
+
+import numpy as np
+from msgspec import Struct
+
+from damstream import flags
+from damstream.clock import NEVER, SECOND
+from damstream.engine import Engine
+from damstream.records import AlarmChange
+from damstream.site.schema import Bounds, Load, Point
+
+
+class Model(Struct):
+    number: int
+    time: int
+
+
+class Row(Struct, omit_defaults=True):
+    """A load, which has a `role`, or a point."""
+
+    id: str
+    unit: str
+    limit: Bounds
+    decimals: int
+    flags: tuple[str, ...]
+    role: str | None = None
+    quantity: str | None = None
+    position: tuple[float, float, float] | None = None
+    region: int | None = None
+    out_of_service: bool = False
+    time: int | None = None
+    value: float | None = None
+    expected: float | None = None
+    sd: float | None = None
+    fitted: bool = False
+    trend: float | None = None
+    trend_sd: float | None = None
+    rmse: float | None = None
+    hst_rmse: float | None = None
+
+
+class Overview(Struct):
+    site: str
+    structure: str
+    timezone: str
+    held: tuple[int, int] | None  # the times of the first and the latest reading
+    model: Model | None
+    problem: str | None  # why the last refresh gave no new model
+    alarms: list[AlarmChange]
+    channels: list[Row]
+    period: tuple[int, int] | None = None  # of a report
+
+
+def overview_of(engine: Engine) -> Overview:
+    """Needs none of the engine's pages."""
+    site, status, version = engine.site, engine.status, engine.version
+    quality, resting = _quality(engine), set(getattr(engine.watch, "out_of_service", list)())
+    latest = engine.latest()[["time", "value", "expected", "sd", "flags"]].tolist()
+    rows = []
+    for channel, region, (time, value, expected, sd, marks) in zip(
+        site.channels, engine.regions.tolist(), latest, strict=True
+    ):
+        row = Row(channel.id, channel.unit, channel.limit, decimals(sd, value), flags.names(marks))
+        row.out_of_service = channel.id in resting
+        if time != NEVER:
+            row.time, row.value, row.expected, row.sd = time // SECOND, value, expected, sd
+        if isinstance(channel, Load):
+            row.role = channel.role
+        elif isinstance(channel, Point):
+            row.quantity, row.position, row.region = channel.quantity, channel.position, region if region >= 0 else None
+        if channel.id in quality:
+            row.fitted, (row.trend, row.trend_sd, row.rmse, row.hst_rmse) = True, quality[channel.id]
+            row.decimals = decimals(np.fmin(sd, row.rmse), value)
+        rows.append(row)
+    return Overview(
+        site.id,
+        site.structure,
+        site.timezone,
+        None if status.frontier == NEVER else (status.first // SECOND, status.frontier // SECOND),
+        Model(version.number, version.time // SECOND) if version else None,
+        status.last_problem,
+        engine.watch.standing(),
+        rows,
+    )
+
+
+def decimals(scatter: float, value: float) -> int:
+    """Enough to show two digits of the scatter or, where that is not known, three of the value."""
+    if 0 < scatter < math.inf:
+        return min(12, max(0, 1 - math.floor(math.log10(scatter))))
+    return min(12, max(2, 2 - math.floor(math.log10(abs(value))))) if 0 < abs(value) < math.inf else 2
+
+
+def _quality(engine: Engine) -> dict[str, list[float]]:
+    if not engine.version:
+        return {}
+    model = engine.version.forecaster
+    figures = np.column_stack([model.trend, model.trend_sd, model.rmse, model.hst_rmse]).tolist()
+    return {
+        point: row for point, row, fitted in zip(engine.version.points, figures, model.fitted, strict=True) if fitted
+    }

@@ -1,0 +1,43 @@
+"""A site's views, read from a running service. It answers as `Reader` does, and a few channels at a time."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from damstream.service.http_client import HttpClient
+from damstream.views.overview import Overview
+from damstream.views.reader import MOST_CHANNELS, Record
+from damstream.views.traces import Period, Trace
+
+
+class RemoteReader:
+    def __init__(self, url: str, site: str) -> None:
+        self._client, self._site = HttpClient(url), site
+
+    def overview(self) -> Overview:
+        return msgspec.convert(self._get("/page/overview", site=self._site), Overview)
+
+    def traces(self, channels: Sequence[str], period: Period, rows: int) -> list[Trace]:
+        traces: list[Trace] = []
+        for first in range(0, len(channels), MOST_CHANNELS):
+            some = channels[first : first + MOST_CHANNELS]
+            found = self._get("/page/traces", site=self._site, channel=some, start=period[0], end=period[1], rows=rows)
+            traces += msgspec.convert(found, list[Trace])
+        return traces
+
+    def log(self, name: str, kind: type[Record]) -> list[Record]:
+        records: list[Record] = []
+        part = {"last": 0}
+        while (part := self._get(f"/sites/{quote(self._site, safe='')}/{name}", after=part["last"]))["records"]:
+            records += [msgspec.convert(record, kind) for record in part["records"]]  # type: ignore[attr-defined]
+        return records
+
+    def _get(self, path: str, **query: object) -> Any:
+        async def get() -> Any:
+            async with self._client:
+                return await self._client.get(f"{path}?{urlencode(query, doseq=True)}")
+
+        return asyncio.run(get())

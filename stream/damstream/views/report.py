@@ -1,0 +1,94 @@
+"""The report: a site's views over a period, in one HTML file. The same input gives the same bytes."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from damstream import flags
+from damstream.clock import DAY, FOREVER, NEVER, SECOND, to_datetime
+from damstream.engine import Engine
+from damstream.engine.rings import DAYS
+from damstream.errors import InputError
+from damstream.records import AlarmChange, AuditEntry
+from damstream.views import shell
+from damstream.views.journal import journal_of, standing_at
+from damstream.views.overview import Overview, Row, overview_of
+from damstream.views.traces import ALWAYS, MOST_ROWS, Period, Trace, traces_of
+
+Traces = Callable[[Sequence[str], Period, int], list[Trace]]
+
+# Rows of traces in the file, for the loads and the points that had an alarm, and again for all the other points.
+# They keep the report of a thousand points small enough to send by mail.
+_ROWS = 80_000
+_FEWEST_ROWS = 24
+
+
+def write_report(
+    path: Path, engine: Engine, alarms: Sequence[AlarmChange], audit: Sequence[AuditEntry], period: Period | None = None
+) -> None:
+    """`alarms` and `audit` are all that the engine has put out. With no `period`, the report is of the whole record."""
+    write(path, overview_of(engine), partial(traces_of, engine), alarms, audit, period)
+
+
+def write(
+    path: Path,
+    overview: Overview,
+    read_traces: Traces,
+    alarms: Sequence[AlarmChange],
+    audit: Sequence[AuditEntry],
+    period: Period | None,
+) -> None:
+    held = overview.held and (overview.held[0] * SECOND, (overview.held[1] + 1) * SECOND - 1)
+    if period:
+        check_period(overview.site, held, period)
+        overview.alarms = standing_at(alarms, period[1])
+    asked, (first, last) = period or ALWAYS, held or (0, 0)
+    # An end that was asked for stands even if the readings stop short of it: that they do is a finding.
+    start, end = first if asked[0] == NEVER else asked[0], last if asked[1] == FOREVER else asked[1]
+    overview.period = start // SECOND, end // SECOND
+    journal = journal_of(alarms, audit, asked)
+
+    alarmed = {episode.point for episode in journal.episodes}
+    notable = [row.id for row in overview.channels if row.role or row.id in alarmed]
+    others = [row.id for row in overview.channels if not (row.role or row.id in alarmed)]
+    traces: dict[str, Trace] = {}
+    for channels in filter(None, (notable, others)):
+        rows = min(MOST_ROWS, max(_FEWEST_ROWS, _ROWS // len(channels)))
+        traces.update(zip(channels, read_traces(channels, (start, end), rows), strict=True))
+    for row in overview.channels:
+        _end_with(row, traces[row.id])
+
+    forgotten = last - DAYS * DAY
+    document = {
+        "version": version("damstream"),
+        "overview": overview,
+        "journal": journal,
+        "traces": [traces[row.id] for row in overview.channels],
+        "forgotten": forgotten // SECOND
+        if max(start, first) < forgotten
+        else None,  # readings up to then have left the windows
+    }
+    try:
+        path.write_bytes(shell.html("report", f"Monitoring report: {overview.site}", msgspec.json.encode(document)))
+    except OSError as error:
+        raise InputError(f"cannot write the report to {path}: {error.strerror}") from error
+
+
+def check_period(site: str, held: Period | None, period: Period) -> None:
+    if not held:
+        raise InputError(f"{site} has no readings")
+    if period[0] > held[1] or period[1] < held[0]:
+        first, last = (f"{to_datetime(time):%Y-%m-%d}" for time in held)
+        raise InputError(f"{site} has no readings in that period; its record runs from {first} to {last}")
+
+
+def _end_with(row: Row, trace: Trace) -> None:
+    """Make a channel's latest reading the last one in the period."""
+    if not trace.time:
+        row.time, row.value, row.expected, row.sd, row.flags = None, None, None, None, ()
+    elif trace.time[-1] != row.time:
+        row.time, row.value, row.expected, row.sd = trace.time[-1], trace.value[-1], trace.expected[-1], trace.sd[-1]
+        row.flags, row.out_of_service = flags.names(trace.flags[-1]), bool(trace.flags[-1] & flags.OUT_OF_SERVICE)
