@@ -1,0 +1,1 @@
+"""Regions: points that lie together and behave alike. Start at `partition.partition`."""

@@ -1,0 +1,95 @@
+"""The paper's latent space: each point's TSDA code beside its position, instrument type and importance."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dammodels.data import Floats
+from dammodels.regions.series import LENGTH, Series
+
+Weights = NDArray[np.float32]
+
+_FOLDED = (LENGTH // 16, 16)
+# Two codes lie as far apart as their standardised series, by root mean square. On that scale:
+_POSITION_WEIGHT = 0.3  # from the middle of the dam to its end
+_KIND_WEIGHT = 0.05  # another type of instrument, or the whole range of importance
+
+
+class Features(NamedTuple):
+    code: Floats  # (points, 15)
+    position: Floats  # (points, 3)
+    kind: Floats  # (points, types + 1): the instrument type, one-hot, and the importance
+
+    @property
+    def joined(self) -> Floats:
+        return np.hstack(self)
+
+
+def encode(series: Series, previous: Weights | None = None, seed: int = 0) -> tuple[Floats, Weights]:
+    """Train TSDA, from its previous weights if there are any, and give the codes and the new weights."""
+    from dammodels.regions import tsda  # torch takes seconds to import
+
+    points, steps = series.values.shape
+    stretch = np.arange(LENGTH) * steps // LENGTH
+    values = _emphasised(series.values)[:, stretch]
+    start = tsda.untrained(_FOLDED, seed) if previous is None else tsda.Autoencoder(_FOLDED, previous)
+    rounds = int(np.clip(points * (0.8 if previous is None else 0.4), 8, 800))
+    network = tsda.train(start, values, series.seen[:, stretch], steps=rounds, seed=seed)
+    return _true_to_scale(network.encode(values), series.values), network.weights
+
+
+def features(code: Floats, position: Floats, quantity: Sequence[str], importance: Floats) -> Features:
+    """`position` is (points, 3) in metres. Where it is NaN, that of the point with the nearest code stands in."""
+    known = np.isfinite(position).all(axis=1)
+    if known.any():
+        nearest = np.argmin((code[known] ** 2).sum(axis=1) - 2 * code @ code[known].T, axis=1)
+        place = scaled_position(np.where(known[:, None], position, position[known][nearest]))
+    else:
+        place = np.zeros_like(position)
+    types = np.equal.outer(np.asarray(quantity), np.unique(quantity))
+    kind = np.column_stack([types, importance / (np.ptp(importance) or np.inf)])
+    return Features(code, _POSITION_WEIGHT * place, _KIND_WEIGHT * kind)
+
+
+def scaled_position(position: Floats) -> Floats:
+    """The paper's sgn(x) ln|x| / ln max|x|, made defined at 0 and free of the survey's origin.
+
+    x is measured from the median point, in units of the usual distance from it, and ln(1 + |x|) replaces ln|x|.
+    All axes share one scale, or the few metres through the dam would count as much as its length.
+    """
+    offset = position - np.median(position, axis=0)
+    offset /= np.linalg.norm(offset, axis=1).mean() or 1
+    return np.sign(offset) * np.log1p(np.abs(offset)) / (np.log1p(np.abs(offset).max()) or 1)
+
+
+def similarity(code: Floats, point: int) -> Floats:
+    """The cosine of every code with one point's; 0 for a constant series."""
+    direction = code / np.maximum(np.linalg.norm(code, axis=1, keepdims=True), 1e-9)
+    return np.clip(direction @ direction[point], -1, 1)
+
+
+def principal(values: Floats, count: int) -> Floats:
+    """Rows in the coordinates of their `count` main directions from the origin, padded with zeros if there are fewer."""
+    left, size, _ = np.linalg.svd(values, full_matrices=False)
+    return np.pad((left * size)[:, :count], ((0, 0), (0, max(count - len(size), 0))))
+
+
+def _emphasised(values: Floats) -> Floats:
+    """Turn down the few shapes that all series share, such as the seasons.
+
+    They hold 99% of the variance, so a network would learn little else, and regions differ in the remainder.
+    """
+    left, size, right = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
+    # A small dam has few shapes to tell apart, and flattening them all would leave only noise.
+    floor = size[min(len(values) // 8, 7, len(size) - 1)]
+    flattened = left * (size / np.maximum(np.hypot(size, floor), 1e-9)) @ right
+    return flattened / (flattened.std() or 1)
+
+
+def _true_to_scale(code: Floats, values: Floats) -> Floats:
+    """A network's code has arbitrary axes. Map it linearly so that distances and angles are those of the series."""
+    design = np.column_stack([np.ones(len(code)), code - code.mean(axis=0)])
+    explained = design @ np.linalg.lstsq(design, values, rcond=1e-6)[0]
+    return principal(explained, code.shape[1]) / np.sqrt(values.shape[1]) * values.any(axis=1, keepdims=True)

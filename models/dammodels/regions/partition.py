@@ -1,0 +1,136 @@
+"""Partition a dam by any of the methods, with region ids that last from one partition to the next."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from dammodels.data import Floats, Indices
+from dammodels.regions.features import Weights, encode, features
+from dammodels.regions.methods import CLUSTERINGS, by_isodata
+from dammodels.regions.placing import place
+from dammodels.regions.series import Mask, Series, prepare
+
+METHODS = (*CLUSTERINGS, "isodata-gmm", "one", "none")
+
+
+class Survey(NamedTuple):
+    """What is known of each point. NaN stands for what is not."""
+
+    readings: Floats  # (points, steps), on one time axis; see `series.window`
+    position: Floats  # (points, 3), in metres
+    quantity: Sequence[str]
+    importance: Floats
+    indicators: Floats | None = None  # (points, 3): d, λ and ξ, which only ISODATA-GMM needs
+
+
+class Partition(NamedTuple):
+    label: Indices  # -1 for a point not yet placed
+    probability: Floats
+    founding: Mask  # the points that shaped the regions; the others were only placed in them
+    next_id: int = 0  # an id is never given twice
+    weights: Weights | None = None  # TSDA's
+
+    @classmethod
+    def blank(cls, points: int) -> "Partition":
+        return cls(np.full(points, -1), np.zeros(points), np.zeros(points, bool))
+
+
+def partition(
+    survey: Survey,
+    method: str = "npa",
+    *,
+    count: int | None = None,
+    prior: Sequence[float] | None = None,
+    previous: Partition | None = None,
+    seed: int = 0,
+) -> Partition:
+    """Draw the regions, starting from the `previous` ones if given.
+
+    The number of regions is `count`, or else the length of `prior`, or else chosen from the data. `prior` is NPA's
+    expected share of points in each region, in any order: the largest share goes with the largest region.
+    """
+    points = len(survey.readings)
+    count = _checked_count(method, count, prior)
+    previous = previous or Partition.blank(points)
+    if method in ("one", "none"):
+        label = np.arange(points) if method == "none" else np.zeros(points, np.int64)
+        return _renamed(Partition(label, np.ones(points), np.ones(points, bool)), previous)
+
+    series = prepare(survey.readings)
+    founding, weights = series.telling(), previous.weights
+    if not founding.any():
+        return extend(survey, previous)
+    quantity = np.asarray(survey.quantity)[founding].tolist()
+    before = np.where(previous.founding, previous.label, -1)[founding]
+    if founding.sum() == 1 or count == 1:
+        share = np.ones((founding.sum(), 1))
+    elif method == "isodata-gmm":
+        if survey.indicators is None:
+            raise ValueError("isodata-gmm needs the survey's indicators d, λ and ξ")
+        share = by_isodata(survey.indicators[founding], quantity, count, before, seed)
+    else:
+        code, weights = encode(series.take(founding), weights, seed)
+        latent = features(code, survey.position[founding], quantity, survey.importance[founding])
+        share = CLUSTERINGS[method](latent, count, prior, before, seed)
+
+    label, probability = np.full(points, -1), np.zeros(points)
+    label[founding], probability[founding] = share.argmax(axis=1), share.max(axis=1)
+    drawn = _renamed(Partition(label, probability, founding, weights=weights), previous)
+    return _with_the_rest(survey, series, drawn, previous.label)
+
+
+def extend(survey: Survey, current: Partition) -> Partition:
+    """Place the points that did not shape the regions: the new, the young and the constant. The others stay."""
+    if current.founding.all():
+        return current
+    if current.founding.any():
+        return _with_the_rest(survey, prepare(survey.readings), current, current.label)
+    # Nothing tells the points apart yet.
+    points = len(current.label)
+    return _renamed(Partition(np.zeros(points, np.int64), np.ones(points), current.founding), current)
+
+
+def _checked_count(method: str, count: int | None, prior: Sequence[float] | None) -> int | None:
+    if method not in METHODS:
+        raise ValueError(f"{method!r} is not a method; choose from {', '.join(METHODS)}")
+    if count is not None and count < 1:
+        raise ValueError(f"the number of regions must be at least 1, not {count}")
+    if prior is None:
+        return count
+    if not len(prior) or not all(0 < share < np.inf for share in prior):
+        raise ValueError("the prior needs a share above 0 for each region")
+    if count not in (None, len(prior)):
+        raise ValueError(f"the prior has {len(prior)} shares for {count} regions")
+    return len(prior)
+
+
+def _with_the_rest(survey: Survey, series: Series, drawn: Partition, before: Indices) -> Partition:
+    member = np.where(drawn.founding, drawn.label, -1)
+    label, probability = place(series, survey.position, survey.quantity, member, before)
+    # A point that has fallen silent gives no reason to move it.
+    silent = ~series.seen.any(axis=1) & np.isin(before, member[drawn.founding])
+    return drawn._replace(
+        label=np.where(drawn.founding, drawn.label, np.where(silent, before, label)),
+        probability=np.where(drawn.founding, drawn.probability, probability),
+    )
+
+
+def _renamed(new: Partition, previous: Partition) -> Partition:
+    """Give the new regions the old ids in the way that leaves most points where they were."""
+    placed = new.label >= 0
+    regions, region = np.unique(new.label[placed], return_inverse=True)
+    ids = np.unique(previous.label[previous.label >= 0])
+    shared = np.eye(len(regions))[region].T @ np.equal.outer(previous.label[placed], ids)
+    name = np.full(len(regions), -1)
+    for one, old in zip(*linear_sum_assignment(shared, maximize=True), strict=True):
+        if shared[one, old]:
+            name[one] = ids[old]
+
+    # New ids follow the order of the site's points.
+    fresh = [one for one in dict.fromkeys(region.tolist()) if name[one] < 0]
+    name[fresh] = previous.next_id + np.arange(len(fresh))
+    label = np.full(len(placed), -1)
+    label[placed] = name[region]
+    return new._replace(label=label, next_id=previous.next_id + len(fresh))
