@@ -13,8 +13,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from damstream.errors import InputError
-from damstream.store import StoreError
+from damstream.errors import InputError, Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +54,7 @@ class Listener:
                 return refusal(413, f"the body is over {MOST_BYTES >> 20} MB; send it in parts")
             except InputError as error:
                 return refusal(400, str(error))
-            except StoreError as error:
+            except Unreachable as error:
                 return refusal(503, f"{error}; try again")
 
         application = web.Application(middlewares=[guard], client_max_size=MOST_BYTES)

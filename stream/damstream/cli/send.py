@@ -1,0 +1,99 @@
+import asyncio
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from damstream.cli.options import FILE, client_options
+from damstream.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from damstream.commands import Answer
+    from damstream.readings import Readings
+    from damstream.records import Rejection
+    from damstream.service.client import Client
+    from damstream.site import Site
+
+_READINGS_AT_ONCE = 50_000  # a megabyte or two
+_LISTED = 10  # rejections
+
+
+@click.command("send")
+@click.argument("site_file", metavar="SITE", type=FILE)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.option("--history", is_flag=True, help="Load the past: no forecasts or alarms. Returns once a model is in use.")
+@client_options
+def command(site_file: Path, files: tuple[Path, ...], history: bool, client: "Client") -> None:
+    """Feed files to a running service, in time order. Sending a reading twice does no harm."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from damstream.intake.files import read_files
+    from damstream.site.file import load_site
+
+    site = load_site(site_file)
+    table = read_files(site, files)
+    for note in table.notes:
+        click.echo(note, err=True)
+    _list_rejections("Rejected in the files", table.rejected, len(table.rejected))
+    if not table.readings.size:
+        raise InputError("the files hold no reading of this site; `damstream check` says what is understood of them")
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as progress:
+        answer = asyncio.run(_send(client, site, table.readings, history, progress))
+    if answer:
+        _report(answer)
+
+
+async def _send(
+    client: "Client", site: "Site", readings: "Readings", history: bool, progress: "Progress"
+) -> "Answer | None":
+    from damstream.commands import EndHistory
+    from damstream.intake.messages import encode
+
+    task = progress.add_task("Sending", total=readings.size)
+    rejections, rejected, taken = [], 0, 0
+    async with client:
+        for part in _parts(readings):
+            receipt = await client.send(site.id, list(encode(site, part, history=history)))
+            taken += receipt.readings if receipt else part.size
+            if receipt:
+                rejections += receipt.rejections[:_LISTED]
+                rejected += receipt.rejected
+            progress.advance(task, part.size)
+        progress.remove_task(task)
+        _list_rejections("Rejected by the service", rejections, rejected)
+        if not taken:
+            raise InputError("the service took none of the readings; was it started with this site file?")
+        click.echo(f"Sent {taken:,} readings of {site.id}.")
+        if not history:
+            return None
+        click.echo("Waiting for the service to fit a model. Ctrl-C stops the wait, not the fit.", err=True)
+        progress.add_task("Fitting", total=None)
+        return await client.command(EndHistory(site=site.id, id=uuid.uuid4().hex), timeout=None)
+
+
+def _parts(readings: "Readings") -> Iterator["Readings"]:
+    for start in range(0, readings.size, _READINGS_AT_ONCE):
+        yield readings.take(slice(start, start + _READINGS_AT_ONCE))
+
+
+def _list_rejections(heading: str, rejections: list["Rejection"], count: int) -> None:
+    if count:
+        lines = [f"  {rejection.source}: {rejection.message}" for rejection in rejections[:_LISTED]]
+        more = [f"  and {count - len(lines):,} more"] if count > len(lines) else []
+        click.echo("\n".join([f"{heading}: {count:,}", *lines, *more]), err=True)
+
+
+def _report(answer: "Answer") -> None:
+    if not answer.ok:
+        raise InputError(answer.message)
+    click.echo(answer.message)
+    for key, heading in (("departures", "Past departures"), ("breaches", "Present limit breaches")):
+        if sentences := answer.detail.get(key):
+            click.echo("\n  ".join([f"{heading}:", *sentences]))

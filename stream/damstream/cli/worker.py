@@ -1,0 +1,55 @@
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from damstream.cli.hosting import host_options, read_site_files
+from damstream.cli.options import kafka_options, listen_options, option, redis_option, sites_argument
+from damstream.errors import InputError
+
+if TYPE_CHECKING:
+    from damstream.kafka import Kafka
+    from damstream.service.host import Settings
+    from damstream.service.listener import Listener
+
+
+@click.command("worker")
+@sites_argument
+@kafka_options
+@redis_option
+@option("--partitions", type=click.IntRange(1, 1024), default=8, help="Of topics that have to be created.")
+@option("--replicas", type=click.IntRange(1), help="Of those topics.  [default: 3, or as many as there are brokers]")
+@listen_options()
+@host_options
+def command(
+    sites: tuple[Path, ...],
+    kafka: "Kafka | None",
+    redis: str | None,
+    partitions: int,
+    replicas: int | None,
+    listener: "Listener",
+    settings: "Settings",
+) -> None:
+    """Run the service on Kafka and Redis. Start as many workers as you need.
+
+    Each option can also be set as DAMSTREAM_<OPTION>.
+    """
+    if not (kafka and redis):
+        raise InputError("a worker needs --kafka HOST:PORT and --redis URL; `damstream serve` needs neither")
+    from damstream.service.host import Host
+    from damstream.service.lifetime import run_until_stopped
+    from damstream.store import open_store
+    from damstream.worker.app import Worker
+
+    files = read_site_files(sites)
+    if click.get_current_context().get_parameter_source("listen") == ParameterSource.DEFAULT:
+        listener = dataclasses.replace(listener, any_port=True)  # a second worker on the machine needs no options
+
+    async def work(worker: Worker) -> None:
+        async with listener.serving(worker.routes()):
+            await worker.run()
+
+    with open_store(redis, kafka.prefix) as store:
+        run_until_stopped(work(Worker(Host(files, store, settings), kafka, partitions, replicas)))

@@ -1,0 +1,43 @@
+"""Whether a host is doing its job."""
+
+import logging
+import time
+
+from prometheus_client import CollectorRegistry, Gauge
+
+log = logging.getLogger(__name__)
+
+WARNINGS = ("store_unsafe", "state_lost", "input_lost", "output_dropped")
+
+
+class Health:
+    """A trouble fails the health check once it has lasted `patience` seconds. A warning never does."""
+
+    def __init__(self, patience: float, registry: CollectorRegistry) -> None:
+        self.patience = patience
+        self.ready = False
+        self.warnings: dict[str, str] = {}
+        self._troubles: dict[str, tuple[float, str]] = {}
+        gauge = Gauge("damstream_warning", "1 while a warning stands; see /healthz.", ["kind"], registry=registry)
+        for kind in WARNINGS:
+            gauge.labels(kind).set_function(lambda kind=kind: kind in self.warnings)  # type: ignore[misc]
+
+    def warn(self, kind: str, message: str) -> None:
+        if self.warnings.get(kind) != message:
+            log.critical("%s", message)
+        self.warnings[kind] = message
+
+    def trouble(self, name: str, message: str) -> None:
+        since, _ = self._troubles.get(name, (time.monotonic(), ""))
+        self._troubles[name] = since, message
+
+    def clear(self, name: str) -> None:
+        self._troubles.pop(name, None)
+
+    def ok(self) -> bool:
+        return not self.problems()
+
+    def problems(self) -> list[str]:
+        now = time.monotonic()
+        lasting = [(now - since, message) for since, message in self._troubles.values() if now - since > self.patience]
+        return [f"for {seconds:.0f} s, {message}" for seconds, message in lasting]

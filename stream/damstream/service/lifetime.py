@@ -1,0 +1,54 @@
+"""A long-running process: its log, and its orderly end."""
+
+import asyncio
+import gc
+import logging
+import signal
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+
+class _NoRepeats(logging.Filter):
+    """While a server is down, its client library says so ten times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.name.startswith("damstream"):
+            return True
+        line = record.pathname, record.lineno
+        if record.created - self._last.get(line, 0) < 10:
+            return False
+        self._last[line] = record.created
+        return True
+
+
+def start_log(level: str) -> None:
+    handler = logging.StreamHandler()
+    formatter = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+    formatter.converter = time.gmtime
+    handler.setFormatter(formatter)
+    handler.addFilter(_NoRepeats())
+    # Libraries stay at warnings: below that they log whole requests, logins included.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("damstream").setLevel(level.upper())
+
+
+def run_until_stopped(service: Coroutine[Any, Any, object]) -> None:
+    """SIGTERM and Ctrl-C cancel the service, which is a normal end."""
+    # A batch is tens of thousands of short-lived objects, none in a cycle: searching them would double their cost.
+    gc.freeze()
+    gc.set_threshold(200_000)
+
+    async def main() -> None:
+        task = asyncio.create_task(service)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())

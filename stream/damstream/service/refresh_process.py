@@ -1,0 +1,60 @@
+"""The child process that refreshes models. It reads a job a line, and answers each with a header and bytes."""
+
+import os
+import queue
+import signal
+import struct
+import sys
+import threading
+import traceback
+
+import msgspec
+
+from damstream.errors import InputError
+from damstream.store import StoreError, open_store
+
+HEADER = struct.Struct("<?Q")  # whether it worked, and the size of what follows: a model version, or why not
+
+
+class Job(msgspec.Struct):
+    store: str
+    prefix: str
+    site: str
+
+
+def _refresh(job: Job) -> bytes:
+    from damstream.engine import Engine
+    from damstream.refresh import refresh
+
+    with open_store(job.store, job.prefix) as store:
+        engine = Engine.restore(store.snapshot(job.site).items())
+    return refresh(engine)
+
+
+def _listen(jobs: queue.SimpleQueue[bytes]) -> None:
+    for line in sys.stdin.buffer:
+        jobs.put(line)
+    os._exit(0)  # the host has gone, however it ended
+
+
+def main() -> None:
+    os.nice(10)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the host
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a library that prints must not spoil an answer
+    jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
+    while True:
+        try:
+            ok, result = True, _refresh(msgspec.json.decode(jobs.get(), type=Job))
+        except (InputError, StoreError) as error:
+            ok, result = False, str(error).encode()
+        except Exception as error:
+            traceback.print_exc()
+            ok, result = False, f"{type(error).__name__}: {error}".encode()
+        answers.write(HEADER.pack(ok, len(result)) + result)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""Keeps the owned sites' models fresh, one site at a time, in a child process that scoring never waits for."""
+
+import asyncio
+import logging
+import os
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import msgspec
+
+from damstream.metrics import Metrics
+from damstream.service.commit import Step
+from damstream.service.refresh_process import HEADER, Job
+from damstream.service.tenure import Tenure
+from damstream.service.turn import Turn
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY, LAST_RETRY = 30, 3600  # seconds after a failure, doubling from one to the other
+COMMAND = (sys.executable, "-P", "-m", "damstream.service.refresh_process")
+
+
+class RefreshFailed(Exception):
+    pass
+
+
+class Refresher:
+    def __init__(
+        self, tenure: Tenure, commit: Callable[[Step], Awaitable[Turn]], timeout: float, metrics: Metrics
+    ) -> None:
+        self._tenure, self._commit, self._timeout, self._metrics = tenure, commit, timeout, metrics
+        self._due: dict[str, float] = {}  # when each may start, on the monotonic clock
+        self._failures: dict[str, int] = {}
+        self._wake = asyncio.Event()
+        self._process: asyncio.subprocess.Process | None = None
+
+    def consider(self, site: str) -> None:
+        """To be called after each commit to a site."""
+        engine = self._tenure.engines[site]
+        awaited = bool(engine.status.history_requests)  # by a person, who goes first and does not wait for a retry
+        if (awaited or site not in self._due) and engine.refresh_due():
+            self._due[site] = 0 if awaited else time.monotonic()
+            self._wake.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._wake.clear()
+                site = min(self._due, key=self._due.__getitem__, default=None)
+                delay = None if site is None else self._due[site] - time.monotonic()
+                if site is not None and delay is not None and delay <= 0:
+                    await self._refresh(site)
+                    continue
+                await self._stop_process()  # it holds torch and a copy of the windows
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wake.wait(), delay)
+        finally:
+            await self._stop_process()
+
+    async def _refresh(self, site: str) -> None:
+        engine, started = self._tenure.engines[site], time.monotonic()
+        if not engine.refresh_due():
+            del self._due[site]
+            return
+        try:
+            async with asyncio.timeout(self._timeout):
+                version, why = await self._ask_process(site), ""
+        except TimeoutError:
+            version, why = None, f"it took more than {self._timeout:g} s; see --refresh-timeout"
+        except (RefreshFailed, OSError) as error:
+            version, why = None, str(error)
+        seconds = time.monotonic() - started
+        self._metrics.refresh_seconds.observe(seconds)
+
+        async def conclude(turn: Turn) -> None:
+            turn.add(site, engine.take_up(version, turn.now) if version else engine.refresh_failed(why, turn.now))
+
+        if version:
+            await self._commit(conclude)
+            log.info(
+                "%s: refreshed in %.1f s; model %s is in use", site, seconds, engine.version and engine.version.number
+            )
+            self._failures.pop(site, None)
+            del self._due[site]
+            self.consider(site)
+        else:
+            await self._stop_process()
+            self._failures[site] = self._failures.get(site, 0) + 1
+            delay = min(FIRST_RETRY * 2 ** (self._failures[site] - 1), LAST_RETRY)
+            self._due[site] = time.monotonic() + delay
+            log.error("%s: the refresh failed (%s). It is not tried again for %d s", site, why, delay)
+            await self._commit(conclude)
+
+    async def _ask_process(self, site: str) -> bytes:
+        if not self._process:
+            # One thread, unless the user says otherwise: scoring needs a core of its own.
+            threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+            pipe = asyncio.subprocess.PIPE
+            self._process = await asyncio.create_subprocess_exec(
+                *COMMAND, stdin=pipe, stdout=pipe, env=threads | os.environ
+            )
+        process, store = self._process, self._tenure.store
+        assert process.stdin and process.stdout
+        # Through the pipe, because a command line is public and the address may hold a password.
+        process.stdin.write(msgspec.json.encode(Job(store.address, store.prefix, site)) + b"\n")
+        try:
+            ok, size = HEADER.unpack(await process.stdout.readexactly(HEADER.size))
+            result = await process.stdout.readexactly(size)
+        except asyncio.IncompleteReadError:
+            raise RefreshFailed(f"its process ended with status {await process.wait()}") from None
+        if not ok:
+            raise RefreshFailed(result.decode())
+        return result
+
+    async def _stop_process(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()

@@ -1,0 +1,117 @@
+"""The sites that a process owns, from claiming their partitions until anything goes wrong."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Callable, Collection, Coroutine, Iterable
+from itertools import chain
+from typing import Any
+
+from damstream import clock
+from damstream.commands import Answer, Command, Configure
+from damstream.engine import Engine
+from damstream.intake.messages import Decoder
+from damstream.service.health import Health
+from damstream.service.turn import Turn
+from damstream.site import Site
+from damstream.store import Claim, Store, catalog
+
+log = logging.getLogger(__name__)
+
+
+class Tenure:
+    """Engines in memory run ahead of the store during a commit, so a tenure is never repaired: a new one is loaded."""
+
+    def __init__(
+        self, store: Store, claims: Iterable[Claim], home: Callable[[str], int | None], health: Health
+    ) -> None:
+        self.store, self.home, self._health = store, home, health
+        self.claims = {claim.partition: claim for claim in claims}
+        self.engines: dict[str, Engine] = {}
+        self.sites: dict[str, Site] = {}  # those of other workers too
+        self.decoder = Decoder({})
+        self.next_ticks: dict[str, int] = {}
+        self.lock = asyncio.Lock()  # held through each commit
+        self.ended = False
+        self.error: BaseException | None = None
+        self.catalog_revision = -1
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def follow_catalog(self, turn: Turn) -> bool:
+        """Take on new sites and new configurations, and say whether there were any."""
+        revision = await asyncio.to_thread(catalog.revision, self.store)
+        if revision == self.catalog_revision:
+            return False
+        configured = await asyncio.to_thread(catalog.sites, self.store)
+        self.sites = {name: site for name, site in configured.items() if self.home(name) is not None}
+        for name, site in self.sites.items():
+            if self.home(name) not in self.claims:
+                continue
+            if name not in self.engines:
+                engine = await asyncio.to_thread(self._load, site)
+                engine.resume(turn.now)
+                self.engines[name] = engine
+                turn.outputs.setdefault(name, [])
+            if self.engines[name].site != site:
+                output = self.engines[name].command(Configure(site=name, id=uuid.uuid4().hex, config=site), turn.now)
+                turn.add(name, output)
+                for answer in output.answers:
+                    log.log(logging.INFO if answer.ok else logging.ERROR, "%s: %s", name, answer.message)
+        self.sites |= {name: engine.site for name, engine in self.engines.items()}
+        self.decoder = Decoder(self.sites)
+        self.catalog_revision = revision
+        # An emptied or restored store shows here first. Using every claim makes this commit find it out.
+        turn.positions = {partition: claim.position for partition, claim in self.claims.items()} | turn.positions
+        return True
+
+    def _load(self, site: Site) -> Engine:
+        entries = self.store.entries(site.id)
+        if first := next(entries, None):
+            return Engine.restore(chain([first], entries))
+        if self.store.revision(site.id):
+            self._health.warn("state_lost", f"The state of {site.id} has gone from the store: restore it from a backup")
+        return Engine.create(site)
+
+    async def command(self, command: Command, turn: Turn) -> None:
+        if command.site not in self.engines:
+            message = f"there is no site {command.site!r}; the service has {', '.join(sorted(self.sites))}"
+            turn.answers.append((command.site, Answer(command.id, False, message)))
+            return
+        engine = self.engines[command.site]
+        turn.add(command.site, engine.command(command, turn.now))
+        if engine.site != self.sites[command.site]:
+            await asyncio.to_thread(catalog.offer, self.store, engine.site)
+            await self.follow_catalog(turn)
+
+    def tick(self, turn: Turn, behind: Collection[int] = ()) -> None:
+        """Run the timers that are due, but not where unread input may hold the very readings that they miss."""
+        for site, due in self.next_ticks.items():
+            if due <= turn.now and self.home(site) not in behind:
+                turn.add(site, self.engines[site].tick(turn.now))
+
+    def seconds_to_tick(self) -> float:
+        return max(min(self.next_ticks.values(), default=clock.FOREVER) - clock.wall(), 0) / clock.SECOND
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run something for as long as the tenure lasts. If it fails, the tenure ends."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        if self.ended:
+            task.cancel()
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            self.end(task.exception())
+
+    def end(self, error: BaseException | None = None) -> None:
+        if not self.ended:
+            self.ended, self.error = True, error
+            for task in self._tasks:
+                task.cancel()
+
+    async def finished(self) -> None:
+        """Wait for all that was spawned."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)

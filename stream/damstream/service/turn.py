@@ -1,0 +1,38 @@
+"""What one commit carries."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from damstream.commands import Answer
+from damstream.engine import Output
+from damstream.records import Rejection
+
+if TYPE_CHECKING:
+    from damstream.kafka import Parcel
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass
+class Turn:
+    now: int
+    outputs: dict[str, list[Output]] = field(default_factory=lambda: defaultdict(list))  # by site
+    rejected: list[Rejection] = field(default_factory=list)
+    answers: list[tuple[str, Answer]] = field(default_factory=list)  # each with its site
+    positions: dict[int, bytes] = field(default_factory=dict)  # by partition: how far the input has been read
+    forwards: list["Parcel"] = field(default_factory=list)
+
+    def add(self, site: str, output: Output) -> None:
+        self.outputs[site].append(output)
+        self.rejected += output.rejected
+        self.answers += [(site, answer) for answer in output.answers]
+
+    def records(self, site: str, kind: str) -> list[bytes]:
+        """A site's forecasts, outlook, regions, alarms or audit entries, as JSON."""
+        records: list[bytes] = []
+        for output in self.outputs[site]:
+            records += output.forecasts.encoded() if kind == "forecasts" else map(_encode, getattr(output, kind))
+        return records

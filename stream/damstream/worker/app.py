@@ -1,0 +1,128 @@
+"""The Faust app: an agent whose every event is a whole batch, and timers that watch Kafka and Redis.
+
+Faust's own topic agents commit events that have failed, and cost a hundred times as much a message. So Faust runs
+without its Kafka clients, and `Member` feeds the agent through a channel.
+"""
+
+import asyncio
+import logging
+import tempfile
+from collections.abc import AsyncIterable
+from contextlib import suppress
+from typing import NoReturn
+
+import faust
+import mode
+from aiohttp import web
+from aiokafka.errors import KafkaError
+
+from damstream.commands import Answer, Command
+from damstream.kafka import Kafka
+from damstream.service.api import Api
+from damstream.service.client import ANSWER_WAIT
+from damstream.service.host import Host
+from damstream.service.kafka_client import KafkaClient
+from damstream.service.listener import refusal
+from damstream.store import StoreError, catalog
+from damstream.worker.feed import Batch
+from damstream.worker.member import Member
+from damstream.worker.outlet import KafkaOutlet
+
+log = logging.getLogger(__name__)
+
+
+class _AgentsOnly(faust.App.BootStrategy):
+    enable_kafka = False
+    enable_sensors = False
+
+
+class _App(faust.App):
+    BootStrategy = _AgentsOnly
+
+
+class Worker:
+    def __init__(self, host: Host, kafka: Kafka, partitions: int, replicas: int | None) -> None:
+        self._host, self._kafka, self._partitions, self._replicas = host, kafka, partitions, replicas
+        self._member: Member | None = None
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        async def no_readings(request: web.Request) -> web.Response:
+            return refusal(404, "a worker takes readings from Kafka: send them with --kafka, or to a gateway")
+
+        return [web.post("/readings", no_readings), *Api(self._host, self._ask, KafkaOutlet.logs).routes()]
+
+    async def run(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:  # Faust makes one for its tables, though there are none
+            async with self._host.notifier:
+                await self._run(self._build(folder))
+
+    async def _run(self, app: faust.App) -> None:
+        app.flow_control.resume()  # or putting into the channel blocks without a word
+        await app.start()
+        member, crash = asyncio.create_task(self._stay_in_group()), asyncio.create_task(app.wait_until_stopped())
+        try:
+            await asyncio.wait([member, crash], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            member.cancel()
+            await asyncio.wait([member])
+            await app.stop()
+        if app.crash_reason:
+            raise app.crash_reason
+        member.result()
+
+    def _build(self, folder: str) -> faust.App:
+        # By default an agent that fails is restarted, and its batch skipped.
+        app = _App("damstream", web_enabled=False, agent_supervisor=mode.CrashingSupervisor, datadir=folder)
+        self._batches = app.channel(maxsize=1)
+        app.agent(self._batches, name="score")(self._score)
+        interval = min(5, self._host.health.patience / 4)
+        app.timer(interval, name="watch_kafka")(self._watch_kafka)
+        app.timer(interval, name="watch_redis")(self._watch_redis)
+        return app
+
+    async def _score(self, batches: AsyncIterable[tuple[Batch, asyncio.Event]]) -> None:
+        async for batch, done in batches:
+            # A failed commit has ended its tenure, whose holder hears why and loads the sites again.
+            with suppress(StoreError, KafkaError):
+                await self._host.commit(batch.tenure, batch.step, batch.arrived if batch.polls else None)
+            batch.polls.clear()
+            done.set()
+
+    async def _hand_over(self, batch: Batch) -> None:
+        done = asyncio.Event()
+        await self._batches.put((batch, done))
+        await done.wait()
+
+    async def _stay_in_group(self) -> NoReturn:
+        while True:
+            try:
+                partitions = await self._kafka.create_topics(partitions=self._partitions, replicas=self._replicas)
+                self._member = Member(self._host, self._kafka, partitions, self._hand_over)
+                await self._member.run()
+            except (KafkaError, TimeoutError) as error:
+                log.error("Kafka at %s: %r. Connecting again", self._kafka.servers, error)
+            self._member = None
+            await asyncio.sleep(2)
+
+    async def _watch_kafka(self) -> None:
+        if self._member:
+            await self._member.watch_progress()
+
+    async def _watch_redis(self) -> None:
+        host = self._host
+        host.health.trouble("store", "Redis has not answered")
+        with suppress(StoreError, KafkaError):
+            if dangers := await asyncio.to_thread(host.store.dangers):
+                host.health.warn("store_unsafe", ". ".join(dangers))
+            else:
+                host.health.warnings.pop("store_unsafe", None)
+            revision = await asyncio.to_thread(catalog.revision, host.store)
+            host.health.clear("store")
+            if (tenure := host.tenure) and host.health.ready and revision != tenure.catalog_revision:
+                await host.commit(tenure, tenure.follow_catalog)
+
+    async def _ask(self, command: Command) -> Answer | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ANSWER_WAIT), KafkaClient(self._kafka) as client:
+                return await client.command(command, timeout=None)
+        return None

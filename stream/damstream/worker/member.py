@@ -1,0 +1,199 @@
+"""One member of the workers' consumer group: it holds the partitions that it is given, through any outage."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import NoReturn
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.errors import KafkaError
+
+from damstream.errors import InputError
+from damstream.kafka import Kafka, Publisher, home
+from damstream.service.host import Host
+from damstream.service.tenure import Tenure
+from damstream.store import Fenced, StoreError
+from damstream.worker.feed import INPUTS, Batch, Feed
+from damstream.worker.outlet import KafkaOutlet
+from damstream.worker.position import Position
+from damstream.worker.routing import Router
+
+log = logging.getLogger(__name__)
+
+SESSION = 10  # seconds of silence after which a worker's partitions go to the others
+_HEARTBEAT = 1
+_GRACE = 5  # seconds for a commit under way to finish before the partitions are given up
+
+
+class Member(ConsumerRebalanceListener):
+    """`hand_over` gives a batch to the agent, and returns when the agent is done with it."""
+
+    def __init__(
+        self, host: Host, kafka: Kafka, partitions: Mapping[str, int], hand_over: Callable[[Batch], Awaitable[None]]
+    ) -> None:
+        self._host, self._kafka, self._partitions, self._hand_over = host, kafka, partitions, hand_over
+        self._holding: asyncio.Task[NoReturn] | None = None
+        self._outlet: KafkaOutlet | None = None
+        self._failed: asyncio.Future[NoReturn] = asyncio.get_running_loop().create_future()
+        self._progress: dict[TopicPartition, int] = {}
+        self.assigned: list[int] = []
+
+    async def run(self) -> NoReturn:
+        """Raises `KafkaError` when the clients had better be made anew."""
+        kafka = self._kafka
+        reading = kafka.client() | {"isolation_level": "read_committed", "enable_auto_commit": False}
+        self._probe = AIOKafkaConsumer(**reading, consumer_timeout_ms=60_000)
+        self._consumer = AIOKafkaConsumer(
+            **reading,
+            group_id=kafka.topic("workers"),
+            partition_assignment_strategy=[RangePartitionAssignor],  # a partition's readings and commands together
+            auto_offset_reset="none",
+            session_timeout_ms=SESSION * 1000,
+            heartbeat_interval_ms=_HEARTBEAT * 1000,
+            consumer_timeout_ms=60_000,  # only how often an idle fetcher wakes
+            # A busy partition can sit out one whole fetch for the idle ones, so this costs time under a backlog.
+            fetch_max_wait_ms=200,
+            fetch_max_bytes=4 << 20,
+            max_partition_fetch_bytes=4 << 20,
+        )
+        async with AsyncExitStack() as stack:
+            self._publisher = await stack.enter_async_context(Publisher(kafka))
+            for consumer in (self._probe, self._consumer):
+                stack.push_async_callback(_stop, consumer)
+                await consumer.start()
+            stack.push_async_callback(self._let_go)
+            self._consumer.subscribe([kafka.topic(name) for name in INPUTS], listener=self)
+            await self._failed
+        raise AssertionError
+
+    async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        self._consumer.pause(*assigned)  # until the store has said where to read from
+        self.assigned = sorted({source.partition for source in assigned})
+        self._holding = asyncio.create_task(self._hold())
+        self._holding.add_done_callback(self._ended)
+
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        await self._let_go()
+
+    def _ended(self, holding: asyncio.Task[NoReturn]) -> None:
+        if not holding.cancelled() and (error := holding.exception()) and not self._failed.done():
+            self._failed.set_exception(error)
+
+    async def _let_go(self) -> None:
+        holding, tenure = self._holding, self._host.tenure
+        self._holding, self.assigned = None, []
+        if tenure:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GRACE), tenure.lock:
+                    tenure.end()
+                    await self._tell_offsets()
+        if holding:
+            holding.cancel()
+            await asyncio.wait([holding])
+
+    async def _hold(self) -> NoReturn:
+        host, count = self._host, self._partitions["readings"]
+        delay = 0.5
+        while True:
+            self._outlet = outlet = KafkaOutlet(host, self._kafka, self._publisher, self._partitions)
+            try:
+                await self._check_partitions()
+                async with host.owning(self.assigned, lambda site: home(site, count), outlet) as tenure:
+                    outlet.positions.clear()  # Kafka's offsets are evidence until `Feed.seek` has seen them
+                    tenure.spawn(outlet.deliver_alarms())
+                    tenure.spawn(self._read(tenure))
+                    await tenure.finished()
+                    delay = 0.5
+                await asyncio.sleep(_GRACE)  # ended by `_let_go`, which cancels this
+            except Fenced as error:
+                # If the partitions are now another's, the group will say so before they are claimed back.
+                log.warning("Fenced off: %s. The sites are loaded again if they are still this worker's", error)
+                await asyncio.sleep(3 * _HEARTBEAT)
+            except StoreError as error:
+                log.error("%s. Trying again in %g s, from the last commit", error, delay)
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, 5)
+
+    async def _check_partitions(self) -> None:
+        topic = self._kafka.topic("readings")
+        counts = {name: len(self._consumer.partitions_for_topic(self._kafka.topic(name)) or ()) for name in INPUTS}
+        if counts["readings"] != counts["commands"]:
+            raise InputError(
+                f"{topic} has {counts['readings']} partitions and {self._kafka.topic('commands')} has "
+                f"{counts['commands']}; they need the same number"
+            )
+        stored = await asyncio.to_thread(self._host.store.setting, "partitions", counts["readings"])
+        if stored != counts["readings"]:
+            raise InputError(
+                f"{topic} has {counts['readings']} partitions, but the state in Redis is for {stored}, and sites would "
+                "move between them. Back the sites up, and restore them under a new --prefix"
+            )
+
+    async def _read(self, tenure: Tenure) -> NoReturn:
+        host = self._host
+        router = Router(tenure, self._kafka, self._partitions["readings"])
+        feed = Feed(router, tenure, self._kafka, self._consumer, self._probe, host.health)
+        await feed.seek()
+        tenure.spawn(self._keep_offsets_told())
+        while True:
+            batch = await feed.next()
+            router.readings = router.forwarded = 0
+            # Nothing more is read meanwhile, so slow outputs slow the intake.
+            await self._hand_over(batch)
+            if tenure.ended:
+                raise asyncio.CancelledError
+            feed.adapt(batch.messages, router.readings)
+            host.metrics.messages.inc(batch.messages)
+            host.metrics.forwarded.inc(router.forwarded)
+            del batch
+
+    async def _keep_offsets_told(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(1)
+            await self._tell_offsets()
+
+    async def _tell_offsets(self) -> None:
+        """For lag tools. The offsets that count are those in the store, so a failure here loses nothing."""
+        if not self._outlet or not (positions := dict(self._outlet.positions)):
+            return
+        offsets = {
+            TopicPartition(self._kafka.topic(name), partition): offset
+            for partition, position in positions.items()
+            for name, offset in Position.decode(position).offsets.items()
+        }
+        with suppress(KafkaError):
+            await self._consumer.commit(offsets)
+            self._outlet.positions = dict(self._outlet.positions.items() - positions.items())
+
+    async def watch_progress(self) -> None:
+        """Compare what is committed with what the broker holds: consumers are known to stop without a word."""
+        health, tenure = self._host.health, self._host.tenure
+        if not tenure or not tenure.claims:
+            self._host.metrics.lag.set(0)
+            health.clear("progress")
+            return
+        committed = {
+            TopicPartition(self._kafka.topic(name), partition): Position.decode(claim.position).offsets.get(name, 0)
+            for partition, claim in tenure.claims.items()
+            for name in INPUTS
+        }
+        health.trouble("probe", "Kafka has not said where its partitions end")
+        with suppress(KafkaError):
+            starts = await self._probe.beginning_offsets(list(committed))
+            ends = await self._probe.end_offsets(list(committed))
+            health.clear("probe")
+            lags = {source: max(end - max(committed[source], starts[source]), 0) for source, end in ends.items()}
+            self._host.metrics.lag.set(sum(lags.values()))
+            if any(lag and committed[source] == self._progress.get(source) for source, lag in lags.items()):
+                health.trouble("progress", f"input has waited and none was committed; the lag is {sum(lags.values())}")
+            else:
+                health.clear("progress")
+            self._progress = committed
+
+
+async def _stop(consumer: AIOKafkaConsumer) -> None:
+    with suppress(TimeoutError, KafkaError):
+        async with asyncio.timeout(_GRACE):  # leaving the group needs a broker, which may be down
+            await consumer.stop()

@@ -1,0 +1,124 @@
+"""One suite for both stores."""
+
+import pytest
+
+from damstream.errors import InputError
+from damstream.site.schema import Point, Site
+from damstream.store import Fenced, Write, base, catalog, open_store
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def address(request, tmp_path):
+    return tmp_path / "data" if request.param == "sqlite" else request.getfixturevalue("redis_url")
+
+
+@pytest.fixture
+def store(address, prefix):
+    with open_store(address, prefix) as store:
+        yield store
+
+
+def write(store, site="a", **parts):
+    store.commit([store.claim(0)], {site: Write(**parts)})
+
+
+def lines(first, last):
+    return [b'{"n":%d}' % number for number in range(first, last + 1)]
+
+
+def site(*points):
+    return Site(id="a", structure="arch", points=tuple(Point(id=point, quantity="flow") for point in points))
+
+
+def test_a_commit_is_there_for_the_next_process(store, address, prefix):
+    entries = {"layout": b"\x00\xff", "doc/é:1": b"", "page/1": b"one"}
+    store.commit([store.claim(3)._replace(position=b"17")], {"a": Write(entries), "a:b": Write({"layout": b"other"})})
+    with open_store(address, prefix) as later:
+        assert later.claim(3) == (3, 2, 1, b"17")
+        assert dict(later.entries("a")) == later.snapshot("a") == entries
+        assert (later.revision("a"), later.revision("unknown")) == (1, 0)
+
+
+def test_pages_come_last_and_can_be_left_out(store):
+    write(store, put={"page/1": b"1", "table/x": b"x", "page/2": b"2", "page/3": b"3", "doc/y": b"y"})
+    write(store, delete=["page/3", "doc/y", "doc/never"])
+    assert next(iter(dict(store.entries("a")))) == next(iter(store.snapshot("a"))) == "table/x"
+    assert store.snapshot("a", ()) == {"table/x": b"x"}
+    assert store.snapshot("a", ["page/2", "page/3"]) == {"table/x": b"x", "page/2": b"2"}
+
+
+def test_a_commit_may_have_any_number_of_entries(store):
+    pages = {f"page/{number}": b"%d" % number for number in range(20_000)}
+    write(store, put=pages)
+    assert dict(store.entries("a")) == pages
+    write(store, delete=list(pages))
+    assert store.snapshot("a") == {}
+
+
+def test_one_stale_claim_stops_the_whole_commit(store):
+    held, lost = store.claim(0), store.claim(1)
+    store.claim(1)
+    with pytest.raises(Fenced, match="partition 1"):
+        store.commit([held._replace(position=b"9"), lost], {"a": Write({"k": b"v"}, (), {"alarms": lines(1, 1)})})
+    assert (store.snapshot("a"), store.log_end("a", "alarms"), store.claim(0).position) == ({}, 0, b"")
+
+
+def test_a_commit_is_not_made_twice(store):
+    claim, writes = store.claim(0), {"a": Write(append={"alarms": lines(1, 1)})}
+    store.commit([claim], writes)
+    with pytest.raises(Fenced):
+        store.commit([claim], writes)
+    store.commit([claim._replace(commits=1)], writes)
+    assert store.log_end("a", "alarms") == 2
+
+
+@pytest.mark.parametrize(("after", "limit"), [(0, None), (0, 1), (499, 3), (1200, 500), (1203, None)])
+def test_a_log_reads_the_same_however_it_was_appended(store, after, limit):
+    for first, last in [(1, 1), (2, 1100), (1101, 1203)]:
+        write(store, append={"alarms": lines(first, last)})
+    assert store.read_log("a", "alarms", after, limit) == list(enumerate(lines(1, 1203), 1))[after:][:limit]
+
+
+def test_logs_are_bounded_but_the_audit_trail_is_whole(store):
+    write(store, append={"rejected": lines(1, 12_000), "audit": lines(1, 12_000)})
+    assert store.read_log("a", "rejected") == list(enumerate(lines(2001, 12_000), 2001))
+    assert len(store.read_log("a", "audit")) == 12_000
+
+
+def test_a_dump_moves_a_site_and_fences_its_running_host(store, tmp_path):
+    with open_store(tmp_path / "other") as other:
+        catalog.offer(other, site("p"))
+        write(other, put={"doc/a": b"a", "page/1": b"1"}, append={"rejected": lines(1, 11_000), "audit": lines(1, 2)})
+        other.set_cursor("a", "hook", b"2")
+        dump = other.dump("a")
+    write(store, put={"page/old": b"old"}, append={"alarms": lines(1, 5)})
+    running = store.claim(0)
+
+    store.load("a", dump)
+    assert store.dump("a") == dump
+    assert (store.log_end("a", "rejected"), store.log_end("a", "alarms")) == (11_000, 0)
+    with pytest.raises(Fenced):
+        store.commit([running], {})
+
+
+def test_a_setting_keeps_its_first_value(store):
+    assert [store.setting("partitions", count) for count in (8, 12)] == [8, 8]
+
+
+def test_state_in_a_newer_format_is_refused(address, prefix, monkeypatch):
+    with monkeypatch.context() as future:
+        future.setattr(base, "FORMAT", base.FORMAT + 1)
+        open_store(address, prefix).close()
+    with pytest.raises(InputError, match="upgrade"):
+        open_store(address, prefix)
+
+
+def test_an_old_site_file_comes_back_only_if_it_is_saved_again(store):
+    old, new = site("p"), site("p", "q")
+    assert catalog.offer(store, old, written=1) and catalog.offer(store, new, written=1)
+    revision = catalog.revision(store)
+    assert not catalog.offer(store, old, written=1)
+    assert (catalog.sites(store), catalog.revision(store)) == ({"a": new}, revision)
+    assert catalog.offer(store, old)
+    assert catalog.sites(store) == {"a": old}
+    assert catalog.revision(store) > revision
