@@ -1,4 +1,4 @@
-"""Whole columns of times and values. Plain cells are converted by polars; each distinct other one by the shared rules."""
+"""Whole columns of times and values: plain cells by polars, and each distinct other one by the shared rules."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

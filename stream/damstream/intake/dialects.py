@@ -4,21 +4,21 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from damstream.intake import foreign
-from damstream.intake.foreign import Refused, Report
-from damstream.intake.message import DEEPEST_NESTING, LARGEST_MESSAGE, MOST_READINGS, Message
-from damstream.intake.rejections import Reason, explain
+from damstream.intake.foreign import Refused, Report, at_most
+from damstream.intake.message import DEEPEST_NESTING, LARGEST_MESSAGE, Message
+from damstream.intake.rejections import Reason, as_json, explain
 from damstream.intake.text import fold, some
 from damstream.intake.values import Value, read_value, status_words
 from damstream.intake.wiring import UNKNOWN, Wiring, on_device
 from damstream.readings import Status
 from damstream.site import Site
 
-_OWN_KEYS = {"site", "time", "point", "value", "values", "status", "history", "calibrated"}
 _STATUS_NAMES: dict[int, Any] = {Status.MEASURED: None, Status.DRY: "dry", Status.NOT_READ: "not_read"}
 _ESCAPE = re.compile(rb"\\.", re.S)
 
@@ -42,80 +42,87 @@ class Translator:
                 self._sites_of[fold(device)].add(site.id)
 
     def translate(self, payload: bytes | None, now: int, site: str | None) -> tuple[list[Message], list[Refusal]]:
-        messages: list[Message] = []
-        refusals: list[Refusal] = []
         site = site or (next(iter(self._sources)) if len(self._sources) == 1 else None)
         try:
             parts = foreign.split(_parse(payload))
+            items = at_most(item for part in parts for item in self._read(part, now, site))
         except Refused as refused:
             return [], [Refusal(None, refused.reason, payload or b"", str(refused))]
-        for part in parts:
-            try:
-                for item in self._read(part, now, site):
-                    (messages if isinstance(item, Message) else refusals).append(item)  # type: ignore[arg-type]
-            except Refused as refused:
-                given = payload if len(parts) == 1 and payload else json.dumps(part)
-                refusals.append(Refusal(None, refused.reason, given, str(refused)))
-            if len(messages) + len(refusals) > MOST_READINGS:
-                why = f"the message has more than {MOST_READINGS:,} readings; send them in several"
-                return [], [Refusal(None, Reason.TOO_LARGE, payload or b"", why)]
-        return messages, refusals
+        return [each for each in items if isinstance(each, Message)], [
+            each for each in items if isinstance(each, Refusal)
+        ]
 
     def _read(self, part: Any, now: int, site: str | None) -> Iterator[Message | Refusal]:
-        if not isinstance(part, dict):
-            raise Refused(Reason.BAD_MESSAGE, "a message is a JSON object, or an array of them")
-        report = None if part.keys() & {"point", "values"} else foreign.report(part, now)
-        return self._from_device(report, site) if report else self._own(part, site)
+        try:
+            if not isinstance(part, dict):
+                raise Refused(Reason.BAD_MESSAGE, "a message is a JSON object, or an array of them")
+            report = None if "point" in part or "values" in part else foreign.report(part, now)
+            yield from self._from_device(report, site) if report else self._own(part, site)
+        except Refused as refused:
+            yield Refusal(refused.site, refused.reason, json.dumps(part), str(refused))
 
-    def _own(self, part: dict[str, Any], site: str | None) -> Iterator[Message | Refusal]:
-        site = site if part.get("site") is None else str(part["site"])
-        if site not in self._sources or site is None:
-            what = "the message names no `site`" if site is None else f"there is no site {site[:100]!r}"
+    def _site(self, name: Any) -> str:
+        if name is None or str(name) not in self._sources:
+            what = "the message names no `site`" if name is None else f"there is no site {str(name)[:100]!r}"
             raise Refused(Reason.UNKNOWN_SITE, f"{what}; the sites are {some(self._sources)}")
-        history, calibrated = (_flag(part, key) for key in ("history", "calibrated"))
-        values = part.get("values")
-        if values is not None and not isinstance(values, dict):
-            raise Refused(Reason.BAD_MESSAGE, "`values` is an object with a number for each point")
-        fields = [] if part.get("point") is None else [(str(part["point"]), part.get("value"))]
-        fields += (values or {}).items()
-        # A row of a wide table, as data-frame libraries write it.
-        fields = fields or [(k, v) for k, v in part.items() if k not in _OWN_KEYS and self._sources[site][k] != UNKNOWN]
-        if not fields:
-            raise Refused(Reason.BAD_MESSAGE, "give `point` and `value`, or `values`")
-        status = self._words[site].get(fold(str(part["status"]))) if "status" in part else None
-        for name, written in fields:
-            value = Value(status=status) if status else read_value(written, self._words[site])
-            yield _reading(site, part.get("time"), name, written, value, history, calibrated)
+        return str(name)
 
-    def _from_device(self, report: Report, site: str | None) -> Iterator[Message | Refusal]:
-        named = [each for each in report.devices if each in self._sources]
-        owners = {owner for device in report.devices for owner in self._sites_of.get(fold(device), ())}
-        if named or (len(owners) == 1 and site is None):
-            site = named[0] if named else next(iter(owners))
-        if site not in self._sources or site is None or (report.needs_device and site not in owners):
-            how = "belongs to several sites" if len(owners) > 1 else "feeds no point"
+    def _own(self, part: dict[str, Any], default: str | None) -> Iterator[Message | Refusal]:
+        site = self._site(default if part.get("site") is None else part["site"])
+        words, point, values = self._words[site], part.get("point"), part.get("values") or {}
+        if not isinstance(values, dict) or not (values or type(point) in (str, int)):
+            raise Refused(
+                Reason.BAD_MESSAGE, "give `point` and `value`, or `values` with a number for each point", site
+            )
+        status = Status.MEASURED if part.get("status") is None else words.get(fold(str(part["status"])))
+        if status is None:
+            raise Refused(Reason.BAD_MESSAGE, "`status` is dry or not_read, or is left out", site)
+        time, flags = _time(part.get("time"), site), (_flag(part, "history"), _flag(part, "calibrated"))
+        for name, written in chain([] if point is None else [(str(point), part.get("value"))], values.items()):
+            yield _reading(
+                site, time, name, written, Value(status=status) if status else read_value(written, words), flags
+            )
+
+    def _from_device(self, report: Report, default: str | None) -> Iterator[Message | Refusal]:
+        devices = [device for device in report.devices if fold(device) in self._sites_of]
+        owners = {owner for device in devices for owner in self._sites_of[fold(device)]}
+        named = report.site or next((each for each in report.devices if each in self._sources), None)
+        if named is None and len(owners) == 1:
+            (default,) = owners
+        if named is None and default is None:
+            how = "belongs to several sites" if owners else "feeds no point"
             raise Refused(
                 Reason.UNKNOWN_DEVICE, f"{report.label} {how}; name it as a point's `device` in one site file"
             )
-        found = False
+        site = self._site(named or default)
+        sources, time, found = self._sources[site], _time(report.time, site), False
         for field, written in report.fields.items():
-            names = [on_device(device, field) for device in report.devices]
-            names += [] if report.needs_device else [*report.names, field, *(report.devices * (field == "value"))]
+            names = [on_device(device, field) for device in devices] + [*report.names]
+            # Anyone's device may have a field `temperature`, so a bare name counts only if it was chosen for us.
+            if named or report.own_names:
+                names += [field, *report.devices] if field == "value" else [field]
             # A device also reports its battery and the like: only a message with nothing for us is an error.
-            if name := next((name for name in names if self._sources[site][name] != UNKNOWN), None):
+            if name := next((name for name in names if sources[name] != UNKNOWN), None):
                 found = True
-                yield _reading(site, report.time, name, written, read_value(written, self._words[site]))
+                yield _reading(site, time, name, written, read_value(written, self._words[site]), (False, False))
         if not found:
             why = f"no point has {report.label} as `device` and one of these as `channel`: {some(report.fields)}"
-            raise Refused(Reason.UNKNOWN_POINT, why)
+            raise Refused(Reason.UNKNOWN_POINT if devices or report.own_names else Reason.UNKNOWN_DEVICE, why, site)
 
 
-def _reading(site: str, time: Any, name: str, written: Any, value: Value, *flags: bool) -> Message | Refusal:
-    reason = value.reason if time is None or type(time) in (str, int, float) else Reason.BAD_TIME
-    if reason:
-        given = json.dumps({"site": site, "time": time, "point": name, "value": written})
-        return Refusal(site, Reason(reason), given, explain(Reason(reason), name, time, written))
+def _reading(
+    site: str, time: Any, name: str, written: Any, value: Value, flags: tuple[bool, bool]
+) -> Message | Refusal:
+    if value.reason:
+        reason = Reason(value.reason)
+        return Refusal(site, reason, as_json(site, name, time, written), explain(reason, name, time, written))
     return Message(site, time, name, value.number, None, _STATUS_NAMES[value.status], *flags)
+
+
+def _time(written: Any, site: str) -> Any:
+    if written is not None and type(written) not in (str, int, float):
+        raise Refused(Reason.BAD_TIME, explain(Reason.BAD_TIME, "time", written, None), site)
+    return written
 
 
 def _flag(part: dict[str, Any], key: str) -> bool:

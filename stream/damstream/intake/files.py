@@ -25,7 +25,7 @@ class Table(NamedTuple):
 
 
 def read_files(site: Site, paths: Iterable[str | Path], *, now: int | None = None) -> Table:
-    """Read files of any format. Their order does not matter. Times after `now`, by default the present, are rejected."""
+    """Read files of any format, in any order. Times after `now`, by default the present, are rejected."""
     reader, now = Reader(site), clock.wall() if now is None else now
     parts = [part for path in sorted(map(Path, paths)) for part in reader.read(contents(path), str(path), now)]
     return _combine(site, parts)

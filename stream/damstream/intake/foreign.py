@@ -1,21 +1,25 @@
 """Where other systems' messages keep their device, time and values."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 from damstream.clock import SECOND
 from damstream.intake.message import MOST_READINGS
 from damstream.intake.rejections import Reason
 
-_SENML_KEYS = {"n", "bn", "bt", "v", "vs", "vb", "vd"}
+_SENML_KEYS = {"n", "bn", "bt", "v", "vs", "vb", "vd", "s"}
 _SENML_RELATIVE = 2**28  # RFC 8428 §4.5.3: smaller times count from now
 _SENML_VERSION = 10
+_LONGEST_NAME = 300  # a name is repeated for each reading, so a long one would multiply the work
+
+_Item = TypeVar("_Item")
 
 
 class Refused(Exception):
-    def __init__(self, reason: Reason, message: str) -> None:
+    def __init__(self, reason: Reason, message: str, site: str | None = None) -> None:
         super().__init__(message)
-        self.reason = reason
+        self.reason, self.site = reason, site
 
 
 class Report(NamedTuple):
@@ -25,21 +29,28 @@ class Report(NamedTuple):
     time: Any
     fields: dict[str, Any]
     names: tuple[str, ...] = ()  # other names of its one field
-    needs_device: bool = False  # fields are named by a vendor's codec, so `temperature` alone could be anyone's
+    own_names: bool = False  # the user named the fields, not a vendor
+    site: str | None = None
 
     @property
     def label(self) -> str:
-        return f"the device {self.devices[0][:100]!r}" if self.devices else "an unnamed device"
+        return f"the device {self.devices[0]!r}" if self.devices else "an unnamed device"
+
+
+def at_most(items: Iterable[_Item]) -> list[_Item]:
+    """The items of one message, which is refused as soon as it has too many."""
+    taken = list(islice(items, MOST_READINGS + 1))
+    if len(taken) > MOST_READINGS:
+        raise Refused(Reason.TOO_LARGE, f"the message has more than {MOST_READINGS:,} readings; send them in several")
+    return taken
 
 
 def split(document: Any) -> list[Any]:
     """A payload's parts, each of which can be read alone."""
-    if isinstance(document, dict) and isinstance(document.get("metrics"), list):  # Telegraf's batch format
-        document = document["metrics"]
-    parts = document if isinstance(document, list) else [document]
-    if len(parts) > MOST_READINGS:
-        raise Refused(Reason.TOO_LARGE, f"the message has more than {MOST_READINGS:,} readings; send them in several")
-    return list(_with_senml_bases(parts))
+    if isinstance(document, dict):
+        # Telegraf wraps a batch, and the storage integration of The Things Stack each uplink.
+        document = document.get("metrics", document.get("result", document))
+    return list(_with_senml_bases(at_most(document))) if isinstance(document, list) else [document]
 
 
 def report(part: dict[str, Any], now: int) -> Report | None:
@@ -50,7 +61,7 @@ def report(part: dict[str, Any], now: int) -> Report | None:
         return _things_stack(part)
     if "fields" in part:
         return _telegraf(part)
-    return _senml(part, now) if _is_senml(part) else None
+    return _senml(part, now) if is_senml(part) else None
 
 
 def _chirpstack(event: dict[str, Any]) -> Report:
@@ -70,7 +81,7 @@ def _things_stack(event: dict[str, Any]) -> Report:
 
 
 def _uplink(devices: list[str], time: Any, decoded: Any, codec: str) -> Report:
-    found = Report(devices, time, dict(_leaves(decoded)) if isinstance(decoded, dict) else {}, needs_device=True)
+    found = Report(devices, time, dict(at_most(_leaves(decoded))) if isinstance(decoded, dict) else {})
     if not found.fields:
         raise Refused(Reason.NO_CODEC, f"the uplink of {found.label} has no decoded payload; set {codec}")
     return found
@@ -84,17 +95,19 @@ def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield from _leaves(node["value"], path)
     else:
         for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _leaves(child, f"{path[:200]}.{key}" if path else str(key))
+            yield from _leaves(child, f"{path[:_LONGEST_NAME]}.{key}" if path else str(key))
 
 
 def _telegraf(metric: dict[str, Any]) -> Report:
     tags = metric.get("tags") or {}
     if not isinstance(metric["fields"], dict) or not isinstance(tags, dict):
         raise Refused(Reason.BAD_MESSAGE, "a Telegraf metric's `fields` and `tags` are objects")
-    return Report(_texts(tags, *list(tags)[:32]) + _texts(metric, "name"), metric.get("timestamp"), metric["fields"])
+    devices = _texts(tags, *islice(tags, 32)) + _texts(metric, "name")
+    site = next(iter(_texts(tags, "site")), None)
+    return Report(devices, metric.get("timestamp"), dict(at_most(metric["fields"].items())), own_names=True, site=site)
 
 
-def _is_senml(part: Any) -> bool:
+def is_senml(part: Any) -> bool:
     return isinstance(part, dict) and not _SENML_KEYS.isdisjoint(part) and "time" not in part
 
 
@@ -102,9 +115,12 @@ def _with_senml_bases(parts: list[Any]) -> Iterator[Any]:
     """A SenML base field holds for its record and the later ones, until another replaces it."""
     bases: dict[str, Any] = {}
     for part in parts:
-        if _is_senml(part):
-            bases |= {key: part[key] for key in ("bn", "bt", "bv", "bver") if key in part}
-            if not any(key[:1] != "b" for key in part):
+        if is_senml(part):
+            given = {key: part[key] for key in ("bn", "bt", "bv", "bs", "bver") if key in part}
+            if not all(_is_name(value) if key == "bn" else _is_number(value) for key, value in given.items()):
+                raise Refused(Reason.BAD_MESSAGE, "in SenML, `bn` is a name, and `bt`, `bv` and `bs` are numbers")
+            bases |= given
+            if all(key.startswith("b") for key in part):
                 continue
             part = bases | part
         yield part
@@ -112,23 +128,29 @@ def _with_senml_bases(parts: list[Any]) -> Iterator[Any]:
 
 def _senml(record: dict[str, Any], now: int) -> Report:
     base, name = record.get("bn", ""), record.get("n", "")
-    numbers = [record.get(key, 0) for key in ("bt", "t", "bv", "bver")]
-    if not (isinstance(base, str) and isinstance(name, str) and all(map(_is_number, numbers))):
-        raise Refused(Reason.BAD_MESSAGE, "in SenML, `bn` and `n` are text, and `bt`, `t` and `bv` are numbers")
-    base_time, offset, base_value, version = numbers
+    numbers = [record.get(key, 0) for key in ("bt", "t", "bv", "bs", "bver")]
+    if not (_is_name(base) and _is_name(name) and all(map(_is_number, numbers))):
+        raise Refused(Reason.BAD_MESSAGE, "in SenML, `n` is a name and `t` is a number")
+    base_time, offset, base_value, base_sum, version = numbers
     if version > _SENML_VERSION or any(key.endswith("_") for key in record):
         raise Refused(Reason.BAD_MESSAGE, "the SenML record needs a version or an extension beyond RFC 8428")
     time = base_time + offset
-    value = record.get("v", record.get("vs", record.get("s")))
-    if base_value and _is_number(record.get("v")):
-        value += base_value
-    base, name = base[:300], name[:300]
+    if time < _SENML_RELATIVE:
+        time += now / SECOND
+    key = next((key for key in ("v", "vs", "s") if key in record), "vb")
+    value = record.get(key)
+    if key != "vs" and _is_number(value):
+        value += base_value if key == "v" else base_sum
+    whole = base + name
+    if not (base and name):  # then the field is what follows the last colon or slash
+        cut = whole.replace(":", "/").rfind("/") + 1
+        base, name = whole[:cut], whole[cut:]
     device = base.rstrip(":/._-")
-    if not (device and name):  # the whole name is in one of the two: its last part is the field
-        device, _, name = (device or name).replace(":", "/").rpartition("/")
-        device = (base or record.get("n", ""))[: len(device)]
-    whole = base + record.get("n", "")[:300]
-    return Report([device] * bool(device), time + now / SECOND * (time < _SENML_RELATIVE), {name: value}, (whole,))
+    return Report([device] if device else [], time, {name: value}, (whole,), own_names=not device)
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and len(value) <= _LONGEST_NAME
 
 
 def _is_number(value: Any) -> bool:
@@ -136,4 +158,4 @@ def _is_number(value: Any) -> bool:
 
 
 def _texts(holder: Any, *keys: str) -> list[str]:
-    return [holder[key][:300] for key in keys if isinstance(holder, dict) and isinstance(holder.get(key), str)]
+    return [holder[key] for key in keys if isinstance(holder, dict) and _is_name(holder.get(key))]

@@ -1,14 +1,16 @@
 """Which of a sheet's columns hold the time, the point, the value and the status."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import polars as pl
 
 from damstream.errors import InputError
+from damstream.intake.cells import as_strings
 from damstream.intake.sheets import Sheet
 from damstream.intake.text import fold, some
-from damstream.intake.times import UNREADABLE, stamp
+from damstream.intake.times import is_date
 from damstream.site.schema import FileSettings
 
 # Usual names, the surest first. The site file's come before them.
@@ -43,7 +45,9 @@ def split_unit(name: str) -> tuple[str, str]:
     return (match[1], match[2].strip()) if match else (name, "")
 
 
-def find_layout(sheet: Sheet, settings: FileSettings) -> Layout:
+def find_layout(sheet: Sheet, settings: FileSettings, is_channel: Callable[[str], object] = ().__contains__) -> Layout:
+    if not any(sheet.names):
+        raise InputError(f"{sheet.place}: there is no header; add a first row such as time,point,value")
     free = {number: fold(name) for number, name in enumerate(sheet.names)}
 
     def claim(*names: str) -> int | None:
@@ -58,33 +62,34 @@ def find_layout(sheet: Sheet, settings: FileSettings) -> Layout:
         number for number, name in free.items() if split_unit(name)[0] in _CLOCK_NAMES | {*map(fold, settings.time)}
     ]
     clock = next((number for number in named if _mostly(sheet.columns[number], _CLOCK.fullmatch)), None)
-    free.pop(clock, None)  # type: ignore[arg-type]
+    if clock is not None:
+        del free[clock]
     time = claim(*settings.time, *_TIME)
     if time is None:
-        time = next((number for number in free if _mostly(sheet.columns[number], _is_date)), None)
+        time = next((number for number in free if _mostly(sheet.columns[number], is_date)), None)
         if time is None:
             raise InputError(
                 f"{sheet.place}: no column of times among {some(map(repr, sheet.names))}; "
                 'call it "time", or name it with time = "..." under [files] in the site file'
             )
         del free[time]
-    point, value = claim(*settings.point, *_POINT), claim(*settings.value, *_VALUE)
+    value = claim(*settings.value, *_VALUE)
+    point = claim(*(name for name in settings.point + _POINT if value is not None or not is_channel(name)))
     if point is not None and value is None:
         raise InputError(
             f"{sheet.place}: {sheet.names[point]!r} names the points, but no column of values is among "
             f'{some(map(repr, sheet.names))}; name it with value = "..." under [files] in the site file'
         )
     status = [] if value is None else [claim(name) for name in (*settings.status, "status")]
-    site = claim("site")
+    site = None if point is None and is_channel("site") else claim("site")
     return Layout(time, clock, point, value, [each for each in status if each is not None], site, list(free))
 
 
-def _is_date(cell: str) -> bool:
-    return not cell.replace(".", "", 1).lstrip("-").isdigit() and stamp(cell, "day-first") > UNREADABLE
+def sample(column: pl.Series, size: int = 20) -> list[str]:
+    """The first cells that are not empty."""
+    return [cell for cell in as_strings(column.drop_nulls().head(size)).str.strip_chars() if cell]
 
 
-def _mostly(column: pl.Series, test: object) -> bool:
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
-        return False
-    sample = [cell for cell in column.drop_nulls().head(20).cast(pl.String).str.strip_chars() if cell]
-    return 2 * sum(bool(test(cell)) for cell in sample) > len(sample) - 2 * (len(sample) > 2)  # type: ignore[operator]
+def _mostly(column: pl.Series, test: Callable[[str], object]) -> bool:
+    passed = [bool(test(cell)) for cell in sample(column)]
+    return any(passed) and 2 * sum(passed) >= len(passed) - 2  # two may be rows of units

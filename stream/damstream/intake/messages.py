@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from math import nan
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from damstream.intake.dialects import Translator
 from damstream.intake.message import MOST_READINGS, Message
-from damstream.intake.rejections import LONGEST_QUOTE, Reason, explain, reject
+from damstream.intake.rejections import LONGEST_QUOTE, Reason, as_json, explain, reject
 from damstream.intake.text import some
 from damstream.intake.times import stamps
 from damstream.intake.wiring import Raw, Sources, Wired, Wiring
@@ -102,13 +103,13 @@ class Decoder:
 
     def _reject(self, each: Message, reason: Reason, name: str, value: float, payload: bytes, source: str) -> Rejection:
         if len(payload) > LONGEST_QUOTE:  # its start would not show the reading at fault
-            payload = repr({"site": each.site, "time": each.time, "point": name, "value": value}).encode()
+            payload = as_json(each.site, name, each.time, value).encode()
         if each.site not in self._wiring.sources:
             why = f"there is no site {each.site[:100]!r}; the sites are {some(self._ids)}"
             return reject(None, Reason.UNKNOWN_SITE, source, payload, why)
         if not name and not each.values:
             return reject(each.site, Reason.BAD_MESSAGE, source, payload, "give `point` and `value`, or `values`")
-        if reason == Reason.NOT_MEASURED and value is _NO_VALUE:
+        if reason == Reason.NOT_MEASURED and value is nan:  # the very default of `Message`, not a NaN that was sent
             reason = Reason.NO_VALUE
         return reject(each.site, reason, source, payload, explain(reason, name, each.time, value))
 
@@ -127,9 +128,6 @@ class Decoder:
             Batch(self._ids[site[start]], bool(history[start]), readings.take(slice(start, end)), payload[start:end])
             for start, end in pairwise([0, *cuts.tolist(), len(row)])
         ]
-
-
-_NO_VALUE = Message("", None).value
 
 
 def _parse(payloads: Sequence[Any], translate: Callable[[int], list[Message]]) -> list[Any]:

@@ -1,10 +1,7 @@
 """One file's bytes to a site's readings."""
 
-import json
-import re
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +9,11 @@ from numpy.typing import NDArray
 
 from damstream.errors import InputError
 from damstream.intake.cells import each_cell
+from damstream.intake.formats import Payloads, open_file
 from damstream.intake.layout import Layout, find_layout, split_unit, usual_names
 from damstream.intake.messages import Decoder
 from damstream.intake.rejections import Reason, explain, reject
-from damstream.intake.sheets import Sheet, as_text, binary_sheets, is_text, text_sheet
+from damstream.intake.sheets import Sheet
 from damstream.intake.table import Cells, read_cells, row_text
 from damstream.intake.text import fold, some
 from damstream.intake.wiring import UNKNOWN, Raw, Wired, Wiring, on_device
@@ -23,7 +21,6 @@ from damstream.readings import Readings
 from damstream.records import Rejection
 from damstream.site import Site
 
-_JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 _NOTHING = Readings.of([], [], [])
 
 
@@ -47,33 +44,24 @@ class Reader:
         self._usual = usual_names(site.files)
 
     def read(self, data: bytes, name: str, now: int) -> list[Part]:
-        title = PurePath(name).stem
-        if not is_text(data):
-            return self._workbook(binary_sheets(data, name, title, self.recognises), name, now)
-        text = as_text(data, name, self._site.files.encoding)
-        if not text or text.isspace():
-            return [Part(name, [f"{name} is empty"])]
-        if _JSON.match(text):
-            return [self._messages(text, name, now)]
-        sheet = text_sheet(text, name, title, self.recognises)
-        return [self._sheet(sheet, find_layout(sheet, self._site.files), now)]
-
-    def recognises(self, cell: str) -> bool:
-        name = split_unit(cell)[0]
-        return fold(name) in self._usual or self._sources[cell] != UNKNOWN or self._sources[name] != UNKNOWN
-
-    def _workbook(self, sheets: list[Sheet], name: str, now: int) -> list[Part]:
+        found = open_file(data, name, self._site.files.encoding, self._recognises)
+        if isinstance(found, Payloads):
+            return [self._messages(found, name, now)]
         parts = []
-        for sheet in sheets:
+        for sheet in found:
             try:
-                layout = find_layout(sheet, self._site.files)
+                layout = find_layout(sheet, self._site.files, self._sources.__getitem__)
             except InputError as error:
-                if len(sheets) == 1:
+                if len(found) == 1:
                     raise
                 parts.append(Part(sheet.place, [f"left out {error}"]))  # a cover, notes or a chart
             else:
                 parts.append(self._sheet(sheet, layout, now))
         return parts or [Part(name, [f"{name} is empty"])]
+
+    def _recognises(self, cell: str) -> bool:
+        name = split_unit(cell)[0]
+        return fold(name) in self._usual or self._sources[cell] != UNKNOWN or self._sources[name] != UNKNOWN
 
     def _sheet(self, sheet: Sheet, layout: Layout, now: int) -> Part:
         if layout.point is None:
@@ -96,6 +84,9 @@ class Reader:
             sources = np.array([self._sources[name] for name in cells.names], np.intp)
             strangers = [cells.names[each] for each in np.flatnonzero(np.bincount(cells.name)) if not sources[each]]
             notes += [f"{sheet.place}: names that feed no point: {some(strangers)}"] * bool(strangers)
+        if cells.strange:
+            advice = "list each under `measured`, `dry` or `not_read` in [files]"
+            notes.append(f"{sheet.place}: statuses that are taken as measured: {some(cells.strange)}; {advice}")
         if layout.site is not None:
             ours = each_cell(sheet.columns[layout.site], lambda cell: fold(cell) in ("", fold(self._site.id)), bool)
             cells.values.reason[~ours[cells.row]] = Reason.UNKNOWN_SITE
@@ -140,25 +131,8 @@ class Reader:
     def _decoder(self) -> Decoder:
         return Decoder({self._site.id: self._site})
 
-    def _messages(self, text: str, name: str, now: int) -> Part:
-        lines = text.encode().split(b"\n")
-        numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
-        payloads = [lines[number - 1] for number in numbers]
-        if len(payloads) == 1 or not payloads[0].rstrip().endswith((b"}", b"]")):
-            payloads, numbers = _document(text) or (payloads, numbers)
-        line = np.array(numbers)
-        decoded = self._decoder.decode(payloads, now, lambda index: f"{name}:{line[index]}")
+    def _messages(self, found: Payloads, name: str, now: int) -> Part:
+        decoded = self._decoder.decode(found.payloads, now, lambda index: f"{name}:{found.lines[index]}")
         readings = Readings.join([batch.readings for batch in decoded.batches])
         rows = np.concatenate([np.zeros(0, np.intp), *(batch.message for batch in decoded.batches)])
-        return Part(name, [], True, readings, line[rows], tuple(decoded.rejected))
-
-
-def _document(text: str) -> tuple[list[bytes], list[int]] | None:
-    """A file that is one JSON value. An array of our own messages is taken apart, since no limit on size holds here."""
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    if isinstance(document, list) and document and all(isinstance(each, dict) and "time" in each for each in document):
-        return [json.dumps(each).encode() for each in document], list(range(1, len(document) + 1))
-    return [text.encode()], [1]
+        return Part(name, [], True, readings, np.array(found.lines)[rows], tuple(decoded.rejected))

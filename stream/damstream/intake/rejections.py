@@ -1,5 +1,6 @@
 """Why input is turned away."""
 
+import json
 from enum import IntEnum, auto
 
 from damstream.records import Rejection
@@ -62,6 +63,12 @@ def reject(site: str | None, reason: Reason, source: str, given: str | bytes, me
 def explain(reason: Reason, name: str, time: object, value: object) -> str:
     """The cause and the fix, for one reading as it was written."""
     return f"{name[:100]}: " + _ADVICE[reason].format(time=str(time)[:60], value=str(value)[:60])
+
+
+def as_json(site: str, name: str, time: object, value: object) -> str:
+    """One reading, for when its message is too long to show it."""
+    fields = {"site": site, "point": name, "time": time, "value": value}
+    return json.dumps({key: each[:100] if isinstance(each, str) else each for key, each in fields.items()})
 
 
 def _quote(text: str | bytes) -> str:

@@ -2,11 +2,12 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from damstream.errors import InputError
 from damstream.intake.text import decode_text
+from damstream.intake.times import is_date
 
 if TYPE_CHECKING:
     import polars as pl
@@ -16,6 +17,8 @@ Recognise = Callable[[str], bool]
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 100  # how far down a header is looked for
+_DATED_TITLES = 8  # after more rows with a date than this, the readings have begun
+_NAMES_SEEN = 40  # cells of a row that are enough to tell what it is
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -47,14 +50,27 @@ def as_text(data: bytes, name: str, encoding: str | None) -> str:
 
 
 def find_header(text: str, recognise: Recognise) -> Header:
-    """The line and separator that give the most names we know, or failing that the most words."""
     lines = text[: 2**22].split("\n", _TITLE_ROWS)[:_TITLE_ROWS]
-    best, found = (-1, -1), Header([], 1, ",")
-    for number, line in enumerate(lines, 1):
-        for separator in [each for each in _SEPARATORS if each in line] or ",":
-            names = split_line(line, separator)
-            if (score := _header_score(names, recognise)) > best:
-                best, found = score, Header(names, number, separator)
+    ways = (
+        Header(split_line(line, separator), number, separator)
+        for number, line in enumerate(lines, 1)
+        for separator in [each for each in _SEPARATORS if each in line] or ","
+    )
+    return _likeliest(ways, recognise)
+
+
+def _likeliest(rows: Iterable[Header], recognise: Recognise) -> Header:
+    """The row that has no date and the most names we know, or failing that the most words."""
+    best, found, dated = (-1, -1), Header([], 0, ","), 0
+    for row in rows:
+        cells = [cell for cell in row.names if cell]
+        if any(map(is_date, cells[:_NAMES_SEEN])):
+            if (dated := dated + 1) > _DATED_TITLES:
+                break
+            continue
+        words = sum(any(map(str.isalpha, cell)) for cell in cells)
+        if (score := (sum(map(recognise, cells[:_NAMES_SEEN])) * (len(cells) > 1), words)) > best:
+            best, found = score, row
     return found
 
 
@@ -65,12 +81,6 @@ def split_line(line: str, separator: str) -> list[str]:
         ]
     except (csv.Error, StopIteration):
         return [line]
-
-
-def _header_score(cells: Sequence[str], recognise: Recognise) -> tuple[int, int]:
-    sample = [cell for cell in cells[:40] if cell]
-    words = sum(any(map(str.isalpha, cell)) and not cell[0].isdigit() for cell in sample)
-    return (sum(map(recognise, sample)) if len(sample) > 1 else 0), words
 
 
 def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
@@ -127,7 +137,15 @@ def _workbook(data: bytes, name: str, title: str, recognise: Recognise) -> Itera
             for text, exact in zip(cells, numbers, strict=True)
         ]
         top = [[(cell or "").strip() for cell in row] for row in cells.head(_TITLE_ROWS).rows()]
-        line = max(range(len(top)), key=lambda row: _header_score(top[row], recognise))
-        several = len(book.sheet_names) > 1
-        body = [column[line + 1 :] for column in columns]
-        yield Sheet(f"{name}[{tab}]" if several else name, tab if several else title, top[line], body, line + 2)
+        names, line, _ = _likeliest((Header(row, number, "") for number, row in enumerate(top, 1)), recognise)
+        place, label = (f"{name}[{tab}]", tab) if len(book.sheet_names) > 1 else (name, title)
+        yield Sheet(place, label, names, [column[line:] for column in columns], line + 1)
+
+
+def json_sheet(records: list[dict[str, Any]], name: str, title: str) -> Sheet:
+    """JSON objects that are the rows of a table, as data-frame libraries write them."""
+    import polars as pl
+
+    keys = list({key: None for record in records for key in record})
+    cells = [[None if record.get(key) is None else str(record[key]) for record in records] for key in keys]
+    return Sheet(name, title, keys, [pl.Series(each, dtype=pl.String) for each in cells], 1)

@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from damstream.errors import InputError
-from damstream.intake.cells import Values, as_strings, distinct, each_cell, read_times, read_values
+from damstream.intake.cells import Values, as_strings, distinct, read_times, read_values
 from damstream.intake.layout import Layout
 from damstream.intake.rejections import Reason
 from damstream.intake.sheets import Sheet
@@ -28,6 +28,7 @@ class Cells(NamedTuple):
     stamp: Times
     values: Values
     empty: int
+    strange: list[str]  # words of a status column that have no meaning yet
 
 
 def read_cells(sheet: Sheet, layout: Layout, columns: list[int], settings: FileSettings) -> Cells:
@@ -44,20 +45,20 @@ def read_cells(sheet: Sheet, layout: Layout, columns: list[int], settings: FileS
         names, name = [sheet.names[number] for number in columns], np.repeat(np.arange(len(columns)), height)
     else:
         names, name = distinct(sheet.columns[layout.point])
+    strange = []
     for number in layout.status:
-        status = each_cell(sheet.columns[number], lambda cell: words.get(fold(cell), 0), np.uint8)[row]
+        cells, which = distinct(sheet.columns[number])
+        strange += [cell for cell in cells if fold(cell) not in words]
+        status = np.array([words.get(fold(cell), 0) for cell in cells], np.uint8)[which[row]]
         values.status[status > 0], values.reason[status > 0] = status[status > 0], 0
 
     empty = (values.reason == Reason.NO_VALUE) | _headings(sheet, layout, stamp, values)[row]
     if len(sheet.columns) > len(sheet.names):
         overlong = sheet.columns[-1].str.strip_chars().fill_null("").ne("").to_numpy()[row]
         values.reason[overlong], empty[overlong] = Reason.BAD_ROW, False
-    if not empty.any():
-        return Cells(names, name, row, stamp[row], values, 0)
-    kept = np.flatnonzero(~empty)
-    return Cells(
-        names, name[kept], row[kept], stamp[row[kept]], Values(*(each[kept] for each in values)), int(empty.sum())
-    )
+    if empty.any():
+        name, row, values = name[~empty], row[~empty], Values(*(each[~empty] for each in values))
+    return Cells(names, name, row, stamp[row], values, int(empty.sum()), strange)
 
 
 def row_text(sheet: Sheet, rows: list[int], columns: list[int]) -> list[list[str]]:

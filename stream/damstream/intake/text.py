@@ -24,7 +24,8 @@ def contents(path: Path) -> bytes:
 def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=10).best()
+    candidates = [encoding] if encoding else _ENCODINGS
+    match = from_bytes(data, cp_isolation=candidates, threshold=10, preemptive_behaviour=False).best()
     if match is None:
         raise InputError(f"{name} is not text in a known encoding; save it as UTF-8, or set `encoding` under [files]")
     return str(match)

@@ -24,6 +24,7 @@ CLOCK_SKEW = 5 * MINUTE  # how far ahead of ours a good logger's clock may run
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_LONGEST = 80  # characters
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)}
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d*)?(e\+?\d\d?)?", re.I | re.A)
@@ -53,6 +54,8 @@ def stamp(written: str | float | None, order: str | None = None) -> int:
     except ValueError:
         pass
     text = " ".join(written.split())
+    if len(text) > _LONGEST:
+        return UNREADABLE
     if compact := _COMPACT.fullmatch(text):
         text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00")) + (compact[7] or "")
     elif number := _NUMBER.fullmatch(text):
@@ -61,6 +64,11 @@ def stamp(written: str | float | None, order: str | None = None) -> int:
         return _from_parts(match, order) if (match := _WRITTEN.fullmatch(text)) else UNREADABLE if text else ABSENT
     except (ValueError, KeyError):
         return UNREADABLE
+
+
+def is_date(cell: str) -> bool:
+    """Whether a cell can only be a date. A bare number might be anything."""
+    return not _NUMBER.fullmatch(cell) and max(stamp(cell, "day-first"), stamp(cell, "month-first")) > UNREADABLE
 
 
 def stamps(written: Iterable[str | float | None], order: str | None = None) -> Times:

@@ -42,10 +42,13 @@ class Notation(NamedTuple):
 
 
 def status_words(settings: FileSettings) -> dict[str, Status]:
-    """The words, folded, that stand in place of a value."""
-    return {fold(word): Status.DRY for word in ("dry", *settings.dry)} | {
-        fold(word): Status.NOT_READ for word in ("not read", "not-read", *settings.not_read)
+    """What each word, folded, means in a status column or in place of a value."""
+    words = {
+        Status.MEASURED: ("", "ok", "good", "valid", "measured", *settings.measured),
+        Status.DRY: ("dry", *settings.dry),
+        Status.NOT_READ: ("not read", "not-read", *settings.not_read),
     }
+    return {fold(word): status for status in words for word in words[status]}
 
 
 def find_notation(cells: Iterable[str], decimal: str | None, separator: str, where: str) -> Notation:
@@ -83,7 +86,7 @@ def read_value(written: object, words: dict[str, Status], notation: Notation = N
     if type(written) is not str and type(written) is not int:
         return Value(reason=Reason.BAD_VALUE)
     word = fold(str(written))
-    if word in words:
+    if words.get(word):
         return Value(status=words[word])
     text = word.translate(_TYPOGRAPHY).removeprefix("'")  # the mark by which spreadsheets keep a cell as text
     if text in _BLANKS:

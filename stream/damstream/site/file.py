@@ -38,7 +38,7 @@ def parse_site(text: str, folder: Path = Path()) -> Site:
     require(head, "[site]", id="my-dam", structure="arch")
     check_id(head["id"], "[site]")
     zone = head["timezone"] = _zone(head.get("timezone", "UTC"))
-    files = _files(document.get("files", {}))
+    files = file_settings(document.get("files", {}))
     site = Site(
         **head,
         loads=_loads(document, zone),
@@ -131,7 +131,7 @@ def _points(document: dict[str, Any], zone: str, folder: Path, files: FileSettin
     return tuple(points)
 
 
-def _files(given: Any) -> FileSettings:
+def file_settings(given: Any) -> FileSettings:
     files = FileSettings(**checked(given, kinds_of(FileSettings), "[files]"))
     try:
         codecs.lookup(files.encoding or "utf-8")

@@ -99,6 +99,7 @@ class FileSettings(_Part):
     status: tuple[str, ...] = ()
     dry: tuple[str, ...] = ()  # words in a status column, or in place of a value
     not_read: tuple[str, ...] = ()
+    measured: tuple[str, ...] = ()
     date_order: Literal["day-first", "month-first"] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None

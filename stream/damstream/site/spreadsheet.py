@@ -94,9 +94,8 @@ def _rows(path: Path, spellings: dict[str, str], needed: set[str], encoding: str
         if not recognise(name) and (fix := did_you_mean(_spelling(name), _SPELLINGS, 0.85)):
             raise InputError(f"{path.name}: unknown column {name!r}{fix} If not, list it under `ignore`")
     for key in sorted(({"id"} | needed) - {*keys}):
-        raise InputError(
-            f'{path.name}: no column for `{key}` among {some(map(repr, names))}; name it with columns = {{ {key} = "..." }}'
-        )
+        fix = f'name it with columns = {{ {key} = "..." }}'
+        raise InputError(f"{path.name}: no column for `{key}` among {some(map(repr, names))}; {fix}")
     for key in {key for key in keys if key and keys.count(key) > 1}:
         raise InputError(f"{path.name}: more than one column gives `{key}`; list the others under `ignore`")
     for number, row in enumerate(body, line + 1):

@@ -1,0 +1,49 @@
+"""Telling a file's format by its contents, whatever it is called."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from damstream.intake.foreign import is_senml
+from damstream.intake.sheets import Recognise, Sheet, as_text, binary_sheets, is_text, json_sheet, text_sheet
+
+_JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
+_MESSAGE_KEYS = {"point", "values", "deviceInfo", "end_device_ids", "result", "fields", "metrics", "n", "bn"}
+
+
+class Payloads(NamedTuple):
+    """A file of messages."""
+
+    payloads: list[bytes]
+    lines: list[int]
+
+
+def open_file(data: bytes, name: str, encoding: str | None, recognise: Recognise) -> list[Sheet] | Payloads:
+    title = PurePath(name).stem
+    if not is_text(data):
+        return binary_sheets(data, name, title, recognise)
+    text = as_text(data, name, encoding)
+    if not text or text.isspace():
+        return []
+    return _json(text, name, title) if _JSON.match(text) else [text_sheet(text, name, title, recognise)]
+
+
+def _json(text: str, name: str, title: str) -> list[Sheet] | Payloads:
+    lines = {number: line for number, line in enumerate(text.encode().split(b"\n"), 1) if line.strip()}
+    found = Payloads(list(lines.values()), list(lines))
+    with suppress(ValueError, RecursionError):  # then it is a message a line, and each bad line is rejected alone
+        document = json.loads(text)
+        # An array is taken apart, so that the limits on one message do not apply to it. SenML records need each other.
+        apart = isinstance(document, list) and not any(map(is_senml, document))
+        parts = document if apart else [document]
+        found = Payloads([json.dumps(each).encode() for each in parts], list(range(1, len(parts) + 1)))
+    with suppress(ValueError, RecursionError):
+        if found.payloads and all(_is_row(json.loads(each)) for each in found.payloads):
+            return [json_sheet([json.loads(each) for each in found.payloads], name, title)]
+    return found
+
+
+def _is_row(record: Any) -> bool:
+    return isinstance(record, dict) and _MESSAGE_KEYS.isdisjoint(record)

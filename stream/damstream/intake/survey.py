@@ -1,0 +1,141 @@
+"""What a set of files holds, found without a site file."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from msgspec import structs
+
+from damstream.errors import InputError
+from damstream.intake.cells import as_strings, distinct, read_values
+from damstream.intake.formats import Payloads, open_file
+from damstream.intake.layout import Layout, find_layout, sample, split_unit, usual_names
+from damstream.intake.sheets import Sheet
+from damstream.intake.table import read_cells
+from damstream.intake.text import contents, fold
+from damstream.intake.times import UNREADABLE, stamp
+from damstream.intake.values import Notation, read_value, status_words
+from damstream.readings import Status
+from damstream.site.schema import FileSettings
+
+_DRY = {"seco", "seca", "sec", "secco", "asciutto", "trocken"}
+_UNIT_COLUMNS = {"unit", "units", "unidade", "unidad", "unite", "einheit"}
+_SAMPLE = 200  # cells
+_FEW = 6  # a column of statuses has no more distinct words than this
+
+
+class Survey(NamedTuple):
+    units: dict[str, str]  # of each channel that was ever read, in order of appearance; empty if not known
+    settings: FileSettings
+
+
+def survey(paths: Sequence[Path], settings: FileSettings) -> Survey:
+    """`settings` come back with the names of any unusual columns added."""
+    units: dict[str, str] = {}
+    usual = usual_names(settings)
+    for path in paths:
+        found = open_file(contents(path), str(path), settings.encoding, lambda cell: fold(split_unit(cell)[0]) in usual)
+        if isinstance(found, Payloads):
+            units = dict.fromkeys(_named_in(found), "") | units
+            continue
+        for sheet in found:
+            try:
+                settings = _with_columns(sheet, settings)
+                layout = find_layout(sheet, settings)
+            except InputError:
+                if len(found) == 1:
+                    raise
+            else:
+                units |= {name: unit or units.get(name, "") for name, unit in _channels(sheet, layout, settings)}
+    by_spelling = {fold(name): name for name in reversed(units)}
+    return Survey({name: unit for name, unit in units.items() if by_spelling[fold(name)] == name}, settings)
+
+
+def _named_in(found: Payloads) -> Iterator[str]:
+    for payload in found.payloads:
+        with suppress(ValueError, TypeError, AttributeError, RecursionError):
+            document = json.loads(payload)
+            for message in document if isinstance(document, list) else [document]:
+                yield from map(str, [message["point"]] if "point" in message else message.get("values", ()))
+
+
+def _channels(sheet: Sheet, layout: Layout, settings: FileSettings) -> Iterator[tuple[str, str]]:
+    columns = [number for number in layout.others if sheet.names[number] and _is_numeric(sheet.columns[number])]
+    if layout.value is not None:
+        columns = [layout.value]
+    if not columns:
+        return
+    cells = read_cells(sheet, layout, columns, settings)
+    read = np.isfinite(cells.values.number) | (cells.values.status == Status.DRY)
+    numbers, first = np.unique(cells.name[read], return_index=True)
+    for number, row in zip(numbers.tolist(), cells.row[read][first].tolist(), strict=True):
+        name = cells.names[number].strip()
+        if layout.point is None:
+            name, unit = split_unit(name)
+            unit = unit or _unit_under_header(sheet, layout, columns[number])
+            yield name if layout.value is None else sheet.title, unit
+        elif name:
+            units = (sheet.columns[each][row] for each in layout.others if fold(sheet.names[each]) in _UNIT_COLUMNS)
+            yield name, str(next(units, None) or "").strip()
+
+
+def _unit_under_header(sheet: Sheet, layout: Layout, column: int) -> str:
+    time, cell = (as_strings(sheet.columns[each][:1])[0] or "" for each in (layout.time, column))
+    return cell.strip() if stamp(time, "day-first") <= UNREADABLE and read_value(cell, {}).reason else ""
+
+
+def _is_numeric(column: pl.Series) -> bool:
+    """Quantities are not written with leading zeros, as the id 001 is."""
+    cells = sample(column, _SAMPLE)
+    numbers = sum(not read_value(cell, {}, Notation(grouped=True)).reason for cell in cells)
+    return 5 * numbers > len(cells) and not any(re.match(r"0\d+$", cell) for cell in cells)  # the rest may be "dry"
+
+
+def _with_columns(sheet: Sheet, settings: FileSettings) -> FileSettings:
+    """Name the columns of a long table whose headers are not the usual ones, by what they hold."""
+    layout = find_layout(sheet, settings, is_channel=lambda name: True)
+    numeric = [number for number in layout.others if _is_numeric(sheet.columns[number])]
+    worded = [number for number in layout.others if number not in numeric]
+    # Whole numbers beside one column of decimals are counters and keys.
+    measures = [each for each in numeric if re.search("[.,]", "".join(sample(sheet.columns[each], _SAMPLE)))] or numeric
+    value = measures[0] if layout.value is None and len(measures) == 1 else layout.value
+    point = _point_column(sheet, layout, worded) if layout.point is None else layout.point
+    if point is None or value is None:
+        return settings
+
+    usual = usual_names(settings)
+    names = {"point": sheet.names[point], "value": sheet.names[value]}
+    found = [(key, name) for key, name in names.items() if fold(split_unit(name)[0]) not in usual]
+    found += _statuses(sheet, value, [each for each in worded + layout.status if each != point], settings)
+    for key, name in found:
+        if name not in getattr(settings, key):
+            settings = structs.replace(settings, **{key: (*getattr(settings, key), name)})
+    return settings
+
+
+def _point_column(sheet: Sheet, layout: Layout, worded: list[int]) -> int | None:
+    """A column of names is filled in every row. Names are numbered, or else several share each time."""
+    times = sheet.columns[layout.time]
+    full = {each: distinct(sheet.columns[each])[0] for each in worded if sheet.columns[each].count() >= times.count()}
+    numbered = [each for each, cells in full.items() if re.search(r"\d", "".join(cells))]
+    likely = numbered or (list(full) if 2 * times.n_unique() <= len(times) else [])
+    return max(likely, key=lambda each: len(full[each]), default=None)
+
+
+def _statuses(sheet: Sheet, value: int, worded: list[int], settings: FileSettings) -> Iterator[tuple[str, str]]:
+    """A column of statuses has a word that never stands beside a value."""
+    values = read_values(sheet.columns[value], {}, settings.decimal, sheet.separator, sheet.place)
+    known = status_words(settings)
+    for number in worded:
+        cells, which = distinct(sheet.columns[number])
+        beside_value = {cells[each] for each in np.unique(which[np.isfinite(values.number)])}
+        if len(cells) <= _FEW and any(cell.strip() and cell not in beside_value for cell in cells):
+            yield "status", sheet.names[number]
+            for cell in cells:
+                if fold(cell) not in known:
+                    yield "measured" if cell in beside_value else "dry" if fold(cell) in _DRY else "not_read", cell
