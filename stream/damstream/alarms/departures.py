@@ -5,10 +5,10 @@ import numpy as np
 from damstream.alarms import judging
 from damstream.alarms.judging import Scored
 from damstream.alarms.ledger import Finding, Ledger
+from damstream.alarms.model_range import ModelRange
 from damstream.alarms.neighbours import DEPARTURES, Neighbours
 from damstream.alarms.spans import Spans
-from damstream.alarms.wording import amount, span, when
-from damstream.clock import NEVER
+from damstream.alarms.wording import amount, when
 from damstream.flags import OUT_OF_SERVICE, WILD
 from damstream.site import Site
 from damstream.state import State
@@ -24,12 +24,11 @@ class Departures:
         self._table = state.table("departures", judging.ROW)
         self._rows = self._table.rows
         self.refit_requests: int = state.get("alarms/refit_requests", int) or 0
-        out_of_range = ledger.get("range", "") and len(self._rows)
-        self._out_of_range = np.array([self._rows["extrapolated_at"].max() if out_of_range else NEVER], np.int64)
+        self._range = ModelRange(site, state, ledger)
 
     def judge(self, scored: Scored) -> None:
         i, size = -1, len(scored.time)
-        while (i := judging.judge(self._rows, self._out_of_range, i + 1, *scored)) < size:
+        while (i := judging.judge(self._rows, self._range.back_at, i + 1, *scored)) < size:
             self._tell(scored, i)
         self._table.touch(scored.channel)
 
@@ -105,7 +104,7 @@ class Departures:
     def _tell(self, scored: Scored, i: int) -> None:
         channel, time = int(scored.channel[i]), int(scored.time[i])
         point, row = self._site.channels[channel].id, self._rows[channel]
-        self._tell_range(time)
+        self._range.review(self._rows, time)
         if row["awaits"] == _UNASKED and not row["settling"]:
             row["awaits"] = self._request_refit()
         for rule in DEPARTURES:
@@ -141,15 +140,3 @@ class Departures:
             way = "up" if level > 0 else "down"
             message = f"{read} from its earlier behaviour, creeping {way} since {began}; {self.agreement(channel)}."
         return Finding(time, message, value, expected, self._neighbours.region(channel))
-
-    def _tell_range(self, time: int) -> None:
-        out = self._out_of_range[0] != NEVER
-        if out and not self._ledger.get("range", ""):
-            message = (
-                f"The models are out of range: since {when(time, self._site)} the reservoir has been at levels that "
-                "they were not fitted on, so bands are wider and small departures may be missed; limits still apply."
-            )
-            self._ledger.report("range", "", 1, time, Finding(time, message))
-        elif not out:
-            message = f"The reservoir has been within the models' range for {span(judging.BACK_IN_RANGE)}."
-            self._ledger.clear("range", "", Finding(time, message))

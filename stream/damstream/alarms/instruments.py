@@ -54,12 +54,11 @@ def is_wild(row: Any, is_load: bool, time: int, value: float) -> bool:
         return False
     if jump <= JUMP * row.largest_change * _cadences(row, time):
         return False
-    if is_load and is_incredible(row, value, 0.5):
-        return True  # a dead gauge repeats its zero, which bears nothing out
-    borne_out = row.suspect and (value - row.value) / (row.doubted - row.value) > 0.5
-    if is_load:
-        return jump > LOAD_JUMP * (row.high - row.low) and not borne_out
-    return is_incredible(row, value, 1.0) and not borne_out
+    onward = (value - row.value) / (row.doubted - row.value) if row.suspect else 0.0
+    if not is_load:
+        return is_incredible(row, value, 1.0) and onward < 0.5
+    # A dead gauge repeats its zero, so an incredible load is borne out only by going further.
+    return jump > LOAD_JUMP * (row.high - row.low) and onward < (1.25 if is_incredible(row, value, 0.5) else 0.5)
 
 
 @njit(cache=True)
@@ -78,11 +77,8 @@ def is_stuck(row: Any, resolution: float, time: int, value: float) -> bool:
     row.flat_readings += 1
     if row.stuck:
         return True
-    # A drain that has stopped, a standpipe down to its tip and a reservoir at its sill are rightly flat. So is a
-    # channel that moves one digit at a time, at the turn of the season.
-    if value == 0 or value == row.low or value == row.high or row.changes < KNOWN:
-        return False
-    if row.usual_change < 1.5 * max(resolution, row.smallest_change):
+    # A drain that has stopped is rightly flat. So is a channel that moves one digit at a time, when the season turns.
+    if value == 0 or row.changes < KNOWN or row.usual_change < 1.5 * max(resolution, row.smallest_change):
         return False
     by_count = row.flat_readings >= max(FLAT_READINGS, FLAT * row.longest_flat_readings)
     return by_count and time - row.flat_since >= max(FLAT_TIME, FLAT * row.longest_flat_time)

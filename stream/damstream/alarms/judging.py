@@ -7,11 +7,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 from damstream.alarms import drift, residual
-from damstream.clock import DAY, NEVER
+from damstream.clock import DAY
 from damstream.flags import EXTRAPOLATED, IN_ALARM, LATE, OUT_OF_SERVICE, WILD, YOUNG
-
-# A flood comes in waves, and a refit between them widens the range: one notice is to cover them all.
-BACK_IN_RANGE = 14 * DAY
 
 ROW = np.dtype(
     [
@@ -27,7 +24,7 @@ ROW = np.dtype(
         ("baseline_shift", "f4"),
         ("awaits", "u4"),  # the refit request whose answer will know of the accepted change; 0 if none
         ("settling", "u1"),  # readings still to come from a new instrument before the refit is asked for
-        ("extrapolated_at", "i8"),
+        ("extrapolated", "?"),
     ]
 )
 SETTLING_READINGS = 3
@@ -51,7 +48,7 @@ class Scored(NamedTuple):
 @njit(cache=True)
 def judge(
     rows: Any,
-    out_of_range: Any,
+    stop_after: int,
     start: int,
     channel: Any,
     time: Any,
@@ -66,13 +63,17 @@ def judge(
 ) -> int:
     """Take in readings from `start`, and stop after the first that changes an alarm. Return its index, or the length.
 
-    `out_of_range[0]` is when the models were last out of their range, or NEVER once they are back in it.
+    It also stops where a point leaves or regains its model's range, and at a reading later than `stop_after`.
     """
     for i in range(start, len(time)):
         if flags[i] & (LATE | WILD | OUT_OF_SERVICE) or np.isnan(expected[i]):
             continue
         row = rows[channel[i]]
-        changed = _follow_range(row, out_of_range, time[i], flags[i])
+        extrapolated = (
+            flags[i] & (EXTRAPOLATED | YOUNG) == EXTRAPOLATED
+        )  # a young point is often out of its short range
+        changed = extrapolated != row.extrapolated or time[i] > stop_after
+        row.extrapolated = extrapolated
         if row.settling == SETTLING_READINGS:
             row.shift, row.baseline_shift, row.time = value[i] - expected[i], value[i] - baseline[i], 0
         if row.settling:
@@ -91,14 +92,3 @@ def judge(
         if changed or before != (row.residual.level, row.drift.level):
             return i
     return len(time)
-
-
-@njit(cache=True)
-def _follow_range(row: Any, out_of_range: Any, time: int, flags: int) -> bool:
-    was_out = out_of_range[0] != NEVER
-    if flags & EXTRAPOLATED and not flags & YOUNG:  # a new instrument is out of its short range all the time
-        row.extrapolated_at = time
-        out_of_range[0] = max(out_of_range[0], time)
-    elif was_out and time - out_of_range[0] > BACK_IN_RANGE:
-        out_of_range[0] = NEVER
-    return was_out != (out_of_range[0] != NEVER)

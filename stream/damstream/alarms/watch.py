@@ -88,6 +88,9 @@ class Watch:
         """A sentence for each channel whose latest reading is outside its limits."""
         return self._channels.breaches()
 
+    def out_of_service(self) -> list[str]:
+        return [id for id, channel in self._site.index.items() if not self._channels.in_service(channel)]
+
     def drain(self) -> list[AlarmChange]:
         """The changes since the last call."""
         return self._ledger.drain()

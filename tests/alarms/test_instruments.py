@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from damstream.clock import DAY, HOUR, MINUTE
+from damstream.commands import Accept
+from damstream.site.schema import Bounds, Load
+from tests.alarms.timeline import Timeline, level, point, site_of, wavy
+
+
+def test_a_flat_line_is_stuck_until_it_moves_again():
+    dam = Timeline(site_of(point(), level()))
+    readings = wavy(120)
+    readings[80:100] = readings[80]
+    dam.series(P=readings[:100], H=readings[:100])
+    assert dam.told() == ["stuck P raised warning", "stuck H raised warning"]
+    assert dam.last.since == "2020-03-22T00:00:00Z"
+    dam.series(P=readings[100:], H=readings[100:])
+    assert dam.standing == []
+
+
+@pytest.mark.parametrize("every", [10 * MINUTE, DAY])
+@pytest.mark.parametrize("digit", [0.1, 0.5, 1.0])
+def test_coarse_rounding_is_not_a_flat_line(every, digit):
+    dam = Timeline(site_of(point()))
+    # Ever smaller swings, so that each flat stretch at a turn is longer than any before.
+    steps = np.arange(1500)
+    dam.series(every, P=np.round((100 + 30 * np.exp(-steps / 500) * np.sin(steps / 58)) / digit) * digit)
+    assert dam.told() == []
+
+
+def test_the_same_value_on_both_sides_of_a_long_gap_is_not_a_flat_line():
+    dam = Timeline(site_of(point()))
+    dam.series(P=wavy(80).round(2))
+    dam.series(P=[97.0, 97.0])
+    dam.read(200 * DAY, P=97.0)
+    assert not [change for change in dam.changes if change.kind == "stuck"]
+
+
+def test_a_stopped_drain_and_a_dry_spell_are_not_flat_lines():
+    dam = Timeline(site_of(Load(id="rain", role="rainfall"), point()))
+    rain = np.random.default_rng(0).exponential(2, 80)
+    dam.series(P=[*wavy(80, mean=3).clip(0), *[0] * 100], rain=[*rain, *[0] * 99, 150])
+    assert dam.told() == []
+
+
+def test_a_flat_line_that_is_accepted_is_not_told_again():
+    dam = Timeline(site_of(point()))
+    dam.series(P=[*wavy(80), *[97.0] * 20])
+    assert dam.act(Accept, point="P").ok
+    dam.series(P=[97.0] * 20)
+    assert dam.told() == ["stuck P raised warning", "stuck P cleared"]
+
+
+@pytest.mark.parametrize("wild", [0, 93, 999])
+def test_a_wild_level_is_one_suspect_alarm_even_with_limits_set(wild):
+    bounds = {"limit": Bounds(critical_low=80, critical_high=120), "rate": Bounds(warning_low=-2, warning_high=2)}
+    dam = Timeline(site_of(level(**bounds)))
+    readings = wavy(80)
+    readings[60] = wild
+    dam.series(H=readings)
+    assert dam.told() == [f"suspect H raised {'warning' if wild == 93 else 'critical'}", "suspect H cleared"]
+
+
+def test_a_gauge_that_stays_at_zero_is_not_believed_and_breaches_its_limit_on_the_second_reading():
+    dam = Timeline(site_of(level(limit=Bounds(critical_low=80))))
+    dam.series(H=[*wavy(60), *[0] * 20])
+    assert dam.told() == ["suspect H raised critical", "limit H raised critical"]
+
+
+def test_a_jump_of_the_level_across_its_limit_is_told_at_once():
+    dam = Timeline(site_of(level(limit=Bounds(critical_high=106))))
+    dam.series(H=[*wavy(130), 107])
+    assert "limit H raised critical" in dam.told()
+
+
+def test_a_flood_far_faster_than_anything_before_is_believed():
+    dam = Timeline(site_of(level()))
+    calm = 100 + 5 * np.sin(np.arange(1500) / 250) + np.random.default_rng(0).normal(0, 0.01, 1500)
+    dam.series(HOUR, H=[*calm, *(calm[-1] + 15 * (1 - np.cos(np.linspace(0, np.pi, 48))) / 2)])
+    assert dam.told() == []
+
+
+def test_a_sudden_rise_is_believed_once_the_next_reading_bears_it_out():
+    dam = Timeline(site_of(level()))
+    dam.series(H=[*wavy(126), 103, 106, 109, 111])
+    assert dam.told() == ["suspect H raised warning", "suspect H cleared"]
+    assert dam.last.value == 106

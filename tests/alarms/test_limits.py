@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+
+from damstream.clock import DAY, HOUR, MINUTE
+from damstream.commands import Accept, Configure
+from damstream.site.schema import AlarmSettings, Bounds
+from tests.alarms.timeline import DRY, NOT_READ, START, Timeline, level, point, site_of, wavy
+
+LIMIT = Bounds(warning_high=110, critical_high=120, warning_low=90, critical_low=80)
+
+
+def settled(*channels, **settings):
+    dam = Timeline(site_of(*channels, **settings))
+    dam.series(**{channels[-1].id: 100 + np.random.default_rng(0).normal(0, 0.05, 20)})
+    return dam
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_limit_goes_through_both_levels_under_one_id(side):
+    dam = settled(point(limit=LIMIT))
+    dam.series(P=100 + side * np.array([11, 21, 12, 0]))
+    assert dam.told() == [
+        "limit P raised warning",
+        "limit P changed critical",
+        "limit P changed warning",
+        "limit P cleared",
+    ]
+    assert [change.seq for change in dam.changes] == [1, 2, 3, 4]
+    assert len({change.id for change in dam.changes}) == 1
+    dam.read(P=100 + side * 11)
+    assert dam.last.id != dam.changes[0].id
+
+
+def test_a_limit_needs_no_model_and_does_not_wait_for_the_level():
+    dam = Timeline(site_of(level(), point(limit=LIMIT)))
+    dam.read(P=121.5)
+    assert dam.engine.waiting == 1
+    assert dam.last.message.startswith("P reads 121.5 m, above its critical limit of 120 m")
+    assert (dam.last.value, dam.last.time) == (121.5, "2020-01-02T00:00:00Z")
+
+
+@pytest.mark.parametrize("every", [MINUTE, DAY])
+def test_noise_about_a_threshold_does_not_flap(every):
+    dam = Timeline(site_of(point(limit=LIMIT)))
+    approach = np.concatenate([np.linspace(109, 110, 50), np.full(300, 110), np.linspace(110, 109, 50)])
+    dam.series(every, P=approach + np.random.default_rng(1).normal(0, 0.05, 400))
+    assert dam.told() == ["limit P raised warning", "limit P cleared"]
+
+
+def test_a_value_that_settles_just_inside_its_limit_clears_in_the_end():
+    dam = settled(point(limit=LIMIT))
+    dam.series(P=[110.1] + [109.95, 109.9] * 6)
+    assert dam.told() == ["limit P raised warning", "limit P cleared"]
+
+
+def test_a_swing_to_the_other_side_is_told():
+    dam = settled(point(limit=LIMIT))
+    dam.series(P=[121, 89])
+    assert dam.told() == ["limit P raised critical", "limit P changed warning"]
+    assert "below its warning limit of 90 m" in dam.last.message
+
+
+def test_a_late_reading_can_raise_a_limit_alarm_but_not_clear_one():
+    dam = settled(point(limit=LIMIT))
+    dam.read(HOUR, taken=START + 36 * HOUR, P=111)
+    dam.read(HOUR, taken=START + 60 * HOUR, P=100)
+    assert dam.told() == ["limit P raised warning"]
+    dam.read(P=100)
+    assert dam.told() == ["limit P cleared"]
+
+
+def test_correcting_the_latest_reading_clears_its_alarms():
+    dam = Timeline(site_of(point(limit=LIMIT)))
+    dam.series(P=[*wavy(60), 1007])
+    dam.read(HOUR, taken=dam.now, P=100.7)
+    assert dam.told() == [
+        "limit P raised critical",
+        "suspect P raised critical",
+        "limit P cleared",
+        "suspect P cleared",
+    ]
+
+
+@pytest.mark.parametrize(("per_day", "told"), [(1.2, "warning"), (2.4, "critical"), (-0.7, "warning")])
+@pytest.mark.parametrize("every", [10 * MINUTE, DAY])
+def test_rise_and_drawdown_of_the_reservoir(per_day, told, every):
+    dam = Timeline(site_of(level(rate=Bounds(warning_high=1, critical_high=2, warning_low=-0.5))))
+    ramp = np.clip(np.arange(-100, 100), 0, 12) * per_day * every / DAY
+    readings = 200 + ramp + np.random.default_rng(0).normal(0, 0.002, 200)
+    dam.series(every, H=readings[:101])
+    assert dam.told() == []
+    dam.series(every, H=readings[101:113])
+    assert [(alarm.kind, alarm.level) for alarm in dam.engine.watch.standing()] == [("rate", told)]
+    assert ("rising" if per_day > 0 else "falling") in dam.engine.watch.standing()[0].message
+    dam.series(every, H=readings[113:])
+    assert dam.standing == []
+    assert [change.state for change in dam.changes if change.kind == "rate"].count("raised") == 1
+
+
+def test_noise_between_close_readings_is_not_a_rate():
+    dam = Timeline(site_of(level(rate=Bounds(warning_high=1, warning_low=-1))))
+    dam.series(MINUTE, H=200 + np.random.default_rng(0).normal(0, 0.005, 500))
+    assert dam.told() == []
+
+
+def test_water_in_a_normally_dry_instrument_is_told_on_the_first_reading_every_time():
+    dam = Timeline(site_of(point()))
+    for _ in range(2):
+        dam.series(P=[DRY] * 10 + [NOT_READ, 12.5])
+        assert dam.told() == ["limit P raised warning"]
+        assert "normally dry" in dam.last.message
+        dam.series(P=[12.6, DRY, 12.4, DRY, DRY, DRY])
+        assert dam.told() == ["limit P cleared"]
+
+
+def test_an_instrument_that_is_wet_each_spring_raises_nothing_once_that_is_accepted():
+    dam = Timeline(site_of(point()))
+    dam.series(30 * DAY, P=[DRY] * 9 + [12.5])
+    assert dam.act(Accept, point="P").ok
+    dam.series(30 * DAY, P=[12.7, 12.4] + ([DRY] * 9 + [12.5, 12.7, 12.4]) * 2)
+    assert dam.told() == ["limit P raised warning", "limit P cleared"]
+
+
+def test_a_dry_reading_ends_a_high_limit():
+    dam = settled(point(limit=LIMIT))
+    dam.series(P=[111, DRY])
+    assert dam.told() == ["limit P raised warning", "limit P cleared"]
+
+
+def test_history_raises_nothing_but_lists_present_breaches():
+    dam = Timeline(site_of(point(limit=LIMIT), point("Q", limit=LIMIT)))
+    dam.series(history=True, P=[100, 100, 112], Q=[125, 100, 100])
+    assert dam.told() == []
+    assert dam.engine.watch.breaches() == ["P last read 112 m, on 2020-01-04, above its warning limit of 110 m."]
+    dam.read(P=112.1, Q=100)
+    assert dam.told() == ["limit P raised warning"]
+
+
+def test_an_alarm_carries_the_channels_response_or_else_the_sites():
+    settings = AlarmSettings(response={"limit": "Call the duty engineer"})
+    dam = Timeline(site_of(point(limit=LIMIT, response="Open drain 4"), point("Q", limit=LIMIT), alarms=settings))
+    dam.read(P=111, Q=111)
+    assert [change.response for change in dam.changes] == ["Open drain 4", "Call the duty engineer"]
+
+
+def test_a_new_site_file_clears_only_the_alarms_of_what_it_removes():
+    dam = Timeline(site_of(*(point(id, limit=LIMIT) for id in "PQR")))
+    dam.read(P=111, Q=111, R=111)
+    dam.told()
+    dam.command(Configure, config=site_of(point("R", limit=LIMIT), point("Q")))
+    assert dam.told() == ["limit P cleared", "limit Q cleared"]
+    dam.command(Configure, config=site_of(*(point(id, limit=LIMIT) for id in "PQR")))
+    dam.read(P=111.1, Q=111.1, R=111.1)
+    assert dam.told() == ["limit P raised warning", "limit Q raised warning"]
