@@ -9,6 +9,7 @@ from rich.progress import Progress
 from damstream import records
 from damstream.clock import duration
 from damstream.errors import InputError
+from damstream.events import read_events
 from damstream.intake.files import read_files
 from damstream.replay import Replay
 from damstream.site.file import load_site
@@ -32,14 +33,16 @@ _FILES = {
 @click.option(
     "--accept-after", metavar="SPAN", help="Accept a departure once its alarm has stood this long, e.g. 180d."
 )
-def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: str | None) -> None:
+@click.option("--events", type=Path, help="A TOML file of past operator actions, such as a replaced instrument.")
+def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: str | None, events: Path | None) -> None:
     """Run a record through the engine as if live, and write the results as CSV files and a report."""
     site = load_site(site_file)
     span = duration(accept_after) if accept_after else None
+    actions = read_events(site, events) if events else []
     table = read_files(site, files)
     for note in table.notes:
         click.echo(note, err=True)
-    replay = Replay(site, table.readings, accept_after=span)
+    replay = Replay(site, table.readings, events=actions, accept_after=span)
     alarms: list[records.AlarmChange] = []
     audit: list[records.AuditEntry] = []
     counts = Counter(rejected=len(table.rejected))
@@ -61,6 +64,9 @@ def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: s
         for output in replay:
             for name, writer in writers.items():
                 writer.write(output.forecasts.records() if name == "forecasts" else getattr(output, name))
+            for answer in output.answers:
+                if not answer.ok:
+                    click.echo(f"{answer.id} was refused: {answer.message}", err=True)
             alarms += output.alarms
             audit += output.audit
             counts.update(output.counts, forecasts=output.forecasts.size, rejected=len(output.rejected))

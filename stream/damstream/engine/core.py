@@ -136,6 +136,7 @@ class Engine:
             self.watch.judge(scored, now)
             out.forecasts.add(self._scorer.labels, scored, entries["revision"][measured])
             accounting.count_scored(scored.flags, out)
+            self.status.unfitted |= out.counts["unfitted"] > 0
             expected[measured], sd[measured], entries["flags"][measured] = scored.expected, scored.sd, scored.flags
         self._windows.fold(entries, expected, sd)
 
@@ -225,7 +226,7 @@ class Engine:
         scorer, filters = self._scorer_of(version), np.zeros_like(self._filters.rows)
         entries = warm_up_entries(self.site, self._windows)
         before, after = self._scorer.score(entries, filters.copy()), scorer.score(entries, filters)
-        status.refreshed = version.time
+        status.refreshed, status.unfitted = version.time, False
         status.last_problem = None if self._asked_for() else review.objection(before, after)
         if status.last_problem:
             status.refusals += 1

@@ -30,7 +30,7 @@ class Outlooks:
             if not all(math.isfinite(value) for _, value in rows):
                 raise InputError(f"the plan for {channel!r} has a value that is not a number")
         for channel, rows in command.loads.items():
-            self._plans[channel] = sorted((from_datetime(time), value) for time, value in rows)
+            self._plans[channel] = sorted((from_datetime(time), float(value)) for time, value in rows)
         self._state.put("plans", self._plans)
         return f"The next outlook uses the plan for {', '.join(command.loads) or 'no load'}."
 

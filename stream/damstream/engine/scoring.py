@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-from dammodels.forecaster import STATE_WIDTH
 
 from dammodels.data import Floats, Loads
+from dammodels.forecaster import STATE_WIDTH
 from damstream import flags
 from damstream.alarms import Scored
 from damstream.clock import DAY
 from damstream.engine.output import Labels
-from damstream.engine.rings import ENTRY, UNFOLDED, Array
+from damstream.engine.rings import ENTRY, UNFOLDED, UNUSABLE, Array
 from damstream.engine.status import Status
 from damstream.engine.version import Version
 from damstream.engine.windows import LoadColumns, Windows
@@ -53,7 +53,7 @@ class Scorer:
         if self.version and covered.any():
             rows = slice(None) if covered.all() else covered
             times, moment = _distinct(time[rows])
-            track = marks[rows] & (flags.LATE | flags.OUT_OF_SERVICE) == 0
+            track = marks[rows] & (flags.LATE | UNUSABLE) == 0
             state = filters["state"][self.channels]
             moments = self._windows.moments(self._columns, times)
             *numbers, found = self.version.forecaster.score(

@@ -11,6 +11,7 @@ class Status(Struct):
     frontier: int = NEVER  # the latest reading
     loading: bool = False  # history is coming in, so a fit now would soon be out of date
     refreshed: int = NEVER  # the frontier at the last refresh that came to an end
+    unfitted: bool = False  # a point with no model has been read since then
     site_requests: int = 0  # for a refit out of turn
     history_requests: list[tuple[str, int]] = []  # the commands that await a model, each with its request's number
     refreshes: int = 0
@@ -19,7 +20,8 @@ class Status(Struct):
     last_problem: str | None = None
 
     def overdue(self, every: int) -> bool:
-        """Whether a periodic job last done at `refreshed` is due."""
+        """Whether the periodic refit is due. A new point should not go a month unwatched."""
+        every = min(every, 7 * DAY) if self.unfitted else every
         return is_due(self.first_point, max(self.refreshed, self.first_point), self.frontier, every)
 
 

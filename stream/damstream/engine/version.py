@@ -5,9 +5,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import safetensors.numpy
-from dammodels.forecaster import Forecaster
 
 from dammodels.data import Floats, Indices
+from dammodels.forecaster import Forecaster
 from damstream.engine.rings import Array
 
 
