@@ -8,7 +8,7 @@ import re
 import ssl
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from damstream.kafka import Kafka
     from damstream.service.client import Client
     from damstream.service.listener import Listener
-    from damstream.store import Store
 
 Decorator = Callable[[Any], Any]
 
@@ -110,12 +109,17 @@ def _client(url: str | None, token: str | None, kafka: "Kafka | None") -> "Clien
     raise InputError("say where the service is, with --url URL or --kafka HOST:PORT")
 
 
-def _store(data: Path | None, redis: str | None, prefix: str) -> "Store":
-    from damstream.store import open_store
+class Place(NamedTuple):
+    """Where a store is: the arguments of `open_store`."""
 
+    address: Path | str
+    prefix: str
+
+
+def _place(data: Path | None, redis: str | None, prefix: str) -> Place:
     if bool(data) == bool(redis):
         raise InputError("say where the state is, with either --data DIR or --redis URL")
-    return click.get_current_context().with_resource(open_store(data or redis or "", prefix))
+    return Place(data or redis or "", prefix)
 
 
 def _check_redis(context: click.Context, parameter: click.Parameter, url: str | None) -> str | None:
@@ -156,8 +160,8 @@ kafka_options = group(
 client_options = group(
     "client", _client, option("--url", help="The service's HTTP address."), token_option, kafka_options
 )
-store_options = group(
-    "store", _store, option("--data", type=FOLDER, help="The data folder of `serve`."), redis_option, prefix_option
+place_options = group(
+    "place", _place, option("--data", type=FOLDER, help="The data folder of `serve`."), redis_option, prefix_option
 )
 
 

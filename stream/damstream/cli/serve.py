@@ -1,3 +1,4 @@
+import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -5,8 +6,10 @@ import click
 
 from damstream.cli.hosting import host_options, read_site_files
 from damstream.cli.options import FOLDER, listen_options, option, sites_argument
+from damstream.cli.sources import source_options
 
 if TYPE_CHECKING:
+    from damstream.gateway.sources import Sources
     from damstream.service.host import Settings
     from damstream.service.listener import Listener
 
@@ -14,14 +17,18 @@ if TYPE_CHECKING:
 @click.command("serve")
 @sites_argument
 @option("--data", type=FOLDER, default="damstream-data", help="Where to keep state and results.")
+@source_options
 @listen_options()
 @host_options
-def command(sites: tuple[Path, ...], data: Path, listener: "Listener", settings: "Settings") -> None:
-    """Run the service in one process: HTTP in, SQLite for state.
+def command(
+    sites: tuple[Path, ...], data: Path, sources: "Sources", listener: "Listener", settings: "Settings"
+) -> None:
+    """Run the service in one process: HTTP, MQTT or logger files in, SQLite for state.
 
     Each option can also be set as DAMSTREAM_<OPTION>.
     """
     from damstream.clock import FOREVER
+    from damstream.gateway.sources import run_links
     from damstream.service.host import Host
     from damstream.service.lifetime import run_until_stopped
     from damstream.service.standalone import Standalone, sole_user
@@ -31,8 +38,9 @@ def command(sites: tuple[Path, ...], data: Path, listener: "Listener", settings:
     files = [file._replace(written=FOREVER) for file in read_site_files(sites)]
 
     async def serve(standalone: Standalone) -> None:
+        links = sources.links([file.site for file in files], data, standalone)
         async with listener.serving(standalone.routes()):
-            await standalone.run()
+            await asyncio.gather(standalone.run(), run_links(links, standalone.host.metrics.registry))
 
     with open_store(data) as store, sole_user(data):
         run_until_stopped(serve(Standalone(Host(files, store, settings))))

@@ -17,6 +17,7 @@ from damstream.commands import Answer, Command
 from damstream.errors import InputError
 from damstream.intake.messages import Batch, Decoded
 from damstream.readings import Readings
+from damstream.records import Rejection
 from damstream.service.api import Api
 from damstream.service.client import ANSWER_WAIT
 from damstream.service.host import Host
@@ -155,6 +156,9 @@ class Standalone:
         decoded = await self.take(lambda tenure, now: tenure.decoder.decode(payloads, now, source))
         self.host.metrics.messages.inc(len(payloads))
         return decoded
+
+    async def take_rejections(self, rejected: list[Rejection]) -> None:
+        await self.take(lambda tenure, now: Decoded([], rejected))
 
 
 @contextmanager

@@ -1,0 +1,159 @@
+import asyncio
+import getpass
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, TextIO, TypeVar
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+import click
+import msgspec
+
+from damstream import clock, commands
+from damstream.cli.operating import NamedSite, carry_out, named_site, printable
+from damstream.cli.options import client_options, option
+from damstream.errors import InputError
+from damstream.records import AlarmChange, AuditEntry
+from damstream.tables import CsvWriter
+
+Record = TypeVar("Record")
+
+_url_option = option("--url", default="http://127.0.0.1:8080", help="The address of `serve`, or of any worker.")
+_OUT = click.File("w", encoding="utf-8", atomic=True, lazy=True)
+
+
+@click.group("alarms")
+def command() -> None:
+    """List alarms, act on them and export the audit trail.
+
+    SITE is a site's id, or its site file.
+    """
+
+
+@command.command("list")
+@click.argument("site", required=False)
+@click.option("--history", is_flag=True, help="Every change of every alarm, as CSV.")
+@click.option("--csv", "as_csv", is_flag=True, help="The standing alarms as CSV.")
+@_url_option
+def list_alarms(site: str | None, history: bool, as_csv: bool, url: str) -> None:
+    """Show the standing alarms of one site or of all, the critical ones first."""
+    alarms = asyncio.run(_fetch(url, site, "alarms", AlarmChange, whole=history))
+    if history or as_csv:
+        CsvWriter(click.get_text_stream("stdout"), AlarmChange).write(alarms)
+        return
+    for alarm in sorted(alarms, key=lambda alarm: (alarm.level != "critical", alarm.since)):
+        facts = [alarm.level.upper(), alarm.site, alarm.id, alarm.kind, alarm.point]
+        facts += [alarm.acknowledged_by and f"acknowledged by {alarm.acknowledged_by}"]
+        facts += [alarm.shelved_until and f"shelved until {alarm.shelved_until}"]
+        click.secho(printable("  ".join(filter(None, facts))), bold=True)
+        for line in filter(None, [alarm.message, alarm.response]):
+            click.echo(f"    {printable(line)}")
+    if not alarms:
+        click.echo("No alarm is standing.")
+
+
+@command.command("audit")
+@click.argument("site", required=False)
+@click.option("--out", type=_OUT, default="-", help="The file to write, instead of standard output.")
+@_url_option
+def audit(site: str | None, out: TextIO, url: str) -> None:
+    """Export who did what, when and why, as CSV."""
+    entries = asyncio.run(_fetch(url, site, "audit", AuditEntry, whole=True))
+    CsvWriter(out, AuditEntry).write(entries)
+
+
+async def _fetch(url: str, site: str | None, log: str, kind: type[Record], *, whole: bool) -> list[Record]:
+    from damstream.service.http_client import HttpClient
+
+    records = []
+    async with HttpClient(url) as client:
+        sites = [named_site(site).id] if site else [each["site"] for each in (await client.get("/sites"))["records"]]
+        for name in sites:
+            path = f"/sites/{quote(name, safe='')}/{log}"
+            page = await client.get(f"{path}?after=0" if whole else path)
+            records += page["records"]
+            while whole and page["records"]:
+                page = await client.get(f"{path}?after={page['last']}")
+                records += page["records"]
+    return [msgspec.convert(record, kind) for record in records]
+
+
+def _action(name: str, kind: type[commands.Action], subject: str, summary: str, *options: Callable) -> None:
+    """Add the subcommand that sends one kind of action. Its further options are all times."""
+
+    def act(site: str, who: str | None, why: str, client: Any, **given: Any) -> None:
+        named = named_site(site)
+        fields = {
+            key: text if key == subject else _moment(key, text, named)
+            for key, text in given.items()
+            if text is not None
+        }
+        if not why.strip():
+            raise InputError("--why is empty; the audit trail needs a reason")
+        carry_out(client, kind(site=named.id, id=uuid.uuid4().hex, who=who or _login(), why=why, **fields))  # type: ignore[arg-type]
+
+    decorators = [
+        command.command(name, help=summary),
+        click.argument("site"),
+        click.argument(subject),
+        *options,
+        click.option("--why", required=True, help="The reason, for the audit trail."),
+        option("--who", help="Your name, if not your login."),
+        client_options,
+    ]
+    for decorate in reversed(decorators):
+        act = decorate(act)
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container that runs under a bare user id
+        raise InputError("say who you are, with --who") from None
+
+
+def _moment(name: str, text: str, site: NamedSite) -> datetime:
+    """A time, or a span: from now for `until`, ago for `since`."""
+    with suppress(InputError, OverflowError):
+        return clock.to_datetime(clock.wall() + clock.duration(text) * (1 if name == "until" else -1))
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(
+            f"--{name} {text}: write a time such as 2025-03-01T08:00Z, or a span such as 12h or 3d"
+        ) from None
+    if moment.tzinfo:
+        return moment
+    if not site.timezone:
+        raise InputError(
+            f"--{name} {text} has no time zone: write it as {moment.isoformat()}Z, or give the site's file"
+        )
+    return moment.replace(tzinfo=ZoneInfo(site.timezone))
+
+
+_action("ack", commands.Acknowledge, "alarm", "Say that an alarm has been seen.")
+_action(
+    "shelve",
+    commands.Shelve,
+    "alarm",
+    "Keep an alarm quiet until a time.",
+    click.option("--until", required=True, help="A time, or a span from now such as 3d."),
+)
+_action("out-of-service", commands.TakeOutOfService, "point", "Stop judging a point, and keep it out of the fits.")
+_action("in-service", commands.ReturnToService, "point", "Judge a point again.")
+_action(
+    "accept",
+    commands.Accept,
+    "point",
+    "Accept a point's lasting change as its new normal.",
+    click.option("--since", help="A time, or a span ago such as 30d. By default, the start of its alarm."),
+)
+_action(
+    "replace",
+    commands.Replace,
+    "point",
+    "Record that an instrument was replaced or re-zeroed.",
+    click.option("--since", help="A time, or a span ago such as 2h. By default, now."),
+)

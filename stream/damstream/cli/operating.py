@@ -1,0 +1,51 @@
+"""What the operator's commands share: naming a site, and having a command carried out."""
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+
+from damstream.errors import InputError
+
+if TYPE_CHECKING:
+    from damstream.commands import Command
+    from damstream.service.client import Client
+
+
+class NamedSite(NamedTuple):
+    id: str
+    timezone: str | None  # known only from a site file
+
+
+def named_site(name: str) -> NamedSite:
+    """SITE is a site's id or its file."""
+    if not name.lower().endswith(".toml"):
+        return NamedSite(name, None)
+    from damstream.site.file import load_site
+
+    site = load_site(Path(name))
+    return NamedSite(site.id, site.timezone)
+
+
+def carry_out(client: "Client", command: "Command") -> None:
+    import msgspec
+
+    try:  # here, because through Kafka a malformed command would get no answer
+        msgspec.json.decode(msgspec.json.encode(command), type=type(command))
+    except ValueError as error:
+        raise InputError(f"this cannot be sent: {error}") from error
+
+    async def ask() -> None:
+        async with client:
+            answer = await client.command(command)
+        if not answer.ok:
+            raise InputError(printable(answer.message))
+        click.echo(printable(answer.message))
+
+    asyncio.run(ask())
+
+
+def printable(text: str) -> str:
+    """Other people's text must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

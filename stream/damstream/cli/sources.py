@@ -1,0 +1,71 @@
+"""The options for MQTT and watched folders, which `gateway` and `serve` share."""
+
+import re
+import ssl
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+import click
+
+from damstream.cli.options import FILE, group, option
+from damstream.errors import InputError
+
+if TYPE_CHECKING:
+    from damstream.gateway.mqtt import Broker
+    from damstream.gateway.sources import Sources
+
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_TOPIC_FILTER = re.compile(r"(([^/#+]*|\+)/)*([^/#+]*|\+|#)")
+
+
+def _sources(
+    mqtt: str | None,
+    mqtt_topic: tuple[str, ...],
+    mqtt_password: str | None,
+    mqtt_ca: Path | None,
+    mqtt_client_id: str | None,
+    watch: tuple[str, ...],
+) -> "Sources":
+    from damstream.gateway.sources import Sources
+
+    return Sources(_broker(mqtt, mqtt_topic, mqtt_password, mqtt_ca) if mqtt else None, mqtt_client_id, watch)
+
+
+def _broker(address: str, topics: tuple[str, ...], password: str | None, ca: Path | None) -> "Broker":
+    from damstream.gateway.mqtt import Broker
+
+    try:
+        url = urlsplit(address if "://" in address else f"mqtt://{address}")
+        usual_port = _PORTS[url.scheme]
+        port = url.port or usual_port
+        if not url.hostname or url.path.strip("/") or url.query or url.fragment:
+            raise ValueError
+    except (ValueError, KeyError):  # their messages may quote a password
+        raise InputError("write --mqtt as mqtt://[USER@]HOST[:PORT], or mqtts:// for TLS; see --mqtt-topic") from None
+    if ca and url.scheme != "mqtts":
+        raise InputError("--mqtt-ca is for TLS: start --mqtt with mqtts://")
+    if password and not url.username:
+        raise InputError("an MQTT password needs a user, as in --mqtt mqtts://USER@HOST")
+    for topic in topics:
+        if not (topic and _TOPIC_FILTER.fullmatch(topic)):
+            raise InputError(f"--mqtt-topic {topic!r} is no topic filter: + and # stand for whole levels, # only last")
+    try:
+        tls = ssl.create_default_context(cafile=ca) if url.scheme == "mqtts" else None
+    except ssl.SSLError as error:
+        raise InputError(f"--mqtt-ca {ca} must be a PEM file: {error}") from error
+    user, password = unquote(url.username or ""), password or unquote(url.password or "")
+    return Broker(url.hostname, port, topics, tls, user or None, password or None)
+
+
+source_options = group(
+    "sources",
+    _sources,
+    option("--mqtt", metavar="URL", help="A broker: mqtt://[USER@]HOST[:PORT], or mqtts:// for TLS."),
+    option("--mqtt-topic", metavar="FILTER", multiple=True, default=["dam/#"], help="What to subscribe to."),
+    option("--mqtt-password", help="Better set as DAMSTREAM_MQTT_PASSWORD."),
+    option("--mqtt-ca", type=FILE, help="The CA to trust, if not the system's."),
+    option("--mqtt-client-id", help="Names the session. By default one is made up and kept in the data folder."),
+    # As a path, so that in the environment only a colon parts two folders, and a space does not.
+    option("--watch", metavar="[SITE=]DIR", multiple=True, type=click.Path(), help="A folder of logger files."),
+)

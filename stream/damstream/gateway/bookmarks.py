@@ -1,0 +1,47 @@
+"""How far each file of a watched folder has been taken in."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+
+from damstream.errors import InputError
+from damstream.gateway.tail import Mark
+
+FORMAT = 1
+_MOST_FORMER = 1000
+
+
+class Bookmarks(msgspec.Struct):
+    files: dict[str, Mark] = {}
+    former: list[tuple[str, Mark]] = []  # content that has left its name, and may turn up under another
+    format: int = FORMAT
+
+    @classmethod
+    def load(cls, path: Path) -> "Bookmarks":
+        try:
+            bookmarks = msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+        except msgspec.DecodeError as error:
+            raise InputError(f"{path} is damaged ({error}); delete it to read the folder from the start") from error
+        if bookmarks.format > FORMAT:
+            raise InputError(f"{path} has format {bookmarks.format}, newer than this damstream's {FORMAT}; upgrade it")
+        return bookmarks
+
+    def save(self, path: Path) -> None:
+        draft = path.with_suffix(".draft")
+        with draft.open("wb") as file:
+            file.write(msgspec.json.encode(self))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+    def candidates(self, name: str, changed: Collection[str]) -> list[Mark]:
+        """The marks that a file may start with: its own, and those of any file that may have been renamed to it."""
+        # Not what it held before an edit: undoing the edit is news too.
+        former = [mark for was, mark in self.former if was != name or name not in self.files]
+        return former + [self.files[other] for other in changed if other in self.files]
+
+    def retire(self, name: str) -> None:
+        if name in self.files:
+            self.former = [*self.former[1 - _MOST_FORMER :], (name, self.files.pop(name))]

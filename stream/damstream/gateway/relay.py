@@ -1,0 +1,81 @@
+"""`gateway`: input is decoded, put in the spool, and only then acknowledged."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
+
+from damstream import clock
+from damstream.gateway.sources import Sources, run_links
+from damstream.gateway.spool import Message, Spool
+from damstream.gateway.uplink import Uplink
+from damstream.intake.messages import Decoded, Decoder, encode
+from damstream.kafka import Kafka
+from damstream.records import Rejection
+from damstream.service.listener import reply
+from damstream.service.posting import readings_route
+from damstream.site import Site
+
+
+class Relay:
+    def __init__(self, sites: Sequence[Site], sources: Sources, data: Path, spool: Spool, kafka: Kafka) -> None:
+        self._sites, self._spool = {site.id: site for site in sites}, spool
+        self._decoder = Decoder(self._sites)
+        self._links = {"kafka": Uplink(kafka, spool), **sources.links(sites, data, self)}
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._readings = Counter(
+            "damstream_gateway_readings", "Readings put in the spool.", ["site"], registry=registry
+        )
+        self._rejected = Counter("damstream_gateway_rejected", "Input turned away.", ["reason"], registry=registry)
+        for site in sites:
+            self._readings.labels(site.id)
+        for name, meaning, value in [
+            ("spool_bytes", "Size of the messages that wait for Kafka.", lambda: spool.bytes),
+            ("spool_messages", "Messages that wait for Kafka.", lambda: spool.messages),
+            ("spool_limit_bytes", "The size at which input is refused.", lambda: spool.limit),
+        ]:
+            Gauge(f"damstream_gateway_{name}", meaning, registry=registry).set_function(value)
+
+    async def run(self) -> None:
+        await run_links(self._links, self._registry)
+
+    async def take_messages(self, payloads: Sequence[bytes], source: Callable[[int], str]) -> Decoded:
+        decoded = self._decoder.decode(payloads, clock.wall(), source)
+        await self._store(decoded)
+        return decoded
+
+    async def take_rejections(self, rejected: list[Rejection]) -> None:
+        await self._store(Decoded([], rejected))
+
+    async def _store(self, decoded: Decoded) -> None:
+        messages = [
+            Message("readings", batch.site, payload)
+            for batch in decoded.batches
+            for payload in encode(self._sites[batch.site], batch.readings, history=batch.history)
+        ]
+        messages += [Message("rejected", each.site or "", msgspec.json.encode(each)) for each in decoded.rejected]
+        await self._spool.append(messages)
+        for batch in decoded.batches:
+            self._readings.labels(batch.site).inc(batch.readings.size)
+        for rejection in decoded.rejected:
+            self._rejected.labels(rejection.reason).inc()
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        return [
+            readings_route(self.take_messages),
+            web.get("/healthz", self._healthz),
+            web.get("/readyz", self._healthz),
+            web.get("/metrics", self._metrics),
+        ]
+
+    async def _healthz(self, request: web.Request) -> web.Response:
+        """A link that is down is only a warning: to outlast that is the gateway's job, and a restart would not help."""
+        problems = [self._spool.problem] if self._spool.problem else []
+        warnings = [f"{name}: {link.problem}" for name, link in self._links.items() if link.problem]
+        return reply({"ok": not problems, "problems": problems, "warnings": warnings}, 503 if problems else 200)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST})

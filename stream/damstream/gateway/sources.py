@@ -1,0 +1,77 @@
+"""The sources that are fetched from, for the gateway and for `serve` alike. HTTP input comes by itself."""
+
+import asyncio
+import hashlib
+import os
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from damstream.errors import InputError
+from damstream.gateway.inlet import Inlet
+from damstream.site import Site
+
+if TYPE_CHECKING:
+    from damstream.gateway.mqtt import Broker
+
+
+class Link(Protocol):
+    problem: str | None
+
+    async def run(self) -> None: ...
+
+
+class Sources(NamedTuple):
+    broker: "Broker | None" = None
+    client_id: str | None = None
+    folders: Sequence[str] = ()  # each DIR or SITE=DIR
+
+    def links(self, sites: Sequence[Site], data: Path, inlet: Inlet) -> dict[str, Link]:
+        """Each is imported only if it is used: the file readers alone would double a process's memory."""
+        links: dict[str, Link] = {}
+        if self.broker:
+            from damstream.gateway.mqtt import Subscriber
+
+            links["mqtt"] = Subscriber(self.broker, self.client_id or _client_id(data), inlet)
+        for number, given in enumerate(dict.fromkeys(self.folders), 1):
+            from damstream.gateway.folder import Folder
+
+            site, path = _watched(given, sites, data)
+            digest = hashlib.sha256(os.fsencode(f"{site.id}={path.resolve()}")).hexdigest()[:12]
+            links[f"folder-{number}"] = Folder(site, path, data / f"bookmarks-{digest}.json", inlet)
+        return links
+
+
+async def run_links(links: dict[str, Link], registry: CollectorRegistry) -> None:
+    """Run them until cancelled."""
+    up = Gauge("damstream_gateway_link_up", "1 while Kafka, MQTT or a folder can be used.", ["link"], registry=registry)
+    async with asyncio.TaskGroup() as tasks:
+        for name, link in links.items():
+            up.labels(name).set_function(lambda link=link: not link.problem)  # type: ignore[misc]
+            tasks.create_task(link.run())
+
+
+def _client_id(data: Path) -> str:
+    """The broker keeps our session under this id, so it must outlast a restart and be no other gateway's."""
+    path = data / "mqtt-client-id"
+    if not (path.exists() and path.read_text().strip()):
+        with path.open("w") as file:
+            file.write(f"damstream{uuid.uuid4().hex[:14]}")  # every broker must take 23 letters and digits
+            file.flush()
+            os.fsync(file.fileno())
+    return path.read_text().strip()
+
+
+def _watched(given: str, sites: Sequence[Site], data: Path) -> tuple[Site, Path]:
+    site = next((site for site in sites if given.startswith(f"{site.id}=")), None)
+    if not site and len(sites) > 1:
+        raise InputError(f"say whose files are in --watch {given}, as in --watch {sites[0].id}=DIR")
+    path = Path(given.removeprefix(f"{site.id}=") if site else given).expanduser()
+    if not path.is_dir():
+        raise InputError(f"--watch {given}: there is no folder {path}")
+    if data.resolve().is_relative_to(path.resolve()):
+        raise InputError(f"--data {data} is inside the watched folder {path}; keep it elsewhere")
+    return site or sites[0], path

@@ -1,0 +1,104 @@
+"""Messages on their way to Kafka, on disk and in order."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from damstream.errors import InputError, Unreachable
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+class Message(NamedTuple):
+    topic: str  # without the prefix
+    site: str  # empty if not known
+    value: bytes
+
+
+class Full(Unreachable):
+    """There is no room. Nothing is dropped to make some: the sender keeps what it has and tries again."""
+
+
+class Spool:
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.limit = limit
+        self.filled = asyncio.Event()
+        self._disk_problem: str | None = None
+        self._thread = ThreadPoolExecutor(1)  # keeps fsync off the event loop, and the writes in order
+        path = folder / "spool.sqlite"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
+            self._prepare(path)
+        except (OSError, sqlite3.DatabaseError) as error:
+            busy = getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY"
+            problem = "another gateway is using it; give each its own --data" if busy else error
+            raise InputError(f"cannot open the spool {path}: {problem}") from error
+        self.messages, self.bytes = self._db.execute(
+            "SELECT count(*), coalesce(sum(length(value)), 0) FROM spool"
+        ).fetchone()
+
+    def _prepare(self, path: Path) -> None:
+        self._db.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL")
+        self._db.execute("PRAGMA secure_delete=FAST")  # or some builds write every removed page once more
+        if (found := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            raise InputError(f"the spool {path} has format {found}, and this damstream reads {FORMAT}; upgrade it")
+        self._db.executescript(
+            "CREATE TABLE IF NOT EXISTS spool (id INTEGER PRIMARY KEY, topic TEXT, site TEXT, value BLOB);"
+            f"PRAGMA user_version={FORMAT}"
+        )
+
+    @property
+    def problem(self) -> str | None:
+        return f"the spool is full, at {self.bytes} bytes" if self.bytes >= self.limit else self._disk_problem
+
+    async def append(self, messages: Sequence[Message]) -> None:
+        """Returns once they are all on disk. The last batch may pass the limit, so that none is too big to enter."""
+        await self._run(lambda: self._append(messages))
+        self.filled.set()
+
+    async def oldest(self, most_bytes: int) -> tuple[int, list[Message]]:
+        """The first messages, and the mark to `remove` them by."""
+        return await self._run(lambda: self._oldest(most_bytes))
+
+    async def remove(self, mark: int) -> None:
+        await self._run(lambda: self._remove(mark))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._db.close()
+
+    async def _run(self, job: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, job)
+
+    def _append(self, messages: Sequence[Message]) -> None:
+        self._disk_problem = None
+        if self.problem:
+            raise Full(self.problem)
+        try:
+            with self._db:
+                self._db.executemany("INSERT INTO spool (topic, site, value) VALUES (?, ?, ?)", messages)
+        except sqlite3.OperationalError as error:
+            self._disk_problem = f"the spool cannot be written: {error}"
+            raise Full(self._disk_problem) from error
+        self.messages += len(messages)
+        self.bytes += sum(len(message.value) for message in messages)
+
+    def _oldest(self, most_bytes: int) -> tuple[int, list[Message]]:
+        mark, messages = 0, []
+        for number, topic, site, value in self._db.execute("SELECT * FROM spool ORDER BY id"):
+            mark = number
+            messages.append(Message(topic, site, value))
+            if (most_bytes := most_bytes - len(value)) <= 0:
+                break
+        return mark, messages
+
+    def _remove(self, mark: int) -> None:
+        with self._db:
+            sizes = self._db.execute("DELETE FROM spool WHERE id <= ? RETURNING length(value)", (mark,)).fetchall()
+        self.messages -= len(sizes)
+        self.bytes -= sum(size for (size,) in sizes)

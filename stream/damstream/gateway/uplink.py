@@ -1,0 +1,55 @@
+"""Empties the spool into Kafka, in order, whenever Kafka can be reached."""
+
+import asyncio
+import logging
+import sqlite3
+from itertools import groupby
+
+from aiokafka.errors import KafkaError
+
+from damstream.errors import InputError
+from damstream.gateway.spool import Message, Spool
+from damstream.kafka import Kafka, Parcel, Publisher, home
+
+log = logging.getLogger(__name__)
+
+_BATCH_BYTES = 250_000  # gets through a 200 kbit/s link within Kafka's request timeout
+_FIRST_RETRY, _LAST_RETRY = 0.5, 10.0  # seconds
+
+
+class Uplink:
+    def __init__(self, kafka: Kafka, spool: Spool) -> None:
+        self._kafka, self._spool = kafka, spool
+        self.problem: str | None = "not yet connected"
+
+    async def run(self) -> None:
+        pause = _FIRST_RETRY
+        while True:
+            try:
+                await self._connected()
+            except (KafkaError, InputError, OSError, sqlite3.OperationalError) as error:
+                pause = min(2 * pause, _LAST_RETRY) if self.problem else _FIRST_RETRY
+                if str(error) != self.problem:
+                    log.warning("Kafka takes nothing (%s); readings are kept on disk meanwhile", error)
+                self.problem = str(error) or type(error).__name__
+            await asyncio.sleep(pause)
+
+    async def _connected(self) -> None:
+        spool = self._spool
+        async with Publisher(self._kafka) as publisher:
+            partitions = await self._kafka.create_topics(["readings", "rejected"])
+            while True:
+                spool.filled.clear()
+                mark, messages = await spool.oldest(_BATCH_BYTES)
+                if await publisher.publish(self._parcels(messages, partitions)):
+                    raise InputError("a message is too large for its topic; raise the topic's max.message.bytes")
+                if self.problem:
+                    log.info("Connected to Kafka, with %d messages to send", spool.messages)
+                self.problem = None
+                await (spool.remove(mark) if messages else spool.filled.wait())
+
+    def _parcels(self, messages: list[Message], partitions: dict[str, int]) -> list[Parcel]:
+        return [
+            Parcel(self._kafka.topic(topic), home(site, partitions[topic]), site.encode(), [item.value for item in run])
+            for (topic, site), run in groupby(messages, lambda message: message[:2])
+        ]
