@@ -62,7 +62,9 @@ def test_history_gives_a_model_and_regions_but_no_forecasts_or_alarms(dam):
 def test_every_live_reading_has_one_forecast(dam):
     records = dam.engine().step(dam.live, NOW).forecasts.records()
     points = dam.live.take(dam.live.channel >= dam.loads)
-    assert [(record.time, record.value) for record in records] == list(zip(map(rfc3339, points.time), points.value))
+    assert [(record.time, record.value) for record in records] == list(
+        zip(map(rfc3339, points.time), points.value, strict=True)
+    )
     assert all(record.lower < record.expected < record.upper and np.isfinite(record.predicted) for record in records)
 
 

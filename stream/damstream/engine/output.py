@@ -71,8 +71,7 @@ class Forecasts:
         return [record for block in self._blocks for record in block.records()]
 
     def encoded(self) -> list[bytes]:
-        # JSON has no raw line break, and one call for all is much faster than one each.
-        return _encoder.encode_lines(self.records()).splitlines()
+        return list(map(_encoder.encode, self.records()))
 
 
 @dataclass

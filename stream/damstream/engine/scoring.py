@@ -109,7 +109,8 @@ def warm_up_entries(site: Site, windows: Windows) -> Array:
 def _distinct(times: Array) -> tuple[Array, Array]:
     if (times[1:] < times[:-1]).any():
         return np.unique(times, return_inverse=True)
-    starts = np.append(True, times[1:] != times[:-1])
+    starts = np.ones(len(times), bool)
+    starts[1:] = times[1:] != times[:-1]
     return times[starts], starts.cumsum() - 1
 
 

@@ -6,12 +6,24 @@ from typing import Any, NamedTuple
 
 import cramjam
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 PAGE = 256  # cells
 BULK = "page/"
 # Bounds the work of a restart. Much lower, and rewriting the pages would show in the latency of a busy site.
 MAX_JOURNAL = 4096
+
+
+@njit(cache=True)
+def _distinct(cells: NDArray[np.int32], dirty: NDArray[np.bool_]) -> int:
+    """Move one of each of the sorted `cells` to the front, mark their pages, and return how many there are."""
+    count = 0
+    for cell in cells:
+        if count == 0 or cell != cells[count - 1]:
+            cells[count], dirty[cell // PAGE] = cell, True
+            count += 1
+    return count
 
 
 class Changes(NamedTuple):
@@ -53,19 +65,19 @@ class Table:
         """Add what has changed: one journal entry, or the pages once the journal has outgrown them."""
         if not self._touched:
             return
-        cells = np.sort(np.concatenate(self._touched))
+        cells = np.concatenate(self._touched)
         self._touched.clear()
+        cells.sort()
+        cells = cells[: _distinct(cells, self._dirty)]
         if not len(cells):
             return
-        cells = cells[np.append(True, cells[1:] != cells[:-1])]
-        self._dirty[cells // PAGE] = True
         self._journal_bytes += len(cells) * (4 + self.dtype.itemsize)
         dirty_cells = min(np.count_nonzero(self._dirty) * PAGE, self.rows.size)
         if self._journal_bytes < dirty_cells * self.dtype.itemsize and self._journal_length < MAX_JOURNAL:
             changes.put[self._journal_key(self._journal_length)] = cells.tobytes() + self._cells.take(cells).tobytes()
             self._journal_length += 1
             return
-        for page in np.flatnonzero(self._dirty).tolist():
+        for page in self._dirty.nonzero()[0].tolist():
             changes.put[f"{self._prefix}{page}"] = self._pack(page)
         changes.delete.extend(map(self._journal_key, range(self._journal_length)))
         self._stored |= self._dirty
