@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from damstream.clock import SECOND
 from damstream.intake.rejections import Reason
-from damstream.intake.times import ABSENT, Times, date_order, stamp
+from damstream.intake.times import ABSENT, UNREADABLE, Times, date_order, stamp
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.readings import Status
 
@@ -49,14 +49,26 @@ def read_times(column: pl.Series, clock: pl.Series | None, order: str | None, wh
     elif isinstance(column.dtype, pl.Datetime | pl.Date):
         local = getattr(column.dtype, "time_zone", None) is None
         return (column.dt.epoch("us") * 2 + local).fill_null(ABSENT).to_numpy()
-    cells, which = distinct(column)
-    texts = pl.Series(cells, dtype=pl.String).str.strip_chars()
+    runs = as_strings(column).fill_null("").rle().struct
+    return np.repeat(_stamps(runs["value"].str.strip_chars(), order, where), runs["len"].to_numpy().astype(np.intp))
+
+
+def _stamps(texts: pl.Series, order: str | None, where: str) -> Times:
+    """A million times have few distinct dates and few distinct times of day, so the two are read apart."""
     serial = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     if serial.count() and serial.is_between(*_SERIAL_DAYS).all():
         seconds = ((serial - _SERIAL_1970) * 86_400).round().cast(pl.Int64)
-        cells = (seconds * SECOND).cast(pl.Datetime("us")).cast(pl.String).fill_null(texts).to_list()
-    order = order or date_order(texts.filter(texts.str.contains(r"^([A-Za-z]+,? )?\d\d?[-/ ]")), where)
-    return np.array([stamp(cell, order) for cell in cells], np.int64)[which]
+        texts = (seconds * SECOND).cast(pl.Datetime("us")).cast(pl.String).fill_null(texts)
+    # Most dates take ten characters. A time of any other shape is read whole.
+    apart = texts.str.contains(r"^[0-9./-]{10}[T ][0-9]{1,2}:")
+    dates, date = distinct(texts.str.head(10).zip_with(apart, texts))
+    order = order or date_order(dates, where)
+    found = np.array([stamp(each, order) for each in dates], np.int64)[date]
+    rows = np.flatnonzero(apart.to_numpy())
+    of_day = each_cell(texts.filter(apart).str.slice(11), lambda cell: stamp(f"1970-01-01 {cell}"), np.int64)
+    unreadable = (found[rows] == UNREADABLE) | (of_day == UNREADABLE)
+    found[rows] = np.where(unreadable, UNREADABLE, found[rows] - 1 + of_day)  # the time of day says whether it is local
+    return found
 
 
 def read_values(column: pl.Series, words: dict[str, Status], decimal: str | None, separator: str, where: str) -> Values:

@@ -13,9 +13,10 @@ from damstream.intake import foreign
 from damstream.intake.foreign import Refused, Report, at_most
 from damstream.intake.message import DEEPEST_NESTING, LARGEST_MESSAGE, Message
 from damstream.intake.rejections import Reason, as_json, explain
+from damstream.intake.sources import UNKNOWN, on_device
 from damstream.intake.text import fold, some
 from damstream.intake.values import Value, read_value, status_words
-from damstream.intake.wiring import UNKNOWN, Wiring, on_device
+from damstream.intake.wiring import Wiring
 from damstream.readings import Status
 from damstream.site import Site
 

@@ -28,19 +28,14 @@ def read_files(site: Site, paths: Iterable[str | Path], *, now: int | None = Non
     """Read files of any format, in any order. Times after `now`, by default the present, are rejected."""
     reader, now = Reader(site), clock.wall() if now is None else now
     parts = [part for path in sorted(map(Path, paths)) for part in reader.read(contents(path), str(path), now)]
-    return _combine(site, parts)
-
-
-def read_bytes(site: Site, data: bytes, name: str, *, now: int) -> Table:
-    """Read a file that is in memory, such as a growing file's header and its new lines."""
-    return _combine(site, Reader(site).read(data, name, now))
-
-
-def _combine(site: Site, parts: list[Part]) -> Table:
-    """Of several values for one channel and time, keep the last row of the part that starts last."""
     if parts and not any(part.understood for part in parts):
         notes = "; ".join(note for part in parts[:3] for note in part.notes)
-        raise InputError(f"no channel of the site {site.id!r} is in the files: {notes}")
+        raise InputError(f"found no readings of the site {site.id!r}: {notes}")
+    return combine(site, parts)
+
+
+def combine(site: Site, parts: list[Part]) -> Table:
+    """Of several values for one channel and time, keep the last row of the part that starts last."""
     parts = sorted(parts, key=_precedence)
     readings = Readings.join([part.readings for part in parts])
     order = _order(readings, len(site.channels))

@@ -9,21 +9,21 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from damstream.intake.columns import Columns
 from damstream.intake.dialects import Translator
 from damstream.intake.message import MOST_READINGS, Message
 from damstream.intake.rejections import LONGEST_QUOTE, Reason, as_json, explain, reject
 from damstream.intake.text import some
-from damstream.intake.times import stamps
-from damstream.intake.wiring import Raw, Sources, Wired, Wiring
+from damstream.intake.wiring import Raw, Wired, Wiring
 from damstream.readings import Readings, Status
 from damstream.records import Rejection
 from damstream.site import Site
 
-_STATUS = {None: Status.MEASURED, "dry": Status.DRY, "not_read": Status.NOT_READ}
 _ENCODED_BYTES = 250_000  # a quarter of what a Kafka broker takes by default
 _PLAINLY_SMALL = 5 * MOST_READINGS  # bytes; a reading takes more than five, so no limit can be passed within them
 
-_decode_own: Callable[[Any], Any] = msgspec.json.Decoder(Message | list[Message]).decode
+# Not strict, so that numbers may be in quotes.
+_decode_own: Callable[[Any], Any] = msgspec.json.Decoder(Message | list[Message], strict=False).decode
 
 
 class Batch(NamedTuple):
@@ -39,12 +39,13 @@ class Decoded(NamedTuple):
 
 
 class Decoder:
-    """Reads messages of every form for a set of sites. It keeps nothing from one call to the next."""
+    """Reads messages of every form for a set of sites. No result depends on what else is in the batch."""
 
     def __init__(self, sites: Mapping[str, Site]) -> None:
         self._ids = [site.id for site in sites.values()]
         self._wiring = Wiring(list(sites.values()))
         self._translator = Translator(list(sites.values()), self._wiring)
+        self._columns = Columns(self._wiring)
 
     def decode(
         self, payloads: Sequence[bytes | None], now: int, source: Callable[[int], str], site: str | None = None
@@ -57,51 +58,15 @@ class Decoder:
             rejected.extend((index, reject(each.site, each.reason, source(index), *each[2:])) for each in refusals)
             return messages
 
-        messages, payload = _flatten(_parse(payloads, translate))
-        raw, message = self._columns(messages, payload)
-        wired = self._wiring.read(raw, now)
-        for row, reason, name, value in _name_rejected(wired, messages, message):
-            each, index = messages[message[row]], int(raw.group[row])
-            rejected.append((index, self._reject(each, reason, name, value, payloads[index] or b"", source(index))))
+        rows = self._columns.of(*_flatten(_parse(payloads, translate)))
+        wired = self._wiring.read(rows.raw, now)
+        for row, reason, message, name, value in rows.as_written(wired.rejected):
+            index = int(rows.raw.group[row])
+            rejected.append((index, self._reject(reason, message, name, value, payloads[index] or b"", source(index))))
         rejected.sort(key=lambda pair: pair[0])
-        return Decoded(self._batches(wired, raw, messages, message), [rejection for _, rejection in rejected])
+        return Decoded(self._batches(wired, rows.raw, rows.history), [rejection for _, rejection in rejected])
 
-    def _columns(self, messages: list[Message], payload: NDArray[np.intp]) -> tuple[Raw, NDArray[np.intp]]:
-        """One row a reading, and the message of each row."""
-        count = len(messages)
-        stamp = stamps([each.time for each in messages])
-        try:
-            # The usual batch, one plain reading a message, needs no loop of ours but comprehensions.
-            by_site = self._wiring.sources
-            sources = [
-                by_site[each.site][each.point]
-                for each in messages
-                if each.values is None and each.status is None and not each.calibrated
-            ]
-        except KeyError:
-            sources = []
-        if len(sources) == count:
-            value = np.fromiter([each.value for each in messages], np.float64, count)
-            zeros = np.zeros(count, np.uint8)
-            return Raw(np.fromiter(sources, np.intp, count), stamp, value, zeros, zeros, payload), np.arange(count)
-
-        sources, values, ends, nowhere = [], [], [], Sources()
-        for each in messages:
-            known = (self._wiring.calibrated if each.calibrated else by_site).get(each.site, nowhere)
-            if each.point or not each.values:
-                sources.append(known[each.point])
-                values.append(each.value)
-            if each.values:
-                sources += map(known.__getitem__, each.values)
-                values += each.values.values()
-            ends.append(len(values))
-        sizes = np.diff(ends, prepend=0)
-        message = np.repeat(np.arange(count), sizes)
-        status = np.array([_STATUS[each.status] for each in messages], np.uint8)[message]
-        source, value = np.fromiter(sources, np.intp, len(values)), np.fromiter(values, np.float64, len(values))
-        return Raw(source, stamp[message], value, status, np.zeros_like(status), payload[message]), message
-
-    def _reject(self, each: Message, reason: Reason, name: str, value: float, payload: bytes, source: str) -> Rejection:
+    def _reject(self, reason: Reason, each: Message, name: str, value: float, payload: bytes, source: str) -> Rejection:
         if len(payload) > LONGEST_QUOTE:  # its start would not show the reading at fault
             payload = as_json(each.site, name, each.time, value).encode()
         if each.site not in self._wiring.sources:
@@ -113,7 +78,7 @@ class Decoder:
             reason = Reason.NO_VALUE
         return reject(each.site, reason, source, payload, explain(reason, name, each.time, value))
 
-    def _batches(self, wired: Wired, raw: Raw, messages: list[Message], message: NDArray[np.intp]) -> list[Batch]:
+    def _batches(self, wired: Wired, raw: Raw, history: NDArray[np.bool_]) -> list[Batch]:
         readings, row = wired.readings, wired.row
         if not readings.size:
             return []
@@ -121,7 +86,7 @@ class Decoder:
         if (site[1:] < site[:-1]).any():
             order = np.argsort(site.astype(np.min_scalar_type(len(self._ids))), kind="stable")  # narrow keys sort fast
             readings, row, site = readings.take(order), row[order], site[order]
-        history = np.frombuffer(bytes([each.history for each in messages]), bool)[message[row]]
+        history = history[row]
         cuts = np.flatnonzero((site[1:] != site[:-1]) | (history[1:] != history[:-1])) + 1
         payload = raw.group[row]
         return [
@@ -154,20 +119,6 @@ def _flatten(parsed: list[Any]) -> tuple[list[Message], NDArray[np.intp]]:
         return parsed, np.arange(len(parsed))
     lists = [each if type(each) is list else [each] for each in parsed]
     return [each for inner in lists for each in inner], np.repeat(np.arange(len(lists)), list(map(len, lists)))
-
-
-def _name_rejected(
-    wired: Wired, messages: list[Message], message: NDArray[np.intp]
-) -> Iterator[tuple[int, Reason, str, float]]:
-    """Each rejected row with its name and value as they were written."""
-    current, first, written = -1, 0, []
-    for row, reason in wired.rejected:
-        if message[row] != current:
-            current = message[row]
-            each, first = messages[current], int(np.searchsorted(message, current))
-            written = [(each.point, each.value)] if each.point or not each.values else []
-            written += (each.values or {}).items()
-        yield row, reason, *written[row - first]
 
 
 def encode(site: Site, readings: Readings, *, history: bool = False) -> Iterator[bytes]:

@@ -14,9 +14,10 @@ from damstream.intake.layout import Layout, find_layout, split_unit, usual_names
 from damstream.intake.messages import Decoder
 from damstream.intake.rejections import Reason, explain, reject
 from damstream.intake.sheets import Sheet
+from damstream.intake.sources import UNKNOWN, on_device
 from damstream.intake.table import Cells, read_cells, row_text
 from damstream.intake.text import fold, some
-from damstream.intake.wiring import UNKNOWN, Raw, Wired, Wiring, on_device
+from damstream.intake.wiring import Raw, Wired, Wiring
 from damstream.readings import Readings
 from damstream.records import Rejection
 from damstream.site import Site
@@ -43,10 +44,11 @@ class Reader:
         self._sources = self._wiring.sources[site.id]
         self._usual = usual_names(site.files)
 
-    def read(self, data: bytes, name: str, now: int) -> list[Part]:
+    def read(self, data: bytes, name: str, now: int, skipped_lines: int = 0) -> list[Part]:
+        """`skipped_lines` were cut out of a long file, and count in line numbers."""
         found = open_file(data, name, self._site.files.encoding, self._recognises)
         if isinstance(found, Payloads):
-            return [self._messages(found, name, now)]
+            return [self._messages(found.payloads, np.add(found.lines, skipped_lines), name, now)]
         parts = []
         for sheet in found:
             try:
@@ -56,7 +58,7 @@ class Reader:
                     raise
                 parts.append(Part(sheet.place, [f"left out {error}"]))  # a cover, notes or a chart
             else:
-                parts.append(self._sheet(sheet, layout, now))
+                parts.append(self._sheet(sheet._replace(first_line=sheet.first_line + skipped_lines), layout, now))
         return parts or [Part(name, [f"{name} is empty"])]
 
     def _recognises(self, cell: str) -> bool:
@@ -131,8 +133,8 @@ class Reader:
     def _decoder(self) -> Decoder:
         return Decoder({self._site.id: self._site})
 
-    def _messages(self, found: Payloads, name: str, now: int) -> Part:
-        decoded = self._decoder.decode(found.payloads, now, lambda index: f"{name}:{found.lines[index]}")
+    def _messages(self, payloads: list[bytes], lines: NDArray[np.intp], name: str, now: int) -> Part:
+        decoded = self._decoder.decode(payloads, now, lambda index: f"{name}:{lines[index]}")
         readings = Readings.join([batch.readings for batch in decoded.batches])
         rows = np.concatenate([np.zeros(0, np.intp), *(batch.message for batch in decoded.batches)])
-        return Part(name, [], True, readings, np.array(found.lines)[rows], tuple(decoded.rejected))
+        return Part(name, [], True, readings, lines[rows], tuple(decoded.rejected))

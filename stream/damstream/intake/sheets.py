@@ -20,6 +20,7 @@ _TITLE_ROWS = 100  # how far down a header is looked for
 _DATED_TITLES = 8  # after more rows with a date than this, the readings have begun
 _NAMES_SEEN = 40  # cells of a row that are enough to tell what it is
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_NOT_TABLES = (b"\x1f\x8b", b"%PDF", b'"TOB')  # gzip, PDF and Campbell's binary files
 
 
 class Header(NamedTuple):
@@ -43,9 +44,9 @@ def is_text(data: bytes) -> bool:
 
 
 def as_text(data: bytes, name: str, encoding: str | None) -> str:
-    text = decode_text(data, name, encoding)
-    if "\0" in text[:1000].rstrip("\0"):
+    if data.startswith(_NOT_TABLES):
         raise InputError(f"{name} is not a table: save it as CSV, xlsx, Parquet, JSON Lines or TOA5, uncompressed")
+    text = decode_text(data, name, encoding).replace("\0", "")  # a logger that loses power leaves these
     return text if "\n" in text else text.replace("\r", "\n")
 
 
@@ -92,7 +93,7 @@ def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
         header, device = Header(split_line([*text.split("\n", 2), ""][1], ","), 2, ","), top[1]
     else:
         header = find_header(text, recognise)
-    body = [*text.split("\n", header.line), ""][header.line].rstrip("\0\x1a")
+    body = [*text.split("\n", header.line), ""][header.line]
     schema = {str(number): pl.String for number in range(len(header.names) + 1)}
     # A first row of full width, since polars takes the number of columns from it.
     data = (header.separator.join(schema) + "\n" + body).encode()

@@ -72,16 +72,19 @@ def _channels(sheet: Sheet, layout: Layout, settings: FileSettings) -> Iterator[
         return
     cells = read_cells(sheet, layout, columns, settings)
     read = np.isfinite(cells.values.number) | (cells.values.status == Status.DRY)
-    numbers, first = np.unique(cells.name[read], return_index=True)
-    for number, row in zip(numbers.tolist(), cells.row[read][first].tolist(), strict=True):
+    unit_columns = [sheet.columns[each] for each in layout.others if fold(sheet.names[each]) in _UNIT_COLUMNS]
+    units = {}
+    if layout.point is not None and unit_columns:
+        named, which = distinct(unit_columns[0])
+        units = {name: named[each] for name, each in zip(cells.name, which[cells.row], strict=True) if named[each]}
+    for number in np.unique(cells.name[read]).tolist():
         name = cells.names[number].strip()
         if layout.point is None:
             name, unit = split_unit(name)
             unit = unit or _unit_under_header(sheet, layout, columns[number])
             yield name if layout.value is None else sheet.title, unit
         elif name:
-            units = (sheet.columns[each][row] for each in layout.others if fold(sheet.names[each]) in _UNIT_COLUMNS)
-            yield name, str(next(units, None) or "").strip()
+            yield name, units.get(number, "").strip()
 
 
 def _unit_under_header(sheet: Sheet, layout: Layout, column: int) -> str:

@@ -5,8 +5,11 @@ the site's zone. One integer for both facts keeps a column of stamps cheap to lo
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from itertools import count
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -28,6 +31,9 @@ _LONGEST = 80  # characters
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)}
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d*)?(e\+?\d\d?)?", re.I | re.A)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?", re.A)
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
+_WORTH_BULK = 16  # distinct times
 _COMPACT = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?:[T ]?(\d\d)(\d\d)(\d\d)?(Z|[+-][\d:]+)?)?", re.A)
 _WRITTEN = re.compile(
     r"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?
@@ -71,18 +77,36 @@ def is_date(cell: str) -> bool:
     return not _NUMBER.fullmatch(cell) and max(stamp(cell, "day-first"), stamp(cell, "month-first")) > UNREADABLE
 
 
-def stamps(written: Iterable[str | float | None], order: str | None = None) -> Times:
-    """The stamps of many times, each distinct one being read once."""
-    return np.fromiter(map(_Stamps(order).__getitem__, written), np.int64)
+def stamps(written: list[Any]) -> Times:
+    """`stamp` of many times, each distinct one being read once."""
+    numbers: dict[Any, int] = defaultdict(count().__next__)
+    which = np.fromiter(map(numbers.__getitem__, written), np.intp, len(written))
+    distinct = list(numbers)
+    found = _all_alike(distinct) if len(distinct) > _WORTH_BULK else None
+    return (np.array([stamp(each) for each in distinct], np.int64) if found is None else found)[which]
 
 
-class _Stamps(dict):
-    def __init__(self, order: str | None) -> None:
-        self.order = order
-
-    def __missing__(self, written: str | float | None) -> int:
-        self[written] = found = stamp(written, self.order)
-        return found
+def _all_alike(written: list[Any]) -> Times | None:
+    """The stamps of times that one program wrote, in one pass: epoch numbers of one unit, or ISO with one offset."""
+    kinds = set(map(type, written))
+    if kinds <= {int, float}:
+        low, high = min(written), max(written)
+        if not (0 < low <= high < 1e14 and _scale(low) == _scale(high)):
+            return None
+        micros = np.rint(np.array(written, float) * _scale(low))
+        return 2 * micros.astype(np.int64) if (micros < 2**53).all() else None
+    if kinds != {str} or not (first := _ISO.match(written[0])):
+        return None
+    zone = written[0][first.end() :]
+    bare = "\n".join([*written, ""]).split(zone + "\n")[:-1]
+    shapes = set("|".join(bare).translate(_AS_ZEROS).split("|"))
+    shift = stamp("1970-01-01T00:00:00" + zone)
+    if len(bare) != len(written) or shift == UNREADABLE or not all(map(_ISO.fullmatch, shapes)):
+        return None
+    try:
+        return 2 * np.array(bare, "M8[us]").view(np.int64) + shift
+    except ValueError:
+        return None
 
 
 def date_order(written: Iterable[str], where: str) -> str | None:
@@ -90,7 +114,7 @@ def date_order(written: Iterable[str], where: str) -> str | None:
     proof: dict[str, str] = {}
     doubtful = None
     for text in written:
-        match = _WRITTEN.fullmatch(" ".join(text.split()))
+        match = not text[:4].isdigit() and len(text) <= _LONGEST and _WRITTEN.fullmatch(" ".join(text.split()))
         if not match or len(match["a"]) > 2 or not match["b"].isdigit() or match["mark"] == ".":
             continue
         first, second = int(match["a"]), int(match["b"])
@@ -117,8 +141,12 @@ def _from_epoch(number: float) -> int:
     """Seconds, milliseconds, microseconds or nanoseconds: from 1973 to 5138 their sizes do not overlap."""
     size = abs(number)
     if size < 1e17:
-        return 2 * round(number * (SECOND if size < 1e11 else 1000 if size < 1e14 else 1))
+        return 2 * round(number * _scale(size))
     return 2 * int(number // 1000) if size < 1e20 else UNREADABLE
+
+
+def _scale(size: float) -> int:
+    return SECOND if size < 1e11 else 1000 if size < 1e14 else 1
 
 
 def _from_parts(match: re.Match[str], order: str | None) -> int:

@@ -1,7 +1,7 @@
 """Which names in the input feed which channels, when, and by what rules.
 
-A *source* is a name as it arrives, perhaps with its device. A *link* joins a source to a channel for a span of time.
-One wiring covers all the sites of a service, so that a batch of messages is read in one pass however many it touches.
+A *link* joins a source to a channel for a span of time. One wiring covers all the sites of a service, so that a batch
+of messages is read in one pass however many it touches.
 """
 
 from collections import defaultdict
@@ -15,13 +15,11 @@ from numpy.typing import NDArray
 from damstream.clock import FOREVER, NEVER
 from damstream.intake.calibration import Calibrations
 from damstream.intake.rejections import Reason
-from damstream.intake.text import fold
+from damstream.intake.sources import UNKNOWN, Sources, on_device
 from damstream.intake.timing import place
 from damstream.intake.values import FAILURE_CODES, OVERFLOW, SHORT_FAILURE_CODES
 from damstream.readings import Readings, Status
 from damstream.site.schema import Channel, Feed, Load, Point, Site
-
-UNKNOWN = 0  # the source of every name that the site does not have
 
 _NEVER_NEAR_MINUS_999 = {"displacement", "opening", "piezometric_level", "flow", "temperature", "tilt"}
 _AS_GIVEN = Feed()
@@ -43,24 +41,6 @@ class Wired(NamedTuple):
     row: NDArray[np.intp]  # the raw row of each reading
     rejected: list[tuple[int, Reason]]  # by raw row
     guessed: int  # readings in a repeated hour that were put in its first turn
-
-
-class Sources(dict[str, int]):
-    """A site's source numbers by name. A name that differs only in case, accents or spacing is found too."""
-
-    _folded: dict[str, int] | None = None
-
-    def __missing__(self, name: str) -> int:
-        if self._folded is None:
-            self._folded = {}
-            for known, source in self.items():
-                self._folded[fold(known)] = UNKNOWN if fold(known) in self._folded else source
-        return self._folded.get(fold(name), UNKNOWN)
-
-
-def on_device(device: str | None, name: str) -> str:
-    """The name of a source that is one device's field."""
-    return name if device is None else f"{device}/{name}"
 
 
 class _Link(NamedTuple):
@@ -93,7 +73,7 @@ class Wiring:
         self._since, self._until, self._thermometer = np.array(since), np.array(until), np.array(thermometer)
         self._dated = len(links) > len(self.site) or self._since.max() > NEVER or self._until.min() < FOREVER
         self._is_calibrated = np.zeros(len(self.site), bool)
-        self._is_calibrated[[source for each in self.calibrated.values() for source in each.values()]] = True
+        self._is_calibrated[[source for each in self.calibrated.values() for source in each.exact.values()]] = True
 
         code_sets = {each: number for number, each in enumerate(dict.fromkeys(codes))}
         width = max(map(len, code_sets))
@@ -127,9 +107,9 @@ class Wiring:
                     plain = Feed(valid=feed.valid, dry_level=feed.dry_level)
                     links.append(_Link(named[channel.id], index, feed.since, until, plain, _codes(channel, plain)))
         links += [_Link(each, codes=FAILURE_CODES) for each in set(named.values()) - {link.source for link in links}]
-        self.sources[site.id] = Sources(named)
+        self.sources[site.id] = Sources(dict(named))
         self.calibrated[site.id] = Sources({channel.id: new_source() for channel in site.channels})
-        return links + [_Link(source, index) for index, source in enumerate(self.calibrated[site.id].values())]
+        return links + [_Link(source, index) for index, source in enumerate(self.calibrated[site.id].exact.values())]
 
     def read(self, raw: Raw, now: int, *, guess_repeated_hour: bool = False) -> Wired:
         """Apply every rule on times and values. A row gives a reading for each channel that its source then feeds."""
@@ -140,8 +120,9 @@ class Wiring:
             if guess_repeated_hour:
                 guessed = int((reason == Reason.AMBIGUOUS_TIME).sum())
                 reason[reason == Reason.AMBIGUOUS_TIME] = 0
-        _blame(reason, raw.reason != 0, raw.reason)
-        reason[(raw.source == UNKNOWN) & (raw.reason != Reason.UNKNOWN_SITE)] = Reason.UNKNOWN_POINT
+        if raw.reason.any() or not raw.source.all():
+            _blame(reason, raw.reason != 0, raw.reason)
+            reason[(raw.source == UNKNOWN) & (raw.reason != Reason.UNKNOWN_SITE)] = Reason.UNKNOWN_POINT
 
         row, link = np.arange(len(time)), self._first[raw.source]
         value, status = raw.value, raw.status

@@ -1,5 +1,6 @@
 """A load or a point, from its keys in the site file."""
 
+import re
 from datetime import date
 from difflib import get_close_matches
 from functools import cache
@@ -97,7 +98,7 @@ def check_keys(given: dict[str, Any], kinds: Kinds, where: str) -> dict[str, Any
 
 
 def check_id(name: str, where: str) -> None:
-    if not name or len(name) > _LONGEST_ID or not name.replace("\xa0", " ").isprintable():
+    if not name or len(name) > _LONGEST_ID or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
         raise InputError(f"{where}: the id must be one line of 1 to {_LONGEST_ID} characters")
 
 

@@ -9,7 +9,8 @@ from typing import Any, get_args
 from zoneinfo import available_timezones
 
 from damstream.errors import InputError
-from damstream.intake.text import contents, decode_text, did_you_mean
+from damstream.intake.sheets import as_text
+from damstream.intake.text import contents, did_you_mean
 from damstream.records import Kind
 from damstream.site.channels import channel, check_duration, check_id, check_keys, keys_of, merged, quantity
 from damstream.site.keys import checked, kinds_of, only, require, table, tables
@@ -22,7 +23,7 @@ _SECTIONS = ("site", "loads", "other_loads", "points", "point_tables", "defaults
 def load_site(path: str | Path) -> Site:
     """Raises InputError, with the key and the fix, if the file is wrong."""
     path = Path(path)
-    text = decode_text(contents(path), str(path))
+    text = as_text(contents(path), str(path), None).replace("\xa0", " ")  # as pasted from a web page
     try:
         return parse_site(text, path.parent)
     except InputError as error:

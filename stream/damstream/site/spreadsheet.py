@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import inspect
 
 from damstream.errors import InputError
-from damstream.intake.sheets import as_text, binary_sheets, find_header, is_text
+from damstream.intake.sheets import Sheet, as_text, binary_sheets, find_header, is_text
 from damstream.intake.text import contents, did_you_mean, fold, some
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.site.channels import FEED_KEYS, check_keys, keys_of, merged
@@ -51,6 +51,8 @@ def read_points(spec: dict[str, Any], folder: Path, files: FileSettings) -> dict
     undated = set()
     for where, cells in rows:
         if "id" not in cells:
+            if not points and all(read_value(cell, {}, notation).reason for cell in cells.values()):
+                continue  # units under the header
             raise InputError(f"{where}: the row has no `id`")
         name, since = cells["id"], cells.pop("from", None)
         keys = _keys(cells, notation, where)
@@ -83,11 +85,11 @@ def _rows(path: Path, spellings: dict[str, str], needed: set[str], encoding: str
             raise InputError(f"{path.name}: {error}") from None
     else:
         sheets = binary_sheets(data, path.name, path.stem, recognise)
-        if not sheets:
-            raise InputError(f"{path.name} is empty")
-        sheet = max(sheets, key=lambda sheet: sum(map(recognise, sheet.names)))
+        sheet = max(sheets, key=lambda sheet: sum(map(recognise, sheet.names)), default=Sheet("", "", [], [], 1))
         names, line, body = sheet.names, sheet.first_line - 1, zip(*sheet.columns, strict=True)
 
+    if not any(names):
+        raise InputError(f"{path.name} is empty")
     keys = [spellings.get(_spelling(name), "") for name in names]
     for name in names:
         # Registers have many columns of their own, but a misspelt limit must not be passed over.

@@ -1,0 +1,93 @@
+"""A batch of messages as raw columns, with as little Python per reading as can be."""
+
+from collections.abc import Iterator
+from itertools import chain
+from struct import pack
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.intake.message import Message
+from damstream.intake.rejections import Reason
+from damstream.intake.sources import UNKNOWN, Sources
+from damstream.intake.times import stamps
+from damstream.intake.wiring import Raw, Wiring
+from damstream.readings import Status
+
+_STATUS = {None: Status.MEASURED, "dry": Status.DRY, "not_read": Status.NOT_READ}
+_NOWHERE = Sources({})
+
+
+class Rows(NamedTuple):
+    """A row for each message's `point`, then one for each of its `values`. `raw.group` is the payload's index."""
+
+    raw: Raw
+    history: NDArray[np.bool_]
+    message: NDArray[np.intp]  # index into `messages`
+    messages: list[Message]
+
+    def as_written(self, rejected: list[tuple[int, Reason]]) -> Iterator[tuple[int, Reason, Message, str, float]]:
+        """Each rejected row with its message, name and value."""
+        first, written = 0, list[tuple[str, float]]()
+        for row, reason in rejected:
+            each = self.messages[self.message[row]]
+            if row >= first + len(written):
+                first = int(self.message.searchsorted(self.message[row]))
+                written = [(each.point, each.value)] * _has_own_row(each) + list((each.values or {}).items())
+            yield row, reason, each, *written[row - first]
+
+
+class Columns:
+    def __init__(self, wiring: Wiring) -> None:
+        self._tables = wiring.sources, wiring.calibrated
+        self._exact = {site: sources.exact for site, sources in wiring.sources.items()}
+
+    def of(self, messages: list[Message], payload: NDArray[np.intp]) -> Rows:
+        # Most messages are one plain reading under its exact name, and three comprehensions are all that they cost.
+        count, exact, nowhere = len(messages), self._exact, _NOWHERE.exact
+        named = [
+            UNKNOWN
+            if each.values or each.status or each.history or each.calibrated
+            else exact.get(each.site, nowhere).get(each.point, UNKNOWN)
+            for each in messages
+        ]
+        stamp = stamps([each.time for each in messages])
+        value = _array("d", [each.value for each in messages])
+        raw = Raw(
+            _array("n", named).copy(), stamp, value, np.zeros(count, np.uint8), np.zeros(count, np.uint8), payload
+        )
+        rows = Rows(raw, np.zeros(count, bool), np.arange(count), messages)
+        unusual = np.flatnonzero(raw.source == UNKNOWN)
+        return self._with_unusual(rows, unusual) if unusual.size else rows
+
+    def _with_unusual(self, rows: Rows, unusual: NDArray[np.intp]) -> Rows:
+        others = [rows.messages[number] for number in unusual.tolist()]
+        pairs = [(each, self._tables[each.calibrated].get(each.site, _NOWHERE)) for each in others]
+        rows.raw.source[unusual] = [sources[each.point] if each.point else UNKNOWN for each, sources in pairs]
+        rows.raw.status[unusual] = [_STATUS[each.status] for each in others]
+        rows.history[unusual] = [each.history for each in others]
+        scans = [(each.values, sources) for each, sources in pairs if each.values]
+        if not scans:
+            return rows
+
+        own, scanned = np.ones(len(rows.message), bool), np.zeros(len(rows.message), np.intp)
+        own[unusual] = list(map(_has_own_row, others))
+        scanned[unusual] = [len(each.values or ()) for each in others]
+        sizes = own + scanned
+        raw = Raw(*(column.repeat(sizes) for column in rows.raw))
+        in_scan = np.ones(len(raw.source), bool)
+        in_scan[(sizes.cumsum() - sizes)[own]] = False
+        raw.source[in_scan] = np.concatenate([sources.of_scan(values) for values, sources in scans])
+        raw.value[in_scan] = _array("d", list(chain.from_iterable([values.values() for values, _ in scans])))
+        return Rows(raw, rows.history.repeat(sizes), rows.message.repeat(sizes), rows.messages)
+
+
+def _has_own_row(message: Message) -> bool:
+    """A message with nothing in it gets a row too, to be rejected."""
+    return bool(message.point) or not message.values
+
+
+def _array(code: str, items: list) -> NDArray:
+    """Twice as fast as numpy's own conversion of a list."""
+    return np.frombuffer(pack(f"{len(items)}{code}", *items), np.intp if code == "n" else np.float64)

@@ -1,0 +1,51 @@
+"""A *source* is a name as it arrives, perhaps with its device. Each has a number."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.intake.text import fold
+
+UNKNOWN = 0  # the source of every name that the site does not have
+
+_SCAN_MEMORY = 200_000  # characters a site; enough for every logger's list of channels, several times over
+
+
+def on_device(device: str | None, name: str) -> str:
+    """The name of a source that is one device's field."""
+    return name if device is None else f"{device}/{name}"
+
+
+class Sources:
+    """A site's sources by name. A name that differs from just one only in case, accents or spacing is found too."""
+
+    def __init__(self, exact: dict[str, int]) -> None:
+        self.exact = exact
+        self._scans: dict[str, NDArray[np.intp]] = {}
+        self._remembered = 0
+
+    def __getitem__(self, name: str) -> int:
+        return self.exact.get(name) or self._folded.get(fold(name), UNKNOWN)
+
+    @cached_property
+    def _folded(self) -> dict[str, int]:
+        folded: dict[str, int] = {}
+        for name, source in self.exact.items():
+            folded[fold(name)] = UNKNOWN if fold(name) in folded else source
+        return folded
+
+    def of_scan(self, names: Collection[str]) -> NDArray[np.intp]:
+        """The sources of many names. A logger sends the same names every time, so the answer is remembered."""
+        key = "\0".join(names)
+        found = self._scans.get(key)
+        if found is not None and len(found) == len(names):
+            return found
+        found = np.fromiter([self.exact.get(name) or self[name] for name in names], np.intp, len(names))
+        if self._remembered > _SCAN_MEMORY:
+            self._scans, self._remembered = {}, 0
+        if key.count("\0") == len(names) - 1:  # or the key would stand for other names too
+            self._scans[key] = found
+            self._remembered += len(key) + 100  # what an entry costs however short
+        return found
