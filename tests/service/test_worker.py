@@ -30,6 +30,7 @@ def test_bad_input_is_rejected_once_and_the_rest_goes_on(tmp_path, worker, topic
     assert len(rejected) == len({each["source"] for each in rejected}) == 8
     assert {"unknown_site", "unknown_point", "bad_command"} < {each["reason"] for each in rejected}
     eventually(lambda: service.metric('damstream_rejections_total{reason="bad_command"}') == 2)
+    assert service.metric("damstream_forwarded_messages_total") == service.metric("damstream_messages_total") - 7 > 0
     assert service.stop() == 0
     assert "Traceback" not in service.output()
 

@@ -47,7 +47,11 @@ class Topics:
 
     def administer(self, method, *arguments):
         async def call():
-            async with AIOKafkaAdminClient(bootstrap_servers=self.address) as admin:
+            admin = AIOKafkaAdminClient(bootstrap_servers=self.address)
+            await admin.start()
+            try:
                 return await getattr(admin, method)(*arguments)
+            finally:
+                await admin.close()
 
         return asyncio.run(call())

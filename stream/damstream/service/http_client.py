@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from typing import Any, Self
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
@@ -29,6 +30,14 @@ class HttpClient(Client):
 
     async def get(self, path: str) -> Any:
         return msgspec.json.decode((await self._request("GET", path))[1])
+
+    async def log(self, site: str, log: str) -> list[Any]:
+        """Every record that one of a site's logs still has."""
+        records, after = [], 0
+        while (page := await self.get(f"/sites/{quote(site, safe='')}/{log}?after={after}"))["records"]:
+            records += page["records"]
+            after = page["last"]
+        return records
 
     async def send(self, site: str, payloads: Sequence[bytes]) -> Receipt:
         lines = {"Content-Type": "application/x-ndjson"}

@@ -40,7 +40,7 @@ class Listener:
     host: str = "127.0.0.1"
     port: int = 8080
     token: str | None = field(default=None, repr=False)
-    names: tuple[str, ...] = ()  # host names under which a proxy offers the listener
+    names: tuple[str, ...] = ()  # host names under which the listener may be asked for, besides those of loopback
     any_port: bool = False  # if the port is taken
 
     def application(self, routes: Iterable[web.AbstractRouteDef]) -> web.Application:
@@ -64,7 +64,7 @@ class Listener:
     def _refuse(self, request: web.Request) -> web.Response | None:
         local = is_loopback(self.host)
         # A web page can point its own name at 127.0.0.1, and is then of the same origin as we are.
-        if local and not is_loopback(name := _host_name(request.host)) and name not in self.names:
+        if (local or self.names) and not is_loopback(name := _host_name(request.host)) and name not in self.names:
             return refusal(403, "this listener is not known by that host name; behind a proxy, set --allow-host")
         if request.method in ("GET", "HEAD"):
             return None

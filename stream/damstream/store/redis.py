@@ -54,7 +54,7 @@ class RedisStore(Store):
         except redis.AuthenticationError:
             raise InputError("Redis refused the user or password, or wants one; give it in the Redis URL") from None
         except redis.RedisError as error:
-            raise StoreError(f"Redis: {error}") from error
+            raise StoreError(f"Redis: {str(error).rstrip('.')}") from error
 
     def setting(self, name: str, value: int) -> int:
         with self._client() as client:

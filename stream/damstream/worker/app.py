@@ -38,6 +38,7 @@ class _AgentsOnly(faust.App.BootStrategy):
 
 class _App(faust.App):
     BootStrategy = _AgentsOnly
+    logger = logging.getLogger("faust.app")  # and not this module's, which would show its chatter
 
 
 class Worker:
@@ -85,7 +86,7 @@ class Worker:
             # A failed commit has ended its tenure, whose holder hears why and loads the sites again.
             with suppress(StoreError, KafkaError):
                 await self._host.commit(batch.tenure, batch.step, batch.arrived if batch.polls else None)
-            batch.polls.clear()
+            batch.polls.clear()  # Faust keeps its last event while the next is read
             done.set()
 
     async def _hand_over(self, batch: Batch) -> None:

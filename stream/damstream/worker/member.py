@@ -139,15 +139,14 @@ class Member(ConsumerRebalanceListener):
         tenure.spawn(self._keep_offsets_told())
         while True:
             batch = await feed.next()
-            router.readings = router.forwarded = 0
+            messages, router.readings, router.forwarded = batch.messages, 0, 0
             # Nothing more is read meanwhile, so slow outputs slow the intake.
             await self._hand_over(batch)
             if tenure.ended:
                 raise asyncio.CancelledError
-            feed.adapt(batch.messages, router.readings)
-            host.metrics.messages.inc(batch.messages)
+            feed.adapt(messages, router.readings)
+            host.metrics.messages.inc(messages)
             host.metrics.forwarded.inc(router.forwarded)
-            del batch
 
     async def _keep_offsets_told(self) -> NoReturn:
         while True:

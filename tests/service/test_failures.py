@@ -1,0 +1,159 @@
+"""A worker under each failure. Tests that stop or reconfigure a server have their own."""
+
+import signal
+
+import pytest
+import redis
+from aiokafka import TopicPartition
+from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
+
+from damstream.kafka import home
+from damstream.store import open_store
+from tests.servers import KafkaServer, RedisServer
+from tests.servers.damstream import damstream, eventually
+from tests.service import faulty
+from tests.service.dams import identities, is_limit, reading, site_file
+from tests.service.topics import Topics
+
+HOME = home("weir", 2)
+
+
+@pytest.fixture
+def own_redis(tmp_path):
+    with RedisServer(tmp_path / "redis") as server, redis.Redis.from_url(server.url) as server.client:
+        yield server
+
+
+def await_forecasts(topics, count):
+    eventually(lambda: len(identities(topics.read("forecasts"))) == count)
+
+
+def warnings(service):
+    return " ".join(service.request("/healthz")[1]["warnings"])
+
+
+def test_a_crash_after_each_step_loses_nothing_and_counts_nothing_twice(tmp_path, worker, topics, redis_url):
+    for step in (1, 2, 3, 4):
+        crashing = worker(site_file(tmp_path), program=faulty.program(f"crash-after-step-{step}"))
+        # A value and its correction: were the pair taken in twice, it would give further revisions.
+        topics.send([[reading(step, 120), reading(step, 121)]], partition=HOME)
+        assert crashing.process.wait(120) == -signal.SIGKILL
+        service = worker(site_file(tmp_path))
+        await_forecasts(topics, 2 * step)
+        assert service.stop() == 0
+
+    assert {each["revision"] for each in topics.read("forecasts")} == {0, 1}
+    raised = {each["id"] for each in topics.read("alarms") if is_limit(each)}
+    with open_store(redis_url, topics.prefix) as store:
+        assert (
+            len(raised)
+            == sum(b'"raised"' in line and b'"limit"' in line for _, line in store.read_log("weir", "alarms"))
+            == 1
+        )
+
+
+def test_a_message_forwarded_twice_is_taken_once(tmp_path, worker, topics):
+    service = worker(site_file(tmp_path))
+    message, mark = [reading(0, 1), reading(0, 2)], [("damstream-origin", b"%d 0 7 %d" % (1 - HOME, HOME))]
+    topics.send([message, message], partition=HOME, headers=mark)
+    topics.send([reading(1, 3)], partition=HOME)
+    topics.await_records("forecasts", 1, lambda forecast: forecast["value"] == 3)
+    assert [each["value"] for each in topics.read("forecasts")] == [1, 2, 3]
+    assert not warnings(service)
+
+
+def test_a_frozen_worker_wakes_without_harm(tmp_path, worker, topics):
+    frozen = worker(site_file(tmp_path))
+    topics.send([reading(0, 120)])
+    topics.await_records("alarms", 1, is_limit)
+    frozen.process.send_signal(signal.SIGSTOP)
+    topics.send([reading(n) for n in range(1, 20)])
+    worker(site_file(tmp_path))
+    await_forecasts(topics, 20)
+    frozen.process.send_signal(signal.SIGCONT)
+    topics.send([reading(20)])
+    await_forecasts(topics, 21)
+    changes = {(each["id"], each["seq"]): each["state"] for each in topics.read("alarms") if is_limit(each)}
+    assert list(changes.values()) == ["raised", "cleared"]
+
+
+def test_a_stalled_consumer_fails_its_health_check(tmp_path, worker, topics):
+    service = worker(site_file(tmp_path), "--stall-timeout", "2s", program=faulty.program("deaf"))
+    assert service.request("/healthz")[0] == 200
+    topics.send([reading(0)])
+    eventually(lambda: service.request("/healthz")[0] == 503)
+    assert "the lag is 1" in service.request("/healthz")[1]["problems"][0]
+    assert (service.metric("damstream_healthy"), service.request("/readyz")[0]) == (0, 503)
+
+
+def test_redis_failures_are_ridden_out_and_losses_are_said(tmp_path, worker, topics, own_redis):
+    service = worker(site_file(tmp_path), "--redis", own_redis.url, "--stall-timeout", "2s")
+
+    own_redis.client.config_set("maxmemory", 1)
+    topics.send([reading(0, 120)], partition=HOME)
+    eventually(lambda: "maxmemory" in service.output() and service.request("/healthz")[0] == 503)
+    assert not topics.read("alarms")  # it is not stored, so it must not be out
+    own_redis.client.config_set("maxmemory", 0)
+    topics.await_records("alarms", 1, is_limit)
+
+    own_redis.kill()
+    topics.send([reading(1, 120)], partition=HOME)
+    eventually(lambda: service.request("/healthz")[0] == 503)
+    own_redis.start()
+    await_forecasts(topics, 2)
+    told = lambda: topics.administer("list_consumer_group_offsets", f"{topics.prefix}.workers")  # noqa: E731
+    eventually(lambda: sum(each.offset for each in told().values()) == 2)
+    assert service.request("/healthz") == (200, {"ok": True, "problems": [], "warnings": []})
+
+    own_redis.client.config_set("maxmemory-policy", "allkeys-lru", "appendfsync", "everysec")
+    eventually(lambda: "noeviction" in warnings(service) and "appendfsync always" in warnings(service))
+
+    own_redis.client.flushall()
+    eventually(lambda: service.metric('damstream_warning{kind="state_lost"}'))
+    assert "CRITICAL" in next(line for line in service.output().splitlines() if "Redis has lost commits" in line)
+    eventually(lambda: [*filter(is_limit, service.request("/sites/weir/alarms")[1].get("records", []))])  # read again
+
+
+def test_a_kafka_restart_is_ridden_out(tmp_path, start, redis_url, prefix):
+    with KafkaServer(tmp_path / "kafka") as kafka:
+        topics = Topics(kafka.address, prefix)
+        service = start("worker", site_file(tmp_path), *topics.options, "--redis", redis_url, "--stall-timeout", "2s")
+        topics.send([reading(n) for n in range(10)])
+        kafka.kill()
+        eventually(lambda: service.request("/healthz")[0] == 503)
+        kafka.start()
+        topics.send([reading(n) for n in range(10, 20)])
+        await_forecasts(topics, 20)
+        eventually(lambda: service.request("/healthz")[0] == 200)
+
+        kafka.kill()
+        assert service.stop() == 0
+
+
+def test_offsets_that_kafka_has_dropped_are_said(tmp_path, worker, topics):
+    service = worker(site_file(tmp_path))
+    topics.send([reading(0)], partition=HOME)
+    await_forecasts(topics, 1)
+    assert service.stop() == 0
+    topics.send([reading(n) for n in range(1, 10)], partition=HOME)
+    topics.administer("delete_records", {TopicPartition(f"{topics.prefix}.readings", HOME): RecordsToDelete(6)})
+
+    service.start()
+    await_forecasts(topics, 5)
+    assert "dropped offsets 1 to 5" in warnings(service)
+    assert service.stop() == 0
+
+    grown = {f"{topics.prefix}.{name}": NewPartitions(3) for name in ("readings", "commands")}
+    topics.administer("create_partitions", grown)
+    refused = damstream(*service.arguments, "--listen", "127.0.0.1:0", timeout=120)
+    assert refused.returncode == 2 and "the state in Redis is for 2" in refused.stderr
+
+
+def test_a_record_that_kafka_can_never_take_stops_nothing(tmp_path, worker, topics):
+    narrow = NewTopic(f"{topics.prefix}.forecasts", 1, 1, topic_configs={"max.message.bytes": "400"})
+    topics.administer("create_topics", [narrow])
+    service = worker(site_file(tmp_path, points=["P1", long := "P" * 120 + "é" * 70]))
+    topics.send([[reading(0), reading(0, point=long), reading(1), reading(2)]])
+    await_forecasts(topics, 3)
+    assert [each["reason"] for each in topics.await_records("rejected", 1)] == ["too_large"]
+    assert "max.message.bytes" in warnings(service)

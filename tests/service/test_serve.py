@@ -1,0 +1,119 @@
+"""`serve`, through its HTTP API."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.servers.damstream import Service, damstream, eventually
+from tests.service import faulty
+from tests.service.dams import START, action, identities, is_limit, reading, site_file
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    """One process for the tests that leave it running. Each has a site of its own."""
+    folder = tmp_path_factory.mktemp("serve")
+    files = [site_file(folder, name) for name in ("receipts", "crowd", "paged", "actions", "sent")]
+    service = Service(folder, "serve", *files, site_file(folder, "waits", load_wait="1s"))
+    service.environment = {"DAMSTREAM_DATA": str(folder / "data")}
+    with service:
+        yield service
+
+
+def test_the_sender_is_told_what_was_rejected(service):
+    status, receipt = service.request(
+        "/readings", [reading(0, site="receipts"), reading(1, site="receipts", point="P9")]
+    )
+    assert (status, receipt["readings"], receipt["rejected"]) == (200, 1, 1)
+    assert "P9" in receipt["rejections"][0]["message"]
+    assert service.records("/sites/receipts/rejected") == receipt["rejections"]
+
+    status, receipt = service.request("/readings", b"\xff{")
+    assert (status, receipt["readings"]) == (422, 0)
+    assert service.records("/rejected")[-1] == receipt["rejections"][0]
+    assert service.request("/readings", b" " * (17 << 20))[0] == 413
+
+
+def test_many_senders_at_once_each_get_their_own_receipt(service):
+    def post(size):
+        return service.request("/readings", [reading(100 * size + n, site="crowd") for n in range(size)])[1]["readings"]
+
+    with ThreadPoolExecutor(20) as senders:
+        assert list(senders.map(post, range(1, 41))) == list(range(1, 41))
+    assert len(identities(service.records("/sites/crowd/forecasts"))) == sum(range(1, 41))
+
+
+def test_results_are_read_in_pages(service):
+    lines = "\r\n".join(json.dumps(reading(n, n, "paged")) for n in range(10)).encode()
+    assert service.request("/readings", lines, Content_Type="application/x-ndjson")[1]["readings"] == 10
+    assert [each["value"] for each in service.records("/sites/paged/forecasts?limit=2")] == [8, 9]
+    _, page = service.request("/sites/paged/forecasts?after=3&limit=2")
+    assert ([each["value"] for each in page["records"]], page["last"], page["missed"]) == ([3, 4], 5, 0)
+    assert service.request("/sites/paged/forecasts?after=x")[0] == 400
+    assert service.request("/sites/nowhere/forecasts")[0] == 404
+    assert {"site": "paged", "points": 2, "model": None}.items() < service.records("/sites")[2].items()
+
+
+def test_an_action_is_answered_and_audited_once(service):
+    service.request("/readings", reading(0, 120, "actions"))
+    (alarm,) = filter(is_limit, service.records("/sites/actions/alarms"))
+    acknowledge = action("acknowledge", "actions", alarm=alarm["id"])
+    assert service.request("/commands", acknowledge) == service.request("/commands", acknowledge)
+    assert [entry["who"] for entry in service.records("/sites/actions/audit")] == ["Duty engineer"]
+    assert [each["state"] for each in service.records("/sites/actions/alarms?after=0")] == ["raised", "changed"]
+
+    assert service.request("/commands", action("out_of_service", "actions", point="P9"))[0] == 422
+    assert service.request("/commands", action("out_of_service", "nowhere", point="P1"))[0] == 422
+    status, refusal = service.request("/commands", action("acknowledge", "actions"))
+    assert status == 400 and "`alarm`" in refusal["message"]
+
+
+def test_a_reading_whose_load_never_comes_is_scored_after_the_wait(service):
+    service.request("/readings", [{"site": "waits", "time": START, "values": {"level": 200}}, reading(1, site="waits")])
+    assert eventually(lambda: service.records("/sites/waits/forecasts"))[0]["value"] == 51
+
+
+def test_send_reports_what_the_files_and_the_service_reject(service, tmp_path):
+    (tmp_path / "new.csv").write_text(f"time,point,value\n{START},P1,1\nnever,P1,2\n{START},P3,3\n")
+    sent = damstream("send", site_file(tmp_path, "sent", ["P1", "P3"]), tmp_path / "new.csv", "--url", service.url)
+    assert (sent.returncode, sent.stdout) == (0, "Sent 1 readings of sent.\n")
+    assert "Rejected in the files: 1" in sent.stderr and "Rejected by the service: 1" in sent.stderr
+
+    wrong = damstream("send", site_file(tmp_path, "other"), tmp_path / "new.csv", "--url", service.url)
+    assert wrong.returncode == 2 and "there is no site 'other'" in wrong.stderr
+
+
+def test_a_data_folder_and_a_port_have_one_process(service, tmp_path):
+    second = damstream("serve", site_file(tmp_path), "--data", service.folder / "data", "--listen", "127.0.0.1:0")
+    assert second.returncode == 2 and "another process is serving" in second.stderr
+    second = damstream("serve", site_file(tmp_path), "--data", tmp_path / "data", "--listen", service.address)
+    assert second.returncode == 2 and "change --listen" in second.stderr
+
+
+@pytest.mark.parametrize(("step", "stored"), [(2, 0), (3, 1)])
+def test_a_reading_is_not_acknowledged_before_it_is_stored(tmp_path, serve, step, stored):
+    crashing = serve(site_file(tmp_path), program=faulty.program(f"crash-after-step-{step}"))
+    with pytest.raises(OSError):
+        crashing.request("/readings", reading(0, 120))
+    crashing.kill()
+
+    service = serve(site_file(tmp_path))
+    assert len(service.records("/sites/weir/forecasts")) == stored
+    assert service.request("/readings", reading(0, 120))[0] == 200
+    assert len(service.records("/sites/weir/forecasts")) == len(service.records("/sites/weir/alarms?after=0")) == 1
+    assert service.stop() == 0
+
+
+@pytest.mark.parametrize(("fault", "why"), [("refresh-crashes", "status 3"), ("refresh-hangs", "more than 1 s")])
+def test_a_failed_refresh_is_reported_and_holds_nothing_up(tmp_path, serve, fault, why):
+    service = serve(site_file(tmp_path), "--refresh-timeout", "1s", program=faulty.program(fault))
+    service.request("/readings", [reading(86_400 * day) | {"history": True} for day in range(30)])
+    status, answer = service.request("/commands", {"action": "end_history", "site": "weir", "id": "1"})
+    assert status == 422 and why in answer["message"]
+
+    for day in range(30, 35):
+        assert service.request("/readings", reading(86_400 * day))[0] == 200
+    assert len(service.records("/sites/weir/forecasts")) == 5
+    assert why in service.records("/sites")[0]["problem"]
+    assert service.metric("damstream_refresh_seconds_count") == 1  # it backs off
