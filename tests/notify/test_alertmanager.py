@@ -7,8 +7,8 @@ import pytest
 
 from damstream import clock
 from damstream.notify.alertmanager import _hold
+from tests.notify.waiting import eventually
 from tests.servers.alertmanager import AlertmanagerServer
-from tests.waiting import eventually
 
 
 def told(people, name="DamAlarm"):

@@ -5,9 +5,9 @@ from prometheus_client import generate_latest
 
 from damstream.errors import InputError
 from damstream.notify.notifier import Destinations
+from tests.notify.waiting import eventually
 from tests.servers import free_port
 from tests.servers.receiver import Receiver
-from tests.waiting import eventually
 
 
 def received(receiver):

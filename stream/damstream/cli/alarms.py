@@ -71,12 +71,10 @@ async def _fetch(url: str, site: str | None, log: str, kind: type[Record], *, wh
     async with HttpClient(url) as client:
         sites = [named_site(site).id] if site else [each["site"] for each in (await client.get("/sites"))["records"]]
         for name in sites:
-            path = f"/sites/{quote(name, safe='')}/{log}"
-            page = await client.get(f"{path}?after=0" if whole else path)
-            records += page["records"]
-            while whole and page["records"]:
-                page = await client.get(f"{path}?after={page['last']}")
-                records += page["records"]
+            if whole:
+                records += await client.log(name, log)
+            else:
+                records += (await client.get(f"/sites/{quote(name, safe='')}/{log}"))["records"]
     return [msgspec.convert(record, kind) for record in records]
 
 

@@ -26,6 +26,7 @@ from damstream.site import Site
 log = logging.getLogger(__name__)
 
 _PIECE_BYTES = 4 << 20
+_LARGEST_WHOLE = 100 << 20  # bytes of a file that cannot be read in pieces
 _HEAD_LINES = 110  # hold any header that the reader would find
 _CONTEXT_BYTES = 64 << 10
 
@@ -63,11 +64,12 @@ class Tail:
 
     def _whole(self, file: BinaryIO, name: str, mark: Mark) -> Iterator[Piece]:
         file.seek(0)
-        data = file.read()
+        if len(data := file.read(_LARGEST_WHOLE + 1)) > _LARGEST_WHOLE:
+            raise InputError(f"it is over {_LARGEST_WHOLE >> 20} MB and not text; load it with `damstream send`")
         if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and not data.endswith((b"\n\0", b"\0\n")):
             raise UnfinishedLine("its last line may be half written; end it with a line break")
         if len(data) > mark.size:
-            table = self._read(data, name, 0, clock.wall())
+            table = self._read(data, name, clock.wall(), 0)
             yield Piece(table.readings, table.rejected, Mark(len(data), 0, _digest(data).hexdigest()))
 
     def _lines(self, file: BinaryIO, name: str, mark: Mark, digest: Any) -> Iterator[Piece]:
@@ -100,23 +102,25 @@ class Tail:
 
     def _difference(self, old: bytes, new: bytes, name: str, skipped: int) -> tuple[Readings, list[Rejection]]:
         now = clock.wall()
-        readings, rejected, *_ = self._read(old + new, name, skipped, now)
+        readings, rejected, *_ = self._read(old + new, name, now, skipped)
         with suppress(InputError):  # it gave nothing before
-            before = self._read(old, name, skipped, now)
+            before = self._read(old, name, now, skipped)
             known = {(each.source, each.input) for each in before.rejected}
             rejected = [each for each in rejected if (each.source, each.input) not in known]
             readings = readings.take(~_among(readings, before.readings))
         return readings, rejected
 
-    def _read(self, data: bytes, name: str, skipped: int, now: int) -> Table:
+    def _read(self, data: bytes, name: str, now: int, skipped: int) -> Table:
         parts = self._reader.read(data, name, now, skipped)
-        table = combine(self._site, parts)
+        notes = [note for part in parts for note in part.notes]
         if not any(part.understood or part.rejected for part in parts):
-            raise InputError(f"no channel of the site {self._site.id!r} is in it: {'; '.join(table.notes)}")
-        for note in {note for part in parts for note in part.notes} - self._noted:
-            log.warning("%s", note)
-            self._noted.add(note)
-        return table
+            raise InputError(f"no channel of the site {self._site.id!r} is in it: {'; '.join(notes)}")
+        for note in notes:
+            # A logger that starts a file each hour would have the same said of each.
+            if (gist := re.sub(r"\d+", "", note)) not in self._noted:
+                log.warning("%s", note)
+                self._noted.add(gist)
+        return combine(self._site, parts)
 
 
 def _digest(data: bytes = b"") -> Any:

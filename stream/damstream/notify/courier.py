@@ -48,7 +48,9 @@ class Courier:
             self.woken.clear()
             try:
                 delivery = await self._round()
-            except (Undelivered, StoreError) as error:
+            except Exception as error:  # whatever a sink answers, it must not stop the scoring
+                if pause == _FIRST_RETRY and not isinstance(error, Undelivered | StoreError):
+                    log.exception("Alarms of %s to %s: an unforeseen failure", self.site, self.name)
                 self._report(f"{error}; they are kept and will be sent again")
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LAST_RETRY)

@@ -20,7 +20,7 @@ class Undelivered(Exception):
 
 class Reply(NamedTuple):
     body: bytes
-    time: int  # by the receiver's clock
+    date: str
 
 
 def parse_url(text: str, option: str) -> URL:
@@ -46,9 +46,7 @@ async def call(session: aiohttp.ClientSession, method: str, url: URL, body: Any 
         ) as response:
             if not 200 <= response.status < 300:
                 raise Undelivered(f"HTTP status {response.status}")
-            date = response.headers.get("Date")
-            time = clock.from_datetime(parsedate_to_datetime(date)) if date else clock.wall()
-            return Reply(await response.read(), time)
+            return Reply(await response.read(), response.headers.get("Date", ""))
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise Undelivered(type(error).__name__) from None  # aiohttp's own messages quote the URL
 
@@ -57,6 +55,6 @@ async def fetch(session: aiohttp.ClientSession, url: URL, shape: type[T]) -> tup
     """A JSON document, and the time by its server's clock."""
     reply = await call(session, "GET", url)
     try:
-        return msgspec.json.decode(reply.body, type=shape), reply.time
-    except msgspec.DecodeError:
+        return msgspec.json.decode(reply.body, type=shape), clock.from_datetime(parsedate_to_datetime(reply.date))
+    except (msgspec.DecodeError, ValueError):
         raise Undelivered("the reply is not in the expected form") from None

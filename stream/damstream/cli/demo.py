@@ -1,0 +1,29 @@
+import dataclasses
+import sys
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from damstream.cli.options import listen_options
+
+if TYPE_CHECKING:
+    from damstream.service.listener import Listener
+
+
+@click.command("demo")
+@click.option("--stay/--exit", default=None, help="Keep serving the page until Ctrl-C. The default in a terminal.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Another dam, with other faults.")
+@listen_options()
+@click.pass_context
+def command(context: click.Context, stay: bool | None, seed: int, listener: "Listener") -> None:
+    """Stream a simulated dam with planted faults through `serve`, and show what it finds. Nothing is kept."""
+    click.echo("Starting. The first run also compiles the numerical code.")
+    from damstream.demo.run import run
+    from damstream.service.lifetime import run_until_stopped, start_log
+
+    start_log("error")
+    listener = dataclasses.replace(
+        listener, any_port=context.get_parameter_source("listen") != ParameterSource.COMMANDLINE
+    )
+    run_until_stopped(run(listener, seed, stay=sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay))

@@ -1,0 +1,1 @@
+"""A simulated dam with planted faults, streamed through `serve`."""

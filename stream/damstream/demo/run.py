@@ -1,0 +1,93 @@
+"""Starts `serve` on a temporary folder, and uses it over HTTP as any client would."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from damstream import clock
+from damstream.commands import EndHistory
+from damstream.demo.show import show_alarms, show_forecasts, show_regions
+from damstream.demo.tally import tally
+from damstream.intake.messages import encode
+from damstream.readings import Readings
+from damstream.records import AlarmChange, Forecast, Membership
+from damstream.service.host import Host, Settings, SiteFile
+from damstream.service.http_client import HttpClient
+from damstream.service.listener import Listener
+from damstream.service.standalone import Standalone
+from damstream.simulate import END, KINDS, Simulation, simulate
+from damstream.store import open_store
+
+Record = TypeVar("Record")
+
+POINTS, YEARS = 30, 4
+LIVE_DAYS = 170  # the simulator plants its faults in the last 150
+# Silence is judged by the wall clock, on which the demo's days do not pass.
+_FAULTS = [kind for kind in KINDS if kind != "silent"]
+
+
+async def run(listener: Listener, seed: int, *, stay: bool) -> None:
+    console = Console(highlight=False)
+    dam = simulate(POINTS, YEARS, seed, faults=_FAULTS)
+    console.print(f"A simulated arch dam: {POINTS} points, read daily for {YEARS} years, with faults near the end.")
+    with TemporaryDirectory(prefix="damstream-demo-") as folder, open_store(Path(folder)) as store:
+        service = Standalone(Host([SiteFile(dam.site, clock.FOREVER)], store, Settings()))
+        async with listener.serving(service.routes()) as url, asyncio.TaskGroup() as tasks:
+            serving = tasks.create_task(service.run())
+            await service.loaded.wait()
+            console.print(f"Its page is at {url}/\n")
+            async with HttpClient(url, listener.token) as client:
+                await _feed(console, client, dam)
+                await _show(console, client, dam)
+            if stay:
+                console.print(f"\nOpen {url}/ to see the map and each point. Ctrl-C ends the demo.")
+            else:
+                console.print("\nTo look at the page, run `damstream demo --stay`.")
+                serving.cancel()
+
+
+async def _feed(console: Console, client: HttpClient, dam: Simulation) -> None:
+    site, readings = dam.site, dam.readings
+    day_starts = np.searchsorted(readings.time, END - np.arange(LIVE_DAYS, 0, -1) * clock.DAY)
+    history, *days = (readings.take(rows) for rows in np.split(np.arange(readings.size), day_starts))
+
+    async def send(part: Readings, *, past: bool = False) -> None:
+        await client.send(site.id, list(encode(site, part, history=past)))
+
+    async def fit(command: EndHistory) -> None:
+        if not (answer := await client.command(command, timeout=None)).ok:
+            raise RuntimeError(answer.message)
+
+    await _stage(console, f"Loading {history.size:,} past readings", lambda part: send(part, past=True), [history])
+    await _stage(console, "Finding regions and fitting models", fit, [EndHistory(site=site.id, id="demo")])
+    await _stage(console, f"Streaming the last {LIVE_DAYS} days", send, days)
+    console.print()
+
+
+async def _stage(console: Console, title: str, step: Callable[[Any], Awaitable[None]], items: Sequence[Any]) -> None:
+    columns = TextColumn(f"{title} …"), BarColumn(), TimeElapsedColumn()
+    if not console.is_terminal:
+        console.print(f"{title} …")
+    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+        task = progress.add_task(title, total=len(items) if len(items) > 1 else None)
+        for item in items:
+            await step(item)
+            progress.advance(task)
+        progress.update(task, total=len(items))
+
+
+async def _show(console: Console, client: HttpClient, dam: Simulation) -> None:
+    async def records(log: str, kind: type[Record]) -> list[Record]:
+        return [msgspec.convert(record, kind) for record in await client.log(dam.site.id, log)]
+
+    regions = {member.point: member.region for member in await records("regions", Membership)}
+    show_regions(console, dam, regions)
+    show_forecasts(console, dam, await records("forecasts", Forecast))
+    show_alarms(console, tally(dam.faults, await records("alarms", AlarmChange), regions))

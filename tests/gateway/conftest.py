@@ -1,0 +1,1 @@
+from tests.service.conftest import serve, start, topics, worker  # noqa: F401
