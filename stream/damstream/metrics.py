@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from damstream.clock import NEVER, SECOND
 from damstream.engine import Engine
 from damstream.engine.output import BAND
+from damstream.intake.rejections import Reason
 from damstream.records import Kind, Level, Rejection
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -64,6 +65,8 @@ class Metrics:
         self.lag = Gauge("lag_messages", "Input messages not yet committed, on this host's partitions.", **ours)
         self.healthy = Gauge("healthy", "1 while /healthz passes.", **ours)
         self._rejections = Counter("rejections", "Rejected input.", ["reason"], **ours)
+        for reason in Reason:  # Prometheus sees no increase in a series that starts at 1
+            self._rejections.labels(reason.name.lower())
 
     def count(self, site: str, outcomes: Mapping[str, int]) -> None:
         """Add a committed `Output.counts`."""

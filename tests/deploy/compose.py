@@ -1,0 +1,126 @@
+"""docker-compose.yml as Compose reads it, and its services run as plain processes, with no Docker engine."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.servers import KafkaServer, Server, Unavailable, free_port
+from tests.servers.process import program
+from tests.servers.redis import executable as redis_server
+
+ROOT = Path(__file__).resolve().parents[2]
+SECRETS = {"DAMSTREAM_TOKEN": "t0ken", "REDIS_PASSWORD": "r3dis", "GRAFANA_PASSWORD": "gr4fana"}
+
+
+def compose_config(secrets=SECRETS, env_file=os.devnull):
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]) and subprocess.run([*command, "version"], capture_output=True).returncode == 0:
+            arguments = ["--env-file", env_file, "--profile", "demo", "config", "--format", "json"]
+            environment = {name: value for name, value in os.environ.items() if name not in SECRETS} | secrets
+            return subprocess.run([*command, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
+    raise Unavailable("neither `docker compose` nor `docker-compose` runs: install Docker Compose (it needs no engine)")
+
+
+def services():
+    done = compose_config()
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["services"]
+
+
+def _entry_point(name):
+    """What the service's image would put before its command."""
+    if name == "prometheus":
+        return [program("prometheus", "Prometheus (apt install prometheus)")]
+    if name == "alertmanager":
+        return [program("prometheus-alertmanager", "Debian's prometheus-alertmanager, or link `alertmanager` to it")]
+    return []
+
+
+class Stack:
+    """Each service keeps its command, environment and files; only addresses and mounted paths are rewritten."""
+
+    def __init__(self, folder):
+        self.folder, self.services, self._ports = folder, services(), {}
+
+    def address(self, name, port):
+        return f"127.0.0.1:{self._ports.setdefault((name, int(port)), free_port())}"
+
+    def url(self, name):
+        return f"http://{self.address(name, self._port(name))}"
+
+    def volume(self, name):
+        (self.folder / name).mkdir(exist_ok=True)
+        return self.folder / name
+
+    def _mounted(self, mount):
+        if mount["type"] == "volume":
+            return self.volume(mount["source"])
+        source = Path(mount["source"])
+        return self.folder / "deploy" / source.relative_to(ROOT / "deploy")
+
+    def server(self, name):
+        """Not yet started. It is ready when its own health check passes."""
+        if name == "kafka":
+            environment = self.environment(name).items()
+            settings = {key.removeprefix("KAFKA_").lower().replace("_", "."): value for key, value in environment}
+            return KafkaServer(self.folder / "run-kafka", self.host_port(name), settings=settings)
+        return _Container(self, name)
+
+    def run(self, name, **environment):
+        """Run a service that ends by itself."""
+        environment = os.environ | self.environment(name) | environment
+        done = subprocess.run(self.command(name), env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def _port(self, name):
+        return self.services[name].get("ports", [{"target": 6379}])[0]["target"]
+
+    def host_port(self, name):
+        return int(self.url(name).rpartition(":")[2])
+
+    def rewrite(self, name, text):
+        hosts = "|".join(map(re.escape, [*self.services, "0.0.0.0", "127.0.0.1"]))
+        text = re.sub(
+            rf"(?<![\w-])({hosts}):(\d+)", lambda m: self.address(m[1] if m[1] in self.services else name, m[2]), text
+        )
+        if name == "redis":  # which takes its host and its port apart
+            text = re.sub(r"\b6379\b", str(self.host_port(name)), text).replace("0.0.0.0", "127.0.0.1")
+        paths = {mount["target"]: str(self._mounted(mount)) for mount in self.services[name].get("volumes", [])}
+        return re.sub(rf"(?<![\w/.])({'|'.join(map(re.escape, paths))})\b", lambda m: paths[m[1]], text)
+
+    def environment(self, name):
+        own = {key: self.rewrite(name, value) for key, value in self.services[name].get("environment", {}).items()}
+        return own if name == "kafka" else own | {"PATH": os.pathsep.join([*self._programs(), os.environ["PATH"]])}
+
+    def _programs(self):
+        return [str(Path(sys.executable).parent), str(Path(redis_server()).parent)]
+
+    def command(self, name):
+        for mount in self.services[name].get("volumes", []):
+            if mount["type"] == "bind":
+                source, copy = Path(mount["source"]), self._mounted(mount)
+                (copy.parent if source.is_file() else copy).mkdir(parents=True, exist_ok=True)
+                # Not deploy/sites, which holds the site files of whoever runs this.
+                for file in [source] if source.is_file() else [*source.glob("*.yml"), *source.glob("*.conf")]:
+                    text = self.rewrite(name, file.read_text()).replace("_interval: 15s", "_interval: 1s")
+                    (copy if source.is_file() else copy / file.name).write_text(text)
+        return _entry_point(name) + [self.rewrite(name, word) for word in self.services[name]["command"]]
+
+
+class _Container(Server):
+    def __init__(self, stack, name):
+        super().__init__(stack.folder / f"run-{name}", stack.host_port(name))
+        self._command, self.environment = stack.command(name), stack.environment(name)
+        self._check = [stack.rewrite(name, word) for word in stack.services[name]["healthcheck"]["test"][1:]]
+        self.url = stack.url(name)
+
+    def command(self):
+        return self._command
+
+    def ready(self):
+        environment = os.environ | self.environment | {"no_proxy": "*"}
+        return self.listening() and subprocess.run(self._check, env=environment, capture_output=True).returncode == 0

@@ -1,0 +1,122 @@
+"""The compose file's own commands and configuration files, on the real programs, fed by its demo profile."""
+
+import json
+import re
+from contextlib import ExitStack
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+import redis
+
+from tests.deploy.compose import ROOT, SECRETS, Stack
+from tests.servers.damstream import eventually
+from tests.service.topics import Topics
+
+SITE = "simulated"
+POINT = '<script>"=1+1\\ (a|b)'
+DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "deploy/grafana/dashboards").glob("*.json")}
+
+
+def fetch(url, body=None, **headers):
+    request = Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json", **headers})
+    with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
+        text = response.read().decode()
+        return json.loads(text) if "json" in response.headers["Content-Type"] else text
+
+
+def query(stack, expression):
+    """The series that have a number, after filling in the variables as Grafana's `regex` format does."""
+    for name, value in {"site": SITE, "point": POINT}.items():
+        expression = expression.replace(f"${{{name}:regex}}", re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", value))
+    expression = expression.replace("$__rate_interval", "5m")
+    found = fetch(f"{stack.url('prometheus')}/api/v1/query?{urlencode({'query': expression})}")["data"]["result"]
+    return [series for series in found if series["value"][1] != "NaN"]
+
+
+def give_a_point_an_awkward_name_and_a_limit(folder):
+    site, readings = folder / "site.toml", folder / "readings.csv"
+    old = re.search(r'\[\[points]]\nid = "(\w+)"', site.read_text())[1]
+    site.write_text(site.read_text().replace(f'id = "{old}"', f"id = '{POINT}'\nlimit.critical_high = 1e5"))
+    quoted = POINT.replace('"', '""')
+    readings.write_text(readings.read_text().replace(f",{old},", f',"{quoted}",'))
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    stack = Stack(tmp_path_factory.mktemp("stack"))
+    stack.run("simulate")
+    give_a_point_an_awkward_name_and_a_limit(stack.volume("demo"))
+    with ExitStack() as running:
+        for name in ("redis", "alertmanager", "prometheus", "kafka", "worker-1", "worker-2", "gateway"):
+            running.enter_context(stack.server(name))
+        stack.run("feed", LIVE_DAYS="2", PAUSE="0")
+        Topics(stack.address("kafka", 9092), "dam").send([b"not JSON"])
+        reading = {"site": SITE, "point": POINT, "time": "2024-12-31T06:00:00Z", "value": 2e5}
+        fetch(f"{stack.url('gateway')}/readings", reading, Authorization=f"Bearer {SECRETS['DAMSTREAM_TOKEN']}")
+        eventually(lambda: query(stack, 'damstream_alarms{kind="limit"} > 0'))
+        eventually(lambda: query(stack, "damstream_point_value{point=~`${point:regex}`} == 2e5"))
+        eventually(lambda: query(stack, "damstream_rejections_total > 0"))
+        yield stack
+
+
+@pytest.mark.parametrize("dashboard", sorted(DASHBOARDS))
+def test_every_dashboard_query_returns_data(stack, dashboard):
+    expressions = [target["expr"] for panel in DASHBOARDS[dashboard]["panels"] for target in panel["targets"]]
+    variables = [
+        re.fullmatch(r"label_values\((.+), \w+\)", v["query"])[1] for v in DASHBOARDS[dashboard]["templating"]["list"]
+    ]
+    assert [expression for expression in expressions + variables if not query(stack, expression)] == []
+
+
+def test_an_awkward_name_selects_its_own_point_and_no_other(stack):
+    (series,) = query(stack, "damstream_point_value{point=~`${point:regex}`}")
+    assert series["metric"]["point"] == POINT
+
+
+def test_dashboards_put_variables_only_where_they_stay_text():
+    for dashboard in DASHBOARDS.values():
+        text = re.sub(r"=~`\$\{\w+:regex}`|\$\{[\w.]+:percentencode}|\$__rate_interval", "", json.dumps(dashboard))
+        assert "$" not in text
+        assert all('!~".*`.*"' in variable["query"] for variable in dashboard["templating"]["list"])
+
+
+def test_prometheus_scrapes_everything_and_has_nothing_to_report(stack):
+    eventually(lambda: len(query(stack, "up == 1")) == 3)
+    prometheus = f"{stack.url('prometheus')}/api/v1"
+    assert len(fetch(f"{prometheus}/alertmanagers")["data"]["activeAlertmanagers"]) == 1
+    (group,) = fetch(f"{prometheus}/rules")["data"]["groups"]
+    assert {(rule["health"], rule["state"] == "firing") for rule in group["rules"]} == {("ok", False)}
+    for rule in group["rules"]:
+        assert all(query(stack, name) for name in re.findall(r"damstream_\w+", rule["query"])), rule["name"]
+
+
+def test_the_alarm_reaches_alertmanager(stack):
+    def firing():
+        alerts = fetch(f"{stack.url('alertmanager')}/api/v2/alerts")
+        return [alert for alert in alerts if alert["labels"].get("kind") == "limit" and "point" in alert["labels"]]
+
+    (alert,) = eventually(firing)
+    assert (alert["labels"]["point"], alert["receivers"]) == (POINT, [{"name": "operators"}])
+
+
+def test_either_worker_shows_the_site_and_only_its_owner_has_its_series(stack):
+    workers = [stack.url("worker-1"), stack.url("worker-2")]
+    for url in workers:
+        assert POINT in [alarm["point"] for alarm in fetch(f"{url}/page/overview?site={SITE}")["alarms"]]
+    assert sorted("damstream_point_value{" in fetch(f"{url}/metrics") for url in workers) == [False, True]
+
+
+def test_metrics_are_documented_and_hold_no_secret(stack):
+    text = "".join(fetch(f"{stack.url(name)}/metrics") for name in ("worker-1", "worker-2", "gateway"))
+    names = {name for name in re.findall(r"# TYPE damstream_(\w+)", text) if not name.endswith("_created")}
+    assert names == set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE))
+    assert not any(secret in text for secret in SECRETS.values())
+
+
+def test_redis_keeps_every_write_and_asks_for_its_password(stack):
+    with redis.Redis(port=stack.host_port("redis"), password=SECRETS["REDIS_PASSWORD"]) as client:
+        settings = client.config_get("append*", "maxmemory-policy")
+    assert {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}.items() <= settings.items()
+    with pytest.raises(redis.AuthenticationError), redis.Redis(port=stack.host_port("redis")) as client:
+        client.ping()
