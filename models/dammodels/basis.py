@@ -8,7 +8,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from dammodels.data import Floats, Indices, Loads, Moments
-from dammodels.lags import Lags, cross, run, scaled, shaped
+from dammodels.lags import ROUNDING, SIGNAL, Lags, cross, run, scaled, shaped
 from dammodels.normals import guess
 
 ONE, TIME, LOG_TIME, SINE, COSINE, SINE2, COSINE2, CLOCKS = range(8)  # factors; the signals follow them
@@ -58,6 +58,15 @@ class Basis(NamedTuple):
 
     def design(self, lags: Lags, moments: Moments) -> Design:
         return Design(*_design(*self, *lags, *(np.ascontiguousarray(column, np.float64) for column in moments)))
+
+    def level_slopes(self, *levels: float) -> Floats:
+        """(levels, terms): how fast each hydrostatic term grows with a scaled level that has stood for long."""
+        signal = self.signals[(self.terms["first"] - CLOCKS).clip(0)] if len(self.signals) else np.zeros(1, SIGNAL)
+        level, power = np.array(levels)[:, None], signal["power"]
+        bent = (level - signal["knot"]) / np.hypot(level - signal["knot"], ROUNDING)
+        slopes = np.where(power == 0, bent, power * level ** (power - 1).clip(0))
+        of_level = np.append(self.normals["is_level"], 0.0)[self.terms["load"]]
+        return slopes * of_level * (self.terms["part"] == Part.HYDROSTATIC)
 
     def _blank(self, start: int, days: int) -> Lags:
         signal = np.empty((days + 1, 2, len(self.signals)), np.float32)

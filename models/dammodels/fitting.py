@@ -1,29 +1,38 @@
-"""Fit a site's points."""
+"""Fit every point of a site, group by group, and gather the results into a `Forecaster`."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from dammodels import hst, kalman
-from dammodels.data import Floats, Indices, Loads, Panel
-from dammodels.forecaster import BASELINE, EXPECTED, HORIZONS, NEXT, POINT, Forecaster
-from dammodels.regression import C, Series, learn, whitened
-from dammodels.shrinkage import posterior
-from dammodels.terms import default_basis
+from dammodels import cycle, hst, paper
+from dammodels.basis import Basis, Design, Part
+from dammodels.data import Floats, Indices, Loads, Moments, Panel
+from dammodels.forecaster import Forecaster
+from dammodels.normals import SPIKE
+from dammodels.point import Curve, PointModel, fit_alone, fit_point
+from dammodels.pooling import Pool
+from dammodels.record import Record, binned, resolution_of
+from dammodels.regression import Prior, Series
+from dammodels.tables import BASELINE, CURVE, EXPECTED, NEXT, POINT
+from dammodels.terms import USUAL, default_basis, paper_basis
 
-C.update(
-    bin=7,
-    minrows=100,
-    long=(1, 1, 30, 0.003, 1e-7, 300),
-    lloose=(0, 0.3, 0.1, 0.3, 0, 0),
-    short=(1, 1, 10, 0.02, 1e-4, 10),
-    sloose=(0, 1, 0.3, 1, 3, 0.3),
-    usual=(0.003, 0.02, 0.003, 0.3, 0.01, 0.03, 0.003, 0.002, 0.02, 0.002, 0.02, 0.02),
-    infl=1.15,
-    srows=730,
-    cvw=2.0,
-)
+FEWEST_ROWS = 5
+# A point is young until it has seen every season, and this many days' readings.
+YOUNG_DAYS, YOUNG_ROWS = 365, 20
+# After a break, or on a new point, the baseline starts from at least this much.
+BASELINE_DAYS, BASELINE_ROWS = 60, 5
+# A level this many scales outside the fitted range (2% of it) is not yet an extrapolation.
+LEVEL_MARGIN = 0.08
+# Outside that range the band grows by this share of the level curve's slope, and of the point's spread, per scale.
+SLOPE_DOUBT, SPREAD_DOUBT = 0.25, 0.15
+# With nothing read since a break, the offset is unknown: the band is this many of the point's spreads.
+UNSEEN_BREAK = 10.0
+# A reading one step of its resolution away stays inside the band.
+RESOLUTION_SD = 0.6
+# Days in which the outlook passes from the filter to the months-ahead model.
+REACH = 60.0
 
 
 class Facts(NamedTuple):
@@ -35,6 +44,15 @@ class Facts(NamedTuple):
     swing: Floats  # the standard deviation of readings about their day's mean
     breaks: Sequence[Floats]  # times of accepted changes and re-zeroings: the offset is free from each
     baseline_until: Floats  # the baseline uses only the rows up to this time
+
+    @classmethod
+    def plain(cls, quantity: Sequence[str], region: Indices | None = None) -> "Facts":
+        """For points with no breaks and no need of a baseline; by default all in one region."""
+        count = len(quantity)
+        region = np.zeros(count, np.int64) if region is None else region
+        return cls(
+            quantity, region, np.full(count, np.nan), np.zeros(count), [np.empty(0)] * count, np.full(count, np.inf)
+        )
 
 
 def fit(
@@ -48,122 +66,131 @@ def fit(
     previous: Forecaster | None = None,
     previous_rows: Indices | None = None,
 ) -> Forecaster:
-    basis = default_basis(loads, daily.time.min() if len(daily.value) else 0.0)
-    design = basis.design(basis.lags(loads), daily.moments)
-    count, width = len(daily.start) - 1, len(basis.terms)
-    coefficients, points = np.zeros((count, 3, width)), np.zeros(count, POINT)
-    for name in ("trend", "trend_sd", "rmse", "hst_rmse"):
-        points[name] = np.nan
-    block = np.ascontiguousarray(basis.terms["block"])
-    usual = np.array(C["usual"])[block]
-    for p in range(count):
-        rows = slice(daily.start[p], daily.start[p + 1])
-        moment, value = daily.moment[rows], daily.value[rows]
-        if len(value) < 5:
-            continue
-        time, record = daily.moments.time[moment], points[p]
-        steps = np.abs(np.diff(value))
-        resolution = facts.resolution[p]
+    """Fit on `daily`, which has at most one row a day and point. `recent` has the latest readings as they were read."""
+    times = daily.time if len(daily.value) else np.array([float(loads.start)])
+    basis = paper_basis(loads, times.min(), structure) if pipeline == "paper" else default_basis(loads, times.max())
+    site = _Site(basis, loads, daily, recent, facts, structure)
+    for group in site.groups():
+        for point, record, model in site.paper_models(group) if pipeline == "paper" else site.pooled_models(group):
+            site.keep(point, record, model)
+    return site.forecaster
+
+
+class _Site:
+    def __init__(self, basis: Basis, loads: Loads, daily: Panel, recent: Panel, facts: Facts, structure: str) -> None:
+        self.lags = basis.lags(loads)
+        self.design = basis.design(self.lags, daily.moments)
+        self.recent, self.facts = recent, facts
+        sound = _sound(basis, daily.moments)
+        self.daily = daily.where(sound[daily.moment])
+        self.standard = hst.design_at(loads, daily.moments, structure) if len(daily.value) else np.empty((0, 0))
+        blocks = np.ascontiguousarray(basis.terms["block"])
+        self.prior = Prior(blocks, np.array([USUAL[block] for block in blocks]))
+        # Damage is not shared: a neighbour's drift must not become what is expected of this point.
+        self.shared = basis.terms["part"] != Part.IRREVERSIBLE
+        self.metric = np.cov(self.design.terms[sound], rowvar=False) if sound.sum() > 1 else np.eye(len(blocks))
+        count = len(daily.start) - 1
+        points = np.zeros(count, POINT)
+        points["trend"] = points["trend_sd"] = points["rmse"] = points["hst_rmse"] = np.nan
+        self.forecaster = Forecaster(basis, np.zeros((count, 3, len(blocks))), np.zeros((count, 2), CURVE), points)
+
+    def groups(self) -> list[list[int]]:
+        groups = defaultdict(list)
+        for point in np.flatnonzero(np.diff(self.daily.start) >= FEWEST_ROWS).tolist():
+            region = self.facts.region[point]
+            groups[(region, self.facts.quantity[point]) if region >= 0 else point].append(point)
+        return list(groups.values())
+
+    def pooled_models(self, group: list[int]) -> Iterator[tuple[int, Record, PointModel]]:
+        # Records are built twice, since those of a large group would fill the memory.
+        fits = [fit_alone(self.record(point), self.prior) for point in group]
+        pool = Pool([binned(self.record(point).daily)[0] for point in group], fits, self.metric, self.shared)
+        for member, (point, alone) in enumerate(zip(group, fits, strict=True)):
+            record = self.record(point).doubting(self.design, alone.coefficients)
+            kinship = pool.kinship(member, record.daily)
+            prior = kinship.prior(self.prior, self.shared)
+            yield point, record, fit_point(record, alone, kinship, prior, self.baseline_rows(point, record.daily))
+
+    def paper_models(self, group: list[int]) -> Iterator[tuple[int, Record, PointModel]]:
+        records = {point: record for point in group if paper.is_determined((record := self.record(point)).daily)}
+        if records:
+            rows = [self.baseline_rows(point, record.daily) for point, record in records.items()]
+            yield from zip(records, records.values(), paper.fit_group(list(records.values()), rows), strict=True)
+
+    def record(self, point: int) -> Record:
+        rows, resolution = _rows(self.daily, point), self.facts.resolution[point]
+        value, raw = self.daily.value[rows], self.recent.value[_rows(self.recent, point)]
         if np.isnan(resolution):
-            resolution = steps[steps > 0].min() if steps.any() else 1e-3
-        low, centre, high = np.quantile(value, (0.1, 0.5, 0.9))
-        scale = max((high - low) / 2.56, resolution)
-        floor = (resolution / scale) ** 2 / 12 + 1e-10
-        regime = np.searchsorted(np.sort(facts.breaks[p]), time, "right")
-        breaks = kalman.FREE * (np.diff(regime, prepend=regime[0]) > 0)
-        columns = np.column_stack([design.terms[moment], (value - centre) / scale])
-        raw = Series(time, columns, breaks, design.doubt[moment])
-        days = np.clip((time[-1] - time[0]) // C["minrows"], 1, C["bin"])
-        key = (time[-1] - time) // days
-        first = np.flatnonzero((np.diff(key, prepend=-1) != 0) | (breaks > 0))
-        n = np.diff(first, append=len(time))
-        series = Series(
-            np.add.reduceat(time, first) / n,
-            np.add.reduceat(columns, first) / n[:, None],
-            breaks[first],
-            np.add.reduceat(raw.doubt, first) / n[:, None],
+            resolution = resolution_of(raw if len(raw) else value)
+        return Record.of(
+            self.design, self.daily.moments.time, self.daily.moment[rows], value, self.facts.breaks[point], resolution
         )
-        long = learn(series, block, usual, np.array(C["long"], float), np.array(C["lloose"], float), floor, C["memory"])
-        residual = columns[:, -1] - columns[:, :-1] @ long.coefficients
-        within = residual - np.repeat(np.add.reduceat(residual, first) / n, n)
-        within = np.mean(np.minimum(within[-365:] ** 2, 9 * np.mean(within**2)))
-        table, cov = kalman.steps(series.time, long.noise, long.extra)
-        N = len(series.time)
-        span = series.time[-1] - series.time[0]
-        block_days = min(365, span / 4)
-        cuts = [
-            int(np.searchsorted(series.time, series.time[-1] - k * block_days, "right"))
-            for k in (3, 2.5, 2, 1.5, 1, 0.5)
-        ]
-        cuts = [c for c in cuts if c >= 4 and c < N]
-        base = max(int(np.searchsorted(series.time, facts.baseline_until[p], "right")), min(N, 12))
-        if series.breaks.any():
-            b = np.flatnonzero(series.breaks)[-1]
-            base = min(N, max(base, b + 5, int(np.searchsorted(series.time, series.time[b] + 60))))
-        state, gram, done, at = np.zeros((3, width + 1)), np.zeros((width + 1, width + 1)), 0, {}
-        for cut in sorted({*cuts, base, N}):
-            white = kalman.whiten(table[done:cut], series.columns[done:cut], long.weight[done:cut], state)
-            gram += white.T @ white
-            done = cut
-            beta, root, _ = posterior(gram, long.prior, long.variance * long.weight[cut - 1] ** 2)
-            weights, variance = kalman.ahead(long.noise, cov[cut - 1], HORIZONS)
-            offset = weights @ (state[:, -1] - state[:, :-1] @ beta)
-            future = series.columns[max(0, cut - 150) : cut : 5, :-1].copy()
-            future[:, 0] = series.columns[cut - 1, 0]
-            carried = weights @ state[:, :-1]
-            carried[:, 0] -= HORIZONS / 365.25
-            far = np.sum(((future.mean(0) - carried) @ root) ** 2, axis=1) + np.sum(
-                ((future - future.mean(0)) @ root) ** 2
-            ) / len(future)
-            now = np.sum(((series.columns[cut - 1, :-1] - carried) @ root) ** 2, axis=1)
-            mix = 1 - np.exp(-HORIZONS / 45)
-            at[cut] = beta, offset, variance * long.variance + within + mix * far + (1 - mix) * now, root
-        zs, es = [], []
-        for cut in cuts:
-            beta, offset, variance, _ = at[cut]
-            t0 = series.time[cut - 1]
-            sel = slice(first[cut], np.searchsorted(time, time[first[cut]] + block_days, "right"))
-            h = time[sel] - t0
-            ok = regime[sel] == regime[first[cut] - 1]
-            e = columns[sel, -1] - columns[sel, :-1] @ beta - np.interp(h, HORIZONS, offset)
-            if ok.any():
-                es.append(e[ok])
-                zs.append((e / np.sqrt(np.interp(h, HORIZONS, variance) + (raw.doubt[sel] @ beta) ** 2))[ok])
-        c2 = 1.0
-        if zs:
-            z = np.abs(np.concatenate(zs))
-            seen = min(len(z) / 6, len(zs))
-            c2 = np.exp(seen * np.log(max(np.quantile(z, 0.9) / 1.645, 0.3) ** 2) / (seen + C["cvw"]))
-            record["rmse"] = scale * np.sqrt(np.mean(np.concatenate(es) ** 2))
-        c2 *= C["infl"] ** 2
-        level = design.level[moment]
-        for which, cut in ((EXPECTED, N), (BASELINE, base)):
-            beta, offset, variance, root = at[cut]
-            coefficients[p, which] = scale * beta
-            record["end"][which] = series.time[cut - 1]
-            record["offset"][which] = centre + scale * offset
-            record["variance"][which] = (
-                scale**2 * np.maximum(np.maximum.accumulate(c2 * variance), floor) + facts.swing[p] ** 2
+
+    def baseline_rows(self, point: int, daily: Series) -> int:
+        first = daily.regime.searchsorted(daily.regime[-1])
+        until = max(self.facts.baseline_until[point], daily.time[first] + BASELINE_DAYS)
+        return int(max(daily.time.searchsorted(until, "right"), first + BASELINE_ROWS))
+
+    def keep(self, point: int, record: Record, model: PointModel) -> None:
+        """Write a point's model into the forecaster, in the point's own unit."""
+        kept, scale, time = self.forecaster.points[point], record.scale, record.daily.time
+        coefficients = self.forecaster.coefficients[point]
+        coefficients[:] = scale * np.array([model.expected.coefficients, model.baseline.coefficients, model.following])
+        kept["fitted"], kept["young"] = (
+            True,
+            time[-1] - time[0] < YOUNG_DAYS or len(time) < YOUNG_ROWS or record.unseen_break,
+        )
+        kept["floor"], kept["reach"] = (RESOLUTION_SD * record.resolution) ** 2, REACH
+        kept["noise"] = cycle.kalman.rescaled(model.noise, scale**2)
+        kept["trend"], kept["trend_sd"] = np.multiply(scale, model.trend)
+        if any(len(miss) for _, miss in model.misses):
+            kept["rmse"] = scale * np.sqrt(np.mean(np.concatenate([miss for _, miss in model.misses]) ** 2))
+            blocks = [rows for rows, _ in model.misses]
+            kept["hst_rmse"] = scale * hst.held_out_rmse(
+                self.standard[record.moment], record.daily.columns[:, -1], record.daily.regime, blocks
             )
-            if len(facts.breaks[p]) > regime[-1]:
-                record["variance"][which] += (10 * scale) ** 2
-            seen = level[: first[cut] if cut < N else None]
-            record["levels"][which] = seen.min() - 0.02, seen.max() + 0.02
-            record["beyond"][which] = 0.2 * scale
-        record["trend"], record["trend_sd"] = scale * at[N][0][0], scale * np.sqrt(c2 * np.sum(at[N][3][0] ** 2))
-        tail = Series(*(column[-C["srows"] :] for column in raw))
-        short = learn(
-            tail,
-            block,
-            np.sqrt(usual * long.prior),
-            np.array(C["short"], float),
-            np.array(C["sloose"], float),
-            floor,
-            C["smemory"],
-            start=(long.coefficients, long.prior),
+        within = self._keep_cycle(point, record) + record.unseen_break * (UNSEEN_BREAK * scale) ** 2
+        self._keep_curve(point, EXPECTED, record, model.expected, within)
+        self._keep_curve(point, BASELINE, record, model.baseline, within)
+
+    def _keep_cycle(self, point: int, record: Record) -> float:
+        """Returns the variance of single readings about their day's mean and cycle."""
+        rows, kept, swing = _rows(self.recent, point), self.forecaster.points[point], self.facts.swing[point]
+        moment, breaks = self.recent.moment[rows], self.facts.breaks[point]
+        since = self.recent.moments.time[moment] >= max(breaks, default=-np.inf)
+        moments = Moments(*(column[moment[since]] for column in self.recent.moments))
+        if not cycle.is_frequent(moments.time):
+            return float(swing**2)
+        terms = self.forecaster.basis.design(self.lags, moments).terms
+        residuals = self.recent.value[rows][since] - self.forecaster.coefficients[point] @ terms.T
+        kept["cycle"][:], left = zip(*(cycle.daily_cycle(moments.time, each, swing) for each in residuals), strict=True)
+        following = cycle.without(kept["cycle"][NEXT], moments.time, residuals[NEXT])
+        kept["noise"] = cycle.reading_noise(moments.time, following, record.resolution**2 / 12)
+        kept["reach"] = min((moments.time[-1] - moments.time[0]) / 4, REACH)
+        return left[EXPECTED]
+
+    def _keep_curve(self, point: int, which: int, record: Record, curve: Curve, within: float) -> None:
+        kept, scale = self.forecaster.curves[point, which], record.scale
+        kept["end"], kept["offset"] = curve.end, record.centre + scale * curve.offset
+        kept["variance"] = np.maximum(scale**2 * curve.variance + within, self.forecaster.points[point]["floor"])
+        level = self.design.level[record.moment[: curve.rows]]
+        kept["lowest"], kept["highest"] = level.min() - LEVEL_MARGIN, level.max() + LEVEL_MARGIN
+        slopes = self.forecaster.basis.level_slopes(level.min(), level.max()) @ curve.coefficients
+        kept["below"], kept["above"] = scale * np.hypot(
+            SLOPE_DOUBT * slopes, SPREAD_DOUBT * 4 / max(np.ptp(level), 0.5)
         )
-        coefficients[p, NEXT] = scale * short.coefficients
-        record["noise"] = short.noise * np.where([1, 1, 0, 1, 1, 0], short.variance * scale**2, 1)
-        record["noise"][0] += facts.swing[p] ** 2
-        record["fitted"], record["young"], record["floor"] = 1, span < 365 or len(time) < 20, floor * scale**2
-    return Forecaster(basis, coefficients, points)
+
+
+def _rows(panel: Panel, point: int) -> slice:
+    return slice(panel.start[point], panel.start[point + 1])
+
+
+def _sound(basis: Basis, moments: Moments) -> np.ndarray:
+    """The moments at which no load was grossly wrong. The others would have all the leverage in a fit."""
+    normals = basis.normals
+    load, slack = (
+        (moments.value - normals["centre"]) / normals["scale"],
+        np.where(normals["is_level"], SPIKE / 2, 4 * SPIKE),
+    )
+    wrong = (load < normals["low"] - slack) | (load > normals["high"] + slack)
+    return ~(wrong & (normals["is_rain"] == 0) & (np.diff(basis.bounds) > 0)).any(axis=1)

@@ -9,39 +9,16 @@ from numpy.typing import NDArray
 
 from dammodels.basis import TERM, Basis, Part
 from dammodels.data import Floats, Indices, Loads, Moments
-from dammodels.kalman import NOISE_WIDTH
 from dammodels.lags import SIGNAL, Lags
 from dammodels.normals import NORMAL
-from dammodels.tracking import SEEN, STATE_WIDTH, follow, foresee
+from dammodels.tables import BASELINE, CURVE, EXPECTED, HORIZONS, HOURS, NEXT, POINT
+from dammodels.tracking import SEEN, STATE_WIDTH, TIME, follow, foresee
 
 __all__ = ["EXTRAPOLATED", "OLD_LOAD", "STATE_WIDTH", "UNFITTED", "YOUNG", "Forecaster", "Lags", "Scores"]
 
 EXTRAPOLATED, OLD_LOAD, YOUNG, UNFITTED = 1, 2, 4, 8
-# A point has three sets of coefficients: for the months ahead, the same as of a year ago, and for the next reading.
-EXPECTED, BASELINE, NEXT = range(3)
-# Days after the last fitted reading at which a point's offset and variance are tabulated.
-HORIZONS = np.array([0.0, 7, 30, 90, 180, 365, 730, 1460])
 T = np.array([3.0, 0.1, 0.3, 0.4, 1.0])
-
-POINT = np.dtype(
-    [
-        ("fitted", "f8"),
-        ("young", "f8"),
-        ("end", "f8", 2),  # the time of the last reading fitted, for EXPECTED and BASELINE
-        ("offset", "f8", (2, len(HORIZONS))),
-        ("variance", "f8", (2, len(HORIZONS))),
-        ("levels", "f8", (2, 2)),  # the lowest and highest scaled level fitted
-        ("beyond", "f8", (2, 2)),  # the band's growth per scale of level below and above them
-        ("noise", "f8", NOISE_WIDTH),  # of what NEXT leaves
-        ("cycle", "f8", 4),  # the daily cycle: sine and cosine of the time of day, and of twice that
-        ("floor", "f8"),  # the variance of rounding to the instrument's resolution
-        ("trend", "f8"),
-        ("trend_sd", "f8"),
-        ("rmse", "f8"),
-        ("hst_rmse", "f8"),
-    ]
-)
-_TABLES = {"normals": NORMAL, "signals": SIGNAL, "terms": TERM, "points": POINT}
+_TABLES = {"normals": NORMAL, "signals": SIGNAL, "terms": TERM, "curves": CURVE, "points": POINT}
 
 
 class Scores(NamedTuple):
@@ -59,11 +36,12 @@ class Scores(NamedTuple):
 class Forecaster(NamedTuple):
     basis: Basis
     coefficients: Floats  # (points, 3, terms)
+    curves: NDArray[np.void]  # (points, 2)
     points: NDArray[np.void]
 
     @property
     def fitted(self) -> NDArray[np.bool_]:
-        return self.points["fitted"] > 0
+        return self.points["fitted"]
 
     @property
     def trend(self) -> Floats:
@@ -85,7 +63,11 @@ class Forecaster(NamedTuple):
         return self.points["hst_rmse"]
 
     def tensors(self) -> dict[str, NDArray[Any]]:
-        arrays = self.basis._asdict() | {"coefficients": self.coefficients, "points": self.points}
+        arrays = self.basis._asdict() | {
+            "coefficients": self.coefficients,
+            "curves": self.curves,
+            "points": self.points,
+        }
         return {name: array.view(np.uint8) if name in _TABLES else array for name, array in arrays.items()}
 
     @classmethod
@@ -93,7 +75,7 @@ class Forecaster(NamedTuple):
         def read(name: str) -> NDArray[Any]:
             return np.array(tensors[name]).view(_TABLES.get(name, tensors[name].dtype))
 
-        return cls(Basis(*map(read, Basis._fields)), read("coefficients"), read("points"))
+        return cls(Basis(*map(read, Basis._fields)), read("coefficients"), read("curves"), read("points"))
 
     def lags(self, loads: Loads) -> Lags:
         return self.basis.lags(loads)
@@ -111,6 +93,7 @@ class Forecaster(NamedTuple):
         """Score readings in order. A tracked one gets `predicted`, and then updates its point's row of `state`."""
         numbers, flags = _score(
             self.coefficients,
+            self.curves,
             self.points,
             self.basis.terms,
             np.ascontiguousarray(moments.time, np.float64),
@@ -142,17 +125,16 @@ class Forecaster(NamedTuple):
         times = issued + np.asarray(horizons, np.float64)
         ahead, moments = self.basis.planned(lags, loads, int(np.floor(issued)), times, planned)
         design = self.basis.design(ahead, moments)
-        return _outlook(self.coefficients, self.points, self.basis.terms, times, *design, state)
+        return _outlook(self.coefficients, self.curves, self.points, self.basis.terms, times, *design, state)
 
     def parts(self, lags: Lags, moments: Moments, point: int) -> dict[str, Floats]:
         """A point's expected value as the sum of its causes. The irreversible part carries the instrument's zero."""
         terms = self.basis.design(lags, moments).terms * self.coefficients[point, EXPECTED]
         parts = {part.name.lower(): terms[:, self.basis.terms["part"] == part].sum(axis=1) for part in Part}
-        record, angle = self.points[point], 2 * np.pi * moments.time
-        parts["thermal"] += record["cycle"] @ [np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle)]
-        since = np.abs(moments.time - record["end"][EXPECTED])
-        parts["irreversible"] += np.interp(since, HORIZONS, record["offset"][EXPECTED])
-        return parts if record["fitted"] else {name: np.full(len(angle), np.nan) for name in parts}
+        record, curve = self.points[point], self.curves[point, EXPECTED]
+        parts["thermal"] += np.interp(moments.time % 1, np.linspace(0, 1, HOURS), record["cycle"][EXPECTED])
+        parts["irreversible"] += np.interp(np.abs(moments.time - curve["end"]), HORIZONS, curve["offset"])
+        return parts if record["fitted"] else {name: np.full(len(terms), np.nan) for name in parts}
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})
@@ -179,28 +161,30 @@ def _load_variance(
 
 
 @njit(cache=True, error_model="numpy", inline="always")
-def _band(record: np.void, fit: int, time: float, level: float) -> tuple[float, float, float]:
+def _band(curve: np.void, time: float, level: float) -> tuple[float, float, float]:
     """The offset and variance at a time, and the variance added by a level outside the fitted range."""
-    since = abs(time - record["end"][fit])
+    since = abs(time - curve["end"])
     h = 1
     while h < len(HORIZONS) - 1 and since > HORIZONS[h]:
         h += 1
     share = (since - HORIZONS[h - 1]) / (HORIZONS[h] - HORIZONS[h - 1])
-    offset = record["offset"][fit, h - 1] + min(share, 1.0) * (record["offset"][fit, h] - record["offset"][fit, h - 1])
-    variance = record["variance"][fit, h - 1] + share * (record["variance"][fit, h] - record["variance"][fit, h - 1])
-    below, above = max(record["levels"][fit, 0] - level, 0.0), max(level - record["levels"][fit, 1], 0.0)
-    return offset, variance, (below * record["beyond"][fit, 0] + above * record["beyond"][fit, 1]) ** 2
+    offset = curve["offset"][h - 1] + min(share, 1.0) * (curve["offset"][h] - curve["offset"][h - 1])
+    variance = curve["variance"][h - 1] + share * (curve["variance"][h] - curve["variance"][h - 1])
+    beyond = max(curve["lowest"] - level, 0.0) * curve["below"] + max(level - curve["highest"], 0.0) * curve["above"]
+    return offset, variance, beyond**2
 
 
 @njit(cache=True, inline="always")
-def _cycle(record: np.void, sine: float, cosine: float) -> float:
-    cycle = record["cycle"]
-    return cycle[0] * sine + cycle[1] * cosine + cycle[2] * 2 * sine * cosine + cycle[3] * (cosine**2 - sine**2)
+def _cycle(record: np.void, fit: int, time: float) -> float:
+    place = (time - np.floor(time)) * (HOURS - 1)
+    hour = min(int(place), HOURS - 2)
+    return record["cycle"][fit, hour] + (place - hour) * (record["cycle"][fit, hour + 1] - record["cycle"][fit, hour])
 
 
 @njit(cache=True, error_model="numpy")
 def _score(
     coefficients: Floats,
+    curves: NDArray[np.void],
     points: NDArray[np.void],
     table: NDArray[np.void],
     times: Floats,
@@ -217,7 +201,6 @@ def _score(
     T: Floats,
 ) -> tuple[Floats, NDArray[np.uint16]]:
     out, flags = np.empty((6, len(point))), np.empty(len(point), np.uint16)
-    current, sine, cosine = -1, 0.0, 0.0
     for row in range(len(point)):
         m, p = moment[row], point[row]
         record, time, level = points[p], times[m], levels[m]
@@ -226,21 +209,24 @@ def _score(
         if not record["fitted"]:
             flags[row] = UNFITTED
             continue
-        if m != current:
-            current, sine, cosine = m, np.sin(2 * np.pi * (time % 1)), np.cos(2 * np.pi * (time % 1))
         expected, baseline, following = _dots(coefficients, p, terms, m)
         unread = _load_variance(coefficients, p, EXPECTED, table, doubts, m) if doubtful[m] else 0.0
-        cycle = _cycle(record, sine, cosine)
 
-        offset, variance, beyond = _band(record, BASELINE, time, level)
-        out[4, row], out[5, row] = baseline + offset + cycle, np.sqrt(variance + beyond + unread)
-        offset, variance, beyond = _band(record, EXPECTED, time, level)
-        out[0, row], out[1, row] = expected + offset + cycle, np.sqrt(variance + beyond + unread)
-        outside = not record["levels"][EXPECTED, 0] <= level <= record["levels"][EXPECTED, 1]
-        flags[row] = EXTRAPOLATED * outside + OLD_LOAD * old[m] + YOUNG * (record["young"] > 0)
+        offset, variance, beyond = _band(curves[p, BASELINE], time, level)
+        out[4, row], out[5, row] = (
+            baseline + offset + _cycle(record, BASELINE, time),
+            np.sqrt(variance + beyond + unread),
+        )
+        offset, variance, beyond = _band(curves[p, EXPECTED], time, level)
+        out[0, row], out[1, row] = (
+            expected + offset + _cycle(record, EXPECTED, time),
+            np.sqrt(variance + beyond + unread),
+        )
+        outside = not curves[p, EXPECTED]["lowest"] <= level <= curves[p, EXPECTED]["highest"]
+        flags[row] = EXTRAPOLATED * outside + OLD_LOAD * old[m] + YOUNG * record["young"]
 
         if track[row] and np.isfinite(value[row]):
-            following += cycle
+            following += _cycle(record, NEXT, time)
             error, variance = follow(
                 state[p],
                 record["noise"],
@@ -258,6 +244,7 @@ def _score(
 @njit(cache=True, error_model="numpy")
 def _outlook(
     coefficients: Floats,
+    curves: NDArray[np.void],
     points: NDArray[np.void],
     table: NDArray[np.void],
     times: Floats,
@@ -270,20 +257,20 @@ def _outlook(
 ) -> tuple[Floats, Floats]:
     values, sds = np.full((len(points), len(times)), np.nan), np.full((len(points), len(times)), np.nan)
     for m in range(len(times)):
-        sine, cosine = np.sin(2 * np.pi * (times[m] % 1)), np.cos(2 * np.pi * (times[m] % 1))
         for p in range(len(points)):
             record = points[p]
             if not record["fitted"]:
                 continue
             expected, _, following = _dots(coefficients, p, terms, m)
-            offset, variance, beyond = _band(record, EXPECTED, times[m], levels[m])
-            value = expected + offset
+            offset, variance, beyond = _band(curves[p, EXPECTED], times[m], levels[m])
+            value = expected + offset + _cycle(record, EXPECTED, times[m])
+            following += _cycle(record, NEXT, times[m])
             if state[p, SEEN]:
                 error, tracked = foresee(state[p], record["noise"], times[m])
-                weight = np.exp(-max(times[m] - state[p, 1], 0.0) / 60)
+                weight = np.exp(-max(times[m] - state[p, TIME], 0.0) / record["reach"])
                 variance = weight * tracked + (1 - weight) * (variance + (following + error - value) ** 2 / 2)
                 value += weight * (following + error - value)
             unread = _load_variance(coefficients, p, EXPECTED, table, doubts, m) if doubtful[m] else 0.0
-            values[p, m] = value + _cycle(record, sine, cosine)
+            values[p, m] = value
             sds[p, m] = np.sqrt(max(variance, record["floor"]) + beyond + unread)
     return values, sds

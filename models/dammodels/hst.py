@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dammodels.data import Floats, Loads, Moments, Panel
+from dammodels.data import Floats, Indices, Loads, Moments, Panel
 
 YEAR = 365.0
 LEVEL = "reservoir_level"
@@ -49,6 +49,16 @@ def design_at(loads: Loads, moments: Moments, structure: str) -> Floats:
 
 def least_squares(terms: Floats, values: Floats) -> Floats:
     return np.linalg.lstsq(terms, values)[0]
+
+
+def held_out_rmse(terms: Floats, values: Floats, regime: Indices, blocks: list[slice]) -> float:
+    """The error in forecasting each block of rows from all the rows before it, with an offset for each regime."""
+    terms = np.column_stack([terms, regime[:, None] == np.arange(regime[0] + 1, regime[-1] + 1), values])
+    grams = np.array([terms[: rows.start].T @ terms[: rows.start] for rows in blocks])
+    # The ridge only keeps the equations solvable when there are fewer rows than terms.
+    fits = np.linalg.solve(grams[:, :-1, :-1] + 1e-8 * np.eye(terms.shape[1] - 1), grams[:, :-1, -1:])[:, :, 0]
+    errors = np.concatenate([values[rows] - terms[rows, :-1] @ fit for rows, fit in zip(blocks, fits, strict=True)])
+    return float(np.sqrt(np.mean(errors**2)))
 
 
 def indicators(loads: Loads, daily: Panel, structure: str) -> Indicators:

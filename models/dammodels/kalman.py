@@ -21,6 +21,10 @@ Covariance = tuple[float, float, float, float, float, float]
 FREE = 1e9
 
 
+def rescaled(noise: Floats, variance: float) -> Floats:
+    return noise * (variance, variance, 1, variance, variance, 1)
+
+
 @njit(cache=True, inline="always")
 def transition(noise: Floats, days: float) -> tuple[float, float, float]:
     """What is kept of the wander and of the slope after so many days, and how far a unit slope carries the walk."""
@@ -80,14 +84,14 @@ def steps(time: Floats, noise: Floats, extra: Floats) -> tuple[Floats, Floats]:
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def whiten(table: Floats, columns: Floats, weight: Floats, state: Floats) -> Floats:
-    """Each column's innovations over their standard deviation, times `weight`. Advances `state` (3, columns)."""
+def whiten(table: Floats, columns: Floats, state: Floats) -> Floats:
+    """Each column's innovations over their standard deviation. Advances `state` (3, columns)."""
     white = np.empty_like(columns)
     walks, wanders, slopes = state[0], state[1], state[2]
     for row in range(len(columns)):
         keep, keep_slope, lead = table[row, KEEP_WANDER], table[row, KEEP_SLOPE], table[row, LEAD]
         x, y, z = table[row, GAIN_WALK], table[row, GAIN_WANDER], table[row, GAIN_SLOPE]
-        factor = weight[row] / np.sqrt(table[row, VARIANCE])
+        factor = 1 / np.sqrt(table[row, VARIANCE])
         for k in range(columns.shape[1]):
             walk, wander = walks[k] + lead * slopes[k], keep * wanders[k]
             innovation = columns[row, k] - walk - wander
@@ -164,3 +168,63 @@ def innovations(time: Floats, residual: Floats, noise: Floats, extra: Floats) ->
         walk, wander, slope = walk + x * innovation, wander + y * innovation, slope + z * innovation
         scores[row], variances[row] = innovation / np.sqrt(variance), variance
     return scores, variances
+
+
+@njit(cache=True, error_model="numpy")
+def search(
+    time: Floats,
+    residual: Floats,
+    noise: Floats,
+    extra: Floats,
+    weight: Floats,
+    typical: Floats,
+    latitude: Floats,
+    step: float,
+) -> Floats:
+    """Raise the likelihood one entry of the noise at a time. Each has a log-normal prior about `typical`."""
+    noise = noise.copy()
+    lowest = _cost(time, residual, noise, extra, weight, typical, latitude)
+    for entry in range(len(noise)):
+        factor = np.exp(step)
+        for move in range(4 if latitude[entry] else 0):
+            kept = noise[entry]
+            noise[entry] *= factor
+            cost = _cost(time, residual, noise, extra, weight, typical, latitude)
+            if cost < lowest:
+                lowest = cost
+                continue
+            noise[entry], factor = kept, 1 / factor
+            if move:
+                break
+    return noise
+
+
+@njit(cache=True, error_model="numpy")
+def _cost(
+    time: Floats, residual: Floats, noise: Floats, extra: Floats, weight: Floats, typical: Floats, latitude: Floats
+) -> float:
+    """Minus twice the log posterior of a noise, with its common factor at the best value."""
+    scores, variances = innovations(time, residual, noise, extra)
+    rows = squares = cost = 0.0
+    for row in range(1, len(time)):
+        rows += weight[row]
+        squares += weight[row] * scores[row] ** 2
+        cost += weight[row] * np.log(variances[row])
+    for entry in range(len(noise)):
+        if latitude[entry]:
+            cost += np.log(noise[entry] / typical[entry]) ** 2 / latitude[entry]
+    return cost + rows * np.log(squares + 1e-30)
+
+
+@njit(cache=True)
+def states(table: Floats, residual: Floats) -> Floats:
+    """One series' walk, wander and slope after each row."""
+    after = np.empty((len(residual), 3))
+    walk = wander = slope = 0.0
+    for row in range(len(residual)):
+        walk, wander = walk + table[row, LEAD] * slope, table[row, KEEP_WANDER] * wander
+        innovation = residual[row] - walk - wander
+        walk, wander = walk + table[row, GAIN_WALK] * innovation, wander + table[row, GAIN_WANDER] * innovation
+        slope = table[row, KEEP_SLOPE] * slope + table[row, GAIN_SLOPE] * innovation
+        after[row, 0], after[row, 1], after[row, 2] = walk, wander, slope
+    return after

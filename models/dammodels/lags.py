@@ -7,7 +7,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from dammodels.data import Floats, Indices
-from dammodels.normals import guess, is_spike
+from dammodels.normals import ABSURD, guess, is_spike
 
 # A signal is one load, bent or raised to a power, then lagged. Signals are sorted by load.
 SIGNAL = np.dtype(
@@ -102,10 +102,10 @@ def run(
         earlier_on, earlier = -np.inf, np.nan
         for row in range(len(daily)):
             day = start + row
-            if np.isnan(daily[row, l]):
+            load, doubt = scaled(normal, daily[row, l]), 0.0
+            if np.isnan(daily[row, l]) or abs(load) > ABSURD:
                 load, doubt = guess(normal, float(day), day - read_on, read, np.inf, 0.0)
             else:
-                load, doubt = scaled(normal, daily[row, l]), 0.0
                 if not normal["is_rain"] and is_spike(earlier, read, load):
                     read_on, read = earlier_on, earlier
                 if day - read_on > 1:

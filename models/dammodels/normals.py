@@ -30,6 +30,8 @@ NORMAL = np.dtype(
 )
 # A lone reading that leaves both its neighbours by this many scales is a gross error.
 SPIKE = 2.0
+# So is any reading this many scales from the centre: ten times the whole range.
+ABSURD = 40.0
 
 
 def normals_of(loads: Loads) -> NDArray[np.void]:
@@ -51,13 +53,14 @@ def _describe(normal: np.void, day: NDArray[np.int64], value: Floats) -> None:
         value = value.clip(0, cap)
         centre, scale = 0.0, value.std()
     else:
-        low, high = np.quantile(value, (0.02, 0.98), method="nearest")
+        ordered, tail = np.sort(value), max(len(value) // 50, int(len(value) > 4))
+        low, high = ordered[tail], ordered[-1 - tail]
         centre, scale = (low + high) / 2, (high - low) / 4 or value.std()
     normal["centre"], normal["scale"] = centre, scale or 1.0
     value = (value - centre) / normal["scale"]
     if not normal["is_rain"]:
-        sound = ~_spikes(value)
-        day, value = day[sound], value[sound]
+        sound = ~_spikes(value) & (np.abs(value) < ABSURD)
+        day, value = (day[sound], value[sound]) if sound.any() else (day, value)
     normal["low"], normal["high"] = value.min(), 2 * value.max() if normal["is_rain"] else value.max()
     if len(day) < 3:
         normal["mean"], normal["memory"] = value.mean(), 1.0 if normal["is_rain"] else YEAR

@@ -1,130 +1,95 @@
-"""One point's regression with correlated errors: the noise, the gross errors and the shrinkage, found in turn."""
+"""One point's regression with correlated errors: its noise, gross errors and shrinkage, each found given the others."""
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from dammodels import kalman
 from dammodels.data import Floats, Indices
 from dammodels.shrinkage import tune
 
-C = dict(limit=3.0, nu=0.5, kappa=1.0, rounds=3, tunes=3, nprior=0.1, memory=4000.0, smemory=700.0, dbt=1.0)
-
 
 class Series(NamedTuple):
-    """A point's rows. The response is scaled to about unit spread."""
+    """A point's rows, with the response on a scale of about 1."""
 
     time: Floats
     columns: Floats  # (rows, terms + 1): the terms, then the response
-    breaks: Floats  # (rows,) FREE at the first row after a break, else 0
-    doubt: Floats  # (rows, terms)
+    regime: Indices  # how many breaks came before the row
+    doubt: Floats  # how far loads that were not read may have moved the row, on the response's scale
+    floor: float  # the variance of rounding
+
+    def take(self, rows: slice) -> "Series":
+        return Series(self.time[rows], self.columns[rows], self.regime[rows], self.doubt[rows], self.floor)
+
+    def residual(self, coefficients: Floats) -> Floats:
+        return self.columns @ np.append(-coefficients, 1.0)
+
+
+class Prior(NamedTuple):
+    block: Indices  # (terms,)
+    usual: Floats  # (terms,) the variance of each coefficient, before the point's own readings are seen
+
+
+class Errors(NamedTuple):
+    """What is assumed of the errors before they are seen."""
+
+    typical: tuple[float, ...]  # a noise, as in `dammodels.kalman`
+    latitude: tuple[float, ...]  # the variance of each entry's logarithm; 0 holds it fixed
+    limit: float  # deviations, beyond which a surprise is a gross error or a jump
+    memory: float  # days in which a row's weight falls to 1/e
 
 
 class Fit(NamedTuple):
     coefficients: Floats
-    prior: Floats  # each coefficient's prior variance
+    sizes: Floats  # each coefficient's prior variance
+    used: float  # how many coefficients the readings determine
     noise: Floats  # relative to `variance`
     variance: float
     extra: Floats  # (rows, 2) added white noise and jumps, relative to `variance`
-    weight: Floats  # (rows,) old rows count for less
-    used: float
 
 
-def whitened(series: Series, noise: Floats, extra: Floats, weight: Floats) -> Floats:
-    table, _ = kalman.steps(series.time, noise, extra)
-    return kalman.whiten(table, series.columns, weight, np.zeros((3, series.columns.shape[1])))
+def learn(series: Series, prior: Prior, errors: Errors, rounds: int, start: Fit | None = None) -> Fit:
+    """Fit from nothing, or from the coefficients of `start`."""
+    typical, latitude = np.array(errors.typical, float), np.array(errors.latitude, float)
+    fit = (start or Fit(np.zeros(len(prior.usual)), prior.usual, 0.0, typical, 1.0, typical))._replace(noise=typical)
+    weight = recency(series.time, errors.memory)
+    for round_ in range(rounds):
+        fit = screened(series, fit, errors.limit)
+        if start or round_:  # before any coefficient is known, the residuals say nothing of the noise
+            step = 1.4 if round_ < 2 else 0.7
+            residual = series.residual(fit.coefficients)
+            noise = kalman.search(series.time, residual, fit.noise, fit.extra, weight, typical, latitude, step)
+            fit = screened(series, fit._replace(noise=noise), errors.limit)
+        steps, _ = kalman.steps(series.time, fit.noise, fit.extra)
+        white = kalman.whiten(steps, series.columns, np.zeros((3, series.columns.shape[1]))) * np.sqrt(weight)[:, None]
+        fit = tuned(white.T @ white, weight[1:].sum(), prior, fit, series.floor, rounds=3)
+    return fit
 
 
-def learn(
-    series: Series,
-    block: Indices,
-    usual: Floats,
-    typical: Floats,
-    loose: Floats,
-    floor: float,
-    memory: float,
-    start=None,
-    rounds=None,
-) -> Fit:
-    time, terms, response = series.time, series.columns[:, :-1], series.columns[:, -1]
-    weight = np.exp((time - time[-1]) / (2 * memory))
-    coefficients, prior = (np.zeros(len(usual)), usual) if start is None else start
-    noise, used = typical, 0.0
-    known = np.column_stack([np.zeros(len(time)), series.breaks])
-    extra = known
-    for round_ in range(rounds or C["rounds"]):
-        residual = response - terms @ coefficients
-        for _ in range(2):
-            scores, _ = kalman.innovations(time, residual, noise, extra)
-            sd = max(robust_sd(scores[1:]) * np.sqrt(len(time) / max(len(time) - used, 1)), np.sqrt(floor))
-            if _ is not None and (round_ or start is not None):
-                doubt = np.abs(series.doubt @ coefficients) / sd * C["dbt"]
-                known = np.column_stack(
-                    [C.get("dw", 0.0) * doubt**2, series.breaks + np.abs(np.diff(doubt**2, prepend=doubt[0] ** 2))]
-                )
-            extra = kalman.screen(time, residual, noise, known, sd, C["limit"])
-            break
-        if round_ or start is not None:
-            noise = search(
-                time, residual, noise, extra, weight, typical, loose / C["nprior"], 1.5 if round_ < 2 else 0.7
-            )
-            scores, _ = kalman.innovations(time, residual, noise, known)
-            sd = max(robust_sd(scores[1:]) * np.sqrt(len(time) / max(len(time) - used, 1)), np.sqrt(floor))
-            extra = kalman.screen(time, residual, noise, known, sd, C["limit"])
-        white = whitened(series, noise, extra, weight)
-        rows = (weight[1:] ** 2).sum()
-        coefficients, prior, variance, used = tune(
-            white.T @ white, rows, block, usual, prior, sd**2, floor, C["tunes"], C["nu"], C["kappa"]
-        )
-    return Fit(coefficients, prior, noise, variance, extra, weight, used)
+def recency(time: Floats, memory: float) -> Floats:
+    return np.exp((time - time[-1]) / memory)
 
 
-def robust_sd(scores: Floats) -> float:
-    if not len(scores):
-        return 1.0
-    size = np.abs(scores)
-    rank = int(0.8 * len(size))
-    cap = 3 * np.partition(size, rank)[rank] / 1.28
-    return float(np.sqrt(np.mean(np.minimum(size, cap) ** 2)))
+def tuned(gram: Floats, rows: float, prior: Prior, fit: Fit, floor: float, rounds: int) -> Fit:
+    coefficients, sizes, variance, used = tune(gram, rows, *prior, fit.sizes, fit.variance, floor, rounds)
+    return Fit(coefficients, sizes, used, fit.noise, variance, fit.extra)
 
 
-@njit(cache=True, error_model="numpy", fastmath=True)
-def search(
-    time: Floats,
-    residual: Floats,
-    noise: Floats,
-    extra: Floats,
-    weight: Floats,
-    typical: Floats,
-    loose: Floats,
-    step: float,
-) -> Floats:
-    """Improve the noise one entry at a time. Each has a log-normal prior about `typical`, of variance `loose`."""
-    best, trial, lowest = noise.copy(), noise.copy(), np.inf
-    for entry in range(-1, len(noise)):
-        if entry >= 0 and loose[entry] == 0:
-            continue
-        direction, moves = step, 0
-        while moves < 4:
-            for k in range(len(noise)):
-                trial[k] = best[k] * np.exp(direction) if k == entry else best[k]
-            scores, variances = kalman.innovations(time, residual, trial, extra)
-            rows = squares = cost = 0.0
-            for row in range(1, len(time)):
-                rows += weight[row] ** 2
-                squares += (weight[row] * scores[row]) ** 2
-                cost += weight[row] ** 2 * np.log(variances[row])
-            cost += rows * np.log(squares + 1e-30)
-            for k in range(len(noise)):
-                if loose[k]:
-                    cost += np.log(trial[k] / typical[k]) ** 2 / loose[k]
-            if cost < lowest:
-                best, trial, lowest, moves = trial, best, cost, moves + 1
-                if entry < 0:
-                    break
-            elif moves or direction < 0 or entry < 0:
-                break
-            else:
-                direction = -step
-    return best
+def screened(series: Series, fit: Fit, limit: float) -> Fit:
+    """The fit with the robust variance of its innovations, and with its gross errors and jumps discounted."""
+    residual, rows = series.residual(fit.coefficients), len(series.time)
+    extra = np.zeros((rows, 2))
+    extra[1:, 1] = kalman.FREE * (series.regime[1:] != series.regime[:-1])
+    scores, _ = kalman.innovations(series.time, residual, fit.noise, extra)
+    variance = max(robust_variance(scores[1:]) * rows / max(rows - fit.used, 1.0), series.floor)
+    # As the lags forget a gap in the loads, the point creeps back to them by an amount that nothing explains.
+    unread = series.doubt**2
+    extra[1:, 1] += np.abs(unread[1:] - unread[:-1]) / variance
+    extra = kalman.screen(series.time, residual, fit.noise, extra, np.sqrt(variance), limit)
+    return fit._replace(variance=variance, extra=extra)
+
+
+def robust_variance(errors: Floats) -> float:
+    """The mean square, with errors cut off at three times the standard deviation that the lower 80% imply."""
+    squares, rank = errors**2, int(0.8 * (len(errors) - 1))
+    return float(np.minimum(squares, (3 / 1.28) ** 2 * np.partition(squares, rank)[rank]).sum() / len(errors))

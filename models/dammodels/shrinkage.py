@@ -5,6 +5,11 @@ from numba import njit
 
 from dammodels.data import Floats, Indices
 
+# How many well determined coefficients it takes to pull a block's size halfway from the usual one,
+BLOCK_INERTIA = 2.0
+# and a term's size from its block's.
+TERM_INERTIA = 10.0
+
 
 @njit(cache=True, fastmath=True, error_model="numpy")
 def factor(gram: Floats, prior: Floats, variance: float) -> Floats:
@@ -47,16 +52,7 @@ def posterior(gram: Floats, prior: Floats, variance: float) -> tuple[Floats, Flo
 
 @njit(cache=True, fastmath=True, error_model="numpy")
 def tune(
-    gram: Floats,
-    rows: float,
-    block: Indices,
-    usual: Floats,
-    prior: Floats,
-    variance: float,
-    floor: float,
-    rounds: int,
-    nu: float,
-    kappa: float,
+    gram: Floats, rows: float, block: Indices, usual: Floats, prior: Floats, variance: float, floor: float, rounds: int
 ) -> tuple[Floats, Floats, float, float]:
     """MacKay's updates. Returns the coefficients, their prior variances, the error variance and the terms used."""
     prior = prior.copy()
@@ -74,7 +70,21 @@ def tune(
             squares -= mean[k] ** 2 / prior[k]
             used += determined[k]
         for k in range(len(prior)):
-            shared = usual[k] * (size[block[k]] + nu) / (count[block[k]] + nu)
-            prior[k] = (mean[k] ** 2 + kappa * shared) / (determined[k] + kappa)
+            shared = usual[k] * (size[block[k]] + BLOCK_INERTIA) / (count[block[k]] + BLOCK_INERTIA)
+            prior[k] = (mean[k] ** 2 + TERM_INERTIA * shared) / (determined[k] + TERM_INERTIA)
         variance = max(variance * (max(squares, 0.0) + 1) / (max(rows - used, 0.0) + 1), floor)
     return mean, prior, variance, used
+
+
+@njit(cache=True, fastmath=True, error_model="numpy")
+def solve_each(grams: Floats, prior: Floats, variances: Floats) -> Floats:
+    """The coefficients for each of a stack of Gram matrices."""
+    size = len(prior)
+    means = np.empty((len(grams), size))
+    for which in range(len(grams)):
+        lower = factor(grams[which], prior, variances[which])
+        for i in range(size - 1, -1, -1):
+            means[which, i] = lower[size, i] / lower[i, i]
+            for k in range(i):
+                lower[size, k] -= means[which, i] * lower[i, k]
+    return means

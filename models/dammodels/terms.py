@@ -11,15 +11,16 @@ from dammodels.lags import SIGNAL
 from dammodels.normals import RAIN, TEMPERATURE, YEAR, normals_of
 
 # Time constants in days. Neighbours are close enough that their mixtures stand for anything between.
-LEVEL_LAGS = (1.5, 4, 10, 25, 60, 150, 400)
-BENT_LAGS = (6, 25, 100)
+LEVEL_LAGS = (1.5, 4, 10, 25, 60, 150)
+BENT_LAGS = (5, 20, 80)
 TEMPERATURE_LAGS = (0, 1.5, 4, 10, 25, 60, 150)
-CROSS_LAGS = (4, 25)
-RAIN_LAGS = (1.5, 4, 10, 30, 90, 270)
+CROSS_LAGS = (10, 60)
+RAIN_LAGS = (1.5, 4, 12, 40, 120)
 OTHER_LAGS = (0, 4, 25, 100)
 # Where the level curve may bend, in scales from the middle of the range, which runs from about -2 to 2.
 KNOTS = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5)
-LAGGED_KNOTS = (-1.0, 0.0, 1.0)
+LAGGED_KNOTS = (-1.5, -0.5, 0.5, 1.5)
+CROSS_KNOTS = (-1.0, 0.5)
 
 
 class Block(IntEnum):
@@ -35,8 +36,26 @@ class Block(IntEnum):
     LEVEL_TEMPERATURE = 9
     RAIN = 10
     OTHER = 11
-    REGION = 12
-    NEIGHBOURS = 13
+    LEVEL_TREND = 12
+
+
+# The usual variance of a coefficient, when the point's readings and the loads all have a spread of about 1.
+USUAL = {
+    Block.TREND: 0.003,
+    Block.SEASON: 0.01,
+    Block.HALF_YEAR: 0.0005,
+    Block.LEVEL: 0.3,
+    Block.CURVE: 0.04,
+    Block.LEVEL_LAG: 0.03,
+    Block.CURVE_LAG: 0.008,
+    Block.LEVEL_SEASON: 0.002,
+    Block.TEMPERATURE: 0.02,
+    Block.LEVEL_TEMPERATURE: 0.002,
+    Block.RAIN: 0.02,
+    Block.OTHER: 0.02,
+    Block.LEVEL_TREND: 0.0002,
+}
+SEASONAL = (Block.SEASON, Block.HALF_YEAR, Block.LEVEL_SEASON)
 
 
 class _Draft:
@@ -48,7 +67,7 @@ class _Draft:
         self.terms: list[tuple[int, int, int, int, int]] = []
 
     def signal(self, load: int, lag: float = 0, *, power: int = 1, knot: float = 0.0) -> int:
-        """The factor for a load, lagged by `lag` days. All of one load's signals must be asked for in a row."""
+        """The factor for a load, lagged by `lag` days."""
         memory = self.normals[load]["memory"]
         signal = load, power, knot, 1 - np.exp(-1 / lag) if lag else 1.0, np.sqrt(memory / (memory + lag))
         if signal not in self.signals:
@@ -75,7 +94,8 @@ class _Draft:
         return Basis(self.normals, signals[order], bounds, terms, np.array([origin, year]))
 
 
-def default_basis(loads: Loads, first_reading: float) -> Basis:
+def default_basis(loads: Loads, last_reading: float) -> Basis:
+    """The first term is the trend, in years from the last reading."""
     draft = _Draft(loads)
     draft.add(Part.IRREVERSIBLE, Block.TREND, TIME)
     draft.add_seasons()
@@ -86,14 +106,15 @@ def default_basis(loads: Loads, first_reading: float) -> Basis:
         elif role == TEMPERATURE:
             draft.add(Part.THERMAL, Block.TEMPERATURE, *(draft.signal(load, lag) for lag in TEMPERATURE_LAGS))
             if level is not None:
-                crossed = (draft.signal(load, lag) for lag in CROSS_LAGS)
-                draft.add(Part.THERMAL, Block.LEVEL_TEMPERATURE, *crossed, times=draft.signal(level))
+                for wetted in draft.signal(level), *(draft.signal(level, power=0, knot=knot) for knot in CROSS_KNOTS):
+                    crossed = (draft.signal(load, lag) for lag in CROSS_LAGS)
+                    draft.add(Part.THERMAL, Block.LEVEL_TEMPERATURE, *crossed, times=wetted)
         elif role == RAIN:
             draft.add(Part.RAIN, Block.RAIN, *(draft.signal(load, lag) for lag in RAIN_LAGS))
         else:
             part = Part.THERMAL if "temperature" in role else Part.HYDROSTATIC
             draft.add(part, Block.OTHER, *(draft.signal(load, lag) for lag in OTHER_LAGS))
-    return draft.basis(first_reading - 1, YEAR)
+    return draft.basis(last_reading, YEAR)
 
 
 def _add_level(draft: _Draft, load: int) -> None:
@@ -103,6 +124,7 @@ def _add_level(draft: _Draft, load: int) -> None:
     draft.add(Part.HYDROSTATIC, Block.LEVEL_LAG, *(draft.signal(load, lag) for lag in LEVEL_LAGS))
     bent = (draft.signal(load, lag, power=0, knot=knot) for lag in BENT_LAGS for knot in LAGGED_KNOTS)
     draft.add(Part.HYDROSTATIC, Block.CURVE_LAG, *bent)
+    draft.add(Part.IRREVERSIBLE, Block.LEVEL_TREND, level, times=TIME)  # drains clog and joints wear
     for wave in (SINE, COSINE):
         draft.add(Part.THERMAL, Block.LEVEL_SEASON, level, times=wave)
 

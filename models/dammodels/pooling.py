@@ -1,0 +1,98 @@
+"""The random coefficient prior: what a point's neighbours say of its coefficients.
+
+    βᵢ / sᵢ ~ N(μ, Δ),    Δ = g·μμ' + Σₖ hₖ·dₖdₖ' + diag(a)
+
+sᵢ puts the points on a common scale. μ is the group's mean and the dₖ are the main ways in which its members differ,
+both taken without the point itself. The diagonal makes Δ positive definite however small the group is. The
+point's own readings then adjust g, h and a, so a point that is unlike its group is not held to it. The posterior
+mean under this prior is the best linear unbiased predictor of βᵢ.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dammodels.data import Floats
+from dammodels.regression import Fit, Prior, Series
+
+DIRECTIONS = 4
+# More neighbours than this add time and nothing else.
+MOST_NEIGHBOURS = 40
+# g: the scale is found from the point's own spread, which a short record gives only roughly.
+GAIN_VARIANCE = 0.3
+# The least share of the usual sizes that is left on the diagonal, however alike the neighbours are.
+LEAST_OWN = 0.03
+OWN_FACTOR = 3.0
+
+
+class Kinship(NamedTuple):
+    """The prior for one point, on the scale of its response."""
+
+    mean: Floats  # (terms,)
+    directions: Floats  # (terms, directions) the roots of Δ's first two parts
+    scale: float  # how much larger the point's full swing is than its record shows
+    own: float  # the share of the usual sizes on Δ's diagonal
+
+    def series(self, series: Series) -> Series:
+        """The same regression about the group's mean, with each direction as one more term."""
+        terms = series.columns[:, :-1]
+        return series._replace(columns=np.column_stack([terms, terms @ self.directions, series.residual(self.mean)]))
+
+    def prior(self, alone: Prior, shared: np.ndarray) -> Prior:
+        count, first = self.directions.shape[1], alone.block.max() + 1
+        block = np.concatenate([alone.block, first + (np.arange(count) > 0)])
+        return Prior(
+            block, np.concatenate([alone.usual * self.scale**2 * np.where(shared, self.own, 1), np.ones(count)])
+        )
+
+    def start(self, alone: Fit, prior: Prior) -> Fit:
+        coefficients = np.concatenate([alone.coefficients - self.mean, np.zeros(self.directions.shape[1])])
+        return alone._replace(coefficients=coefficients, sizes=prior.usual)
+
+    def coefficients(self, fitted: Floats) -> Floats:
+        """Back to the site's terms."""
+        return self.mean + fitted[: len(self.mean)] + self.directions @ fitted[len(self.mean) :]
+
+
+class Pool:
+    """The points of one region and quantity, each fitted alone."""
+
+    def __init__(self, series: list[Series], fits: list[Fit], metric: Floats, shared: np.ndarray) -> None:
+        """`metric` is the terms' covariance over the site's record. Only the `shared` terms are pooled."""
+        shapes = np.array([fit.coefficients for fit in fits]) * shared
+        swing = np.sqrt(np.einsum("pk,pk->p", shapes @ metric, shapes).clip(1e-12))
+        self._shapes, self._metric = shapes / swing[:, None], metric
+        trust = np.array([_trust(*pair) for pair in zip(series, fits, strict=True)]) * (swing > 1e-3)
+        # A member far from the rest is a broken sensor or a stranger, and is discounted like any other outlier.
+        distance = self._squares(self._shapes - np.median(self._shapes[trust >= trust.max() / 2], axis=0))
+        self._weight = trust / np.maximum(1, distance / (4 * np.median(distance) + 1e-3))
+        self._best = np.argsort(-self._weight, kind="stable")[: MOST_NEIGHBOURS + 1]
+
+    def kinship(self, member: int, series: Series) -> Kinship:
+        others = self._best[self._best != member]
+        shapes, weight = self._shapes[others], self._weight[others]
+        total = weight.sum()
+        if total < 0.05:
+            return Kinship(np.zeros(len(self._metric)), np.zeros((len(self._metric), 0)), 1.0, 1.0)
+        mean = weight @ shapes / total
+        deviations = (shapes - mean) * np.sqrt(weight / total)[:, None]
+        spreads, mixtures = np.linalg.eigh(deviations @ self._metric @ deviations.T)
+        count = min(DIRECTIONS, len(others) - 1)
+        directions = np.column_stack([np.sqrt(GAIN_VARIANCE) * mean, deviations.T @ mixtures[:, len(others) - count :]])
+        # With few neighbours the group looks more alike than it is, so one wholly different member is imagined.
+        own = np.clip((OWN_FACTOR * total * spreads.sum() + 1) / (total + 1) / (total + 1) ** 0, LEAST_OWN, 1.0)
+        shown = np.sqrt(weight @ (series.columns[:, :-1] @ shapes.T).var(axis=0) / total)
+        scale = 1 / max(shown, 0.05)
+        return Kinship(scale * mean, scale * directions, max(scale, 1.0), own)
+
+    def _squares(self, shapes: Floats) -> Floats:
+        return np.einsum("pk,pk->p", shapes @ self._metric, shapes)
+
+
+def _trust(series: Series, fit: Fit) -> float:
+    """From 0 to 1: whether the loads explain the point, and over enough of a year to have shown how."""
+    residual = series.residual(fit.coefficients)
+    left = np.median(np.abs(residual - np.median(residual))) / 0.6745
+    return float(
+        max(1 - left**2, 0.0) ** 2 * min((series.time[-1] - series.time[0]) / 365, len(residual) / 30, 1.0) ** 2
+    )

@@ -1,0 +1,75 @@
+"""One point's readings, made ready for fitting."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dammodels.basis import Design
+from dammodels.data import Floats, Indices
+from dammodels.regression import Series
+
+# Fitting every day's reading for the next day's spoils the year ahead, so the months-ahead model sees bins.
+LONGEST_BIN = 10
+FEWEST_BINS = 70
+
+
+class Record(NamedTuple):
+    """The response is (value - centre) / scale. Each earlier regime has a centre of its own: its offset is free."""
+
+    daily: Series
+    moment: Indices  # of each daily row
+    centre: float
+    scale: float
+    resolution: float
+    unseen_break: bool  # nothing has been read since the latest break
+
+    @classmethod
+    def of(
+        cls, design: Design, times: Floats, moment: Indices, value: Floats, breaks: Floats, resolution: float
+    ) -> "Record":
+        time = times[moment]
+        regime = np.searchsorted(np.sort(breaks), time, "right")
+        response = np.empty(len(value))
+        for rows in np.split(np.arange(len(value)), np.flatnonzero(np.diff(regime)) + 1):
+            centre = np.sort(value[rows])[len(rows) // 2]
+            response[rows] = value[rows] - centre
+        ordered, tail = np.sort(response), len(value) // 10
+        scale = max((ordered[-1 - tail] - ordered[tail]) / 2.56, resolution)
+        # No response is a million spreads off but a gross error, and its square must not swamp the sums.
+        columns = np.column_stack([design.terms[moment], np.clip(response / scale, -1e6, 1e6)])
+        daily = Series(time, columns, regime, np.zeros(len(time)), (resolution / scale) ** 2 / 12 + 1e-10)
+        return cls(daily, moment, centre, scale, resolution, len(breaks) > regime[-1])
+
+    def doubting(self, design: Design, coefficients: Floats) -> "Record":
+        """With the doubt that gaps in the loads cast on each row, given rough coefficients."""
+        doubt, rows = np.zeros(len(self.moment)), design.doubtful[self.moment]
+        doubt[rows] = np.abs(design.doubt[self.moment[rows]] @ coefficients)
+        return self._replace(daily=self.daily._replace(doubt=doubt))
+
+
+def binned(daily: Series) -> tuple[Series, Indices]:
+    """Means over a few days each, counted back from the last row, and the row at which each starts."""
+    time = daily.time
+    days = min(max((time[-1] - time[0]) // FEWEST_BINS, 1), LONGEST_BIN)
+    key = (time[-1] - time + 0.5) // days
+    first = np.flatnonzero(np.append(True, (key[1:] != key[:-1]) | (daily.regime[1:] != daily.regime[:-1])))
+    if len(first) < FEWEST_BINS / 10:
+        first = np.arange(len(time))
+    size = np.diff(first, append=len(time))
+    time, doubt = np.add.reduceat(time, first) / size, np.add.reduceat(daily.doubt, first) / size
+    return Series(
+        time, np.add.reduceat(daily.columns, first) / size[:, None], daily.regime[first], doubt, daily.floor
+    ), first
+
+
+def resolution_of(value: Floats) -> float:
+    """The step that the readings come in: the least one if it recurs, or else their last decimal place."""
+    steps = np.abs(np.diff(value))
+    steps = steps[steps > 1e-9 * np.abs(value).max()]
+    if len(steps) and np.count_nonzero(steps < 1.01 * steps.min()) >= 3:
+        return float(steps.min())
+    # Whole numbers may be luck, as when a dry weir reads 0, so two places are assumed at the least.
+    places = 10.0 ** np.arange(2, 10)
+    scaled = value[-20:, None] * places
+    exact = np.abs(scaled - scaled.round()).max(axis=0) < 1e-4
+    return float(1 / places[exact.argmax() if exact.any() else -1])
