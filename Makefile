@@ -1,6 +1,6 @@
 PYTHON ?= python3
-# Where to get torch. On Linux the default build carries 3 GB of CUDA; give the CPU build's index to avoid that.
-TORCH_INDEX ?=
+# On Linux the default build of torch carries 3 GB of CUDA. TORCH=cpu gets PyTorch's own CPU build instead.
+TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -23,6 +23,6 @@ lint: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),$(BIN)/pip install --index-url $(TORCH_INDEX) -c constraints.txt torch)
+	$(if $(TORCH),$(BIN)/pip install uv && $(BIN)/uv pip install -p .venv --torch-backend $(TORCH) -c constraints.txt torch)
 	$(BIN)/pip install -c constraints.txt -e '.[dev]'
 	touch $@
