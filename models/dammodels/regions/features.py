@@ -13,7 +13,7 @@ Weights = NDArray[np.float32]
 
 _FOLDED = (LENGTH // 16, 16)
 # Two codes lie as far apart as their standardised series, by root mean square. On that scale:
-_POSITION_WEIGHT = 0.3  # from the middle of the dam to its end
+_POSITION_WEIGHT = 0.15  # from the middle of the dam to its end
 _KIND_WEIGHT = 0.05  # another type of instrument, or the whole range of importance
 
 
@@ -23,20 +23,29 @@ class Features(NamedTuple):
     kind: Floats  # (points, types + 1): the instrument type, one-hot, and the importance
 
     @property
+    def placed(self) -> Floats:
+        """Without the kind, which is not Gaussian."""
+        return np.hstack([self.code, self.position])
+
+    @property
     def joined(self) -> Floats:
         return np.hstack(self)
 
 
-def encode(series: Series, previous: Weights | None = None, seed: int = 0) -> tuple[Floats, Weights]:
-    """Train TSDA, from its previous weights if there are any, and give the codes and the new weights."""
+def encode(
+    series: Series, weights: Weights | None = None, seed: int = 0, *, learn: bool = True
+) -> tuple[Floats, Weights]:
+    """Train TSDA, from earlier weights if there are any, and give the codes and the new weights."""
     from dammodels.regions import tsda  # torch takes seconds to import
 
-    points, steps = series.values.shape
-    stretch = np.arange(LENGTH) * steps // LENGTH
+    points, length = series.values.shape
+    stretch = np.arange(LENGTH) * length // LENGTH
     values = _emphasised(series.values)[:, stretch]
-    start = tsda.untrained(_FOLDED, seed) if previous is None else tsda.Autoencoder(_FOLDED, previous)
-    rounds = int(np.clip(points * (0.8 if previous is None else 0.4), 8, 800))
-    network = tsda.train(start, values, series.seen[:, stretch], steps=rounds, seed=seed)
+    network = tsda.untrained(_FOLDED, seed) if weights is None else tsda.Autoencoder(_FOLDED, weights)
+    if learn:
+        # Few series need little training: almost any 15 numbers tell them apart.
+        steps = int(np.clip(points * (0.8 if weights is None else 0.4), 8, 800))
+        network = tsda.train(network, values, series.seen[:, stretch], steps=steps, seed=seed)
     return _true_to_scale(network.encode(values), series.values), network.weights
 
 
@@ -64,14 +73,16 @@ def scaled_position(position: Floats) -> Floats:
     return np.sign(offset) * np.log1p(np.abs(offset)) / (np.log1p(np.abs(offset).max()) or 1)
 
 
-def similarity(code: Floats, point: int) -> Floats:
-    """The cosine of every code with one point's; 0 for a constant series."""
+def most_similar(series: Series, point: int) -> list[tuple[int, float]]:
+    """The other points that move, each with the cosine between its code and this point's, the highest first."""
+    code = encode(series)[0]
     direction = code / np.maximum(np.linalg.norm(code, axis=1, keepdims=True), 1e-9)
-    return np.clip(direction @ direction[point], -1, 1)
+    cosine, moving = direction @ direction[point], series.moving()
+    return [(int(other), float(cosine[other])) for other in np.argsort(-cosine) if other != point and moving[other]]
 
 
 def principal(values: Floats, count: int) -> Floats:
-    """Rows in the coordinates of their `count` main directions from the origin, padded with zeros if there are fewer."""
+    """Rows along their `count` main directions from the origin, padded with zeros if there are fewer."""
     left, size, _ = np.linalg.svd(values, full_matrices=False)
     return np.pad((left * size)[:, :count], ((0, 0), (0, max(count - len(size), 0))))
 
@@ -83,7 +94,7 @@ def _emphasised(values: Floats) -> Floats:
     """
     left, size, right = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
     # A small dam has few shapes to tell apart, and flattening them all would leave only noise.
-    floor = size[min(len(values) // 8, 7, len(size) - 1)]
+    floor = size[min(max(len(values) // 25, 2), 7, len(size) - 1)]
     flattened = left * (size / np.maximum(np.hypot(size, floor), 1e-9)) @ right
     return flattened / (flattened.std() or 1)
 

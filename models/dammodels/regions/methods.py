@@ -7,23 +7,33 @@ import numpy as np
 
 from dammodels.data import Floats, Indices
 from dammodels.regions import isodata
+from dammodels.regions.evidence import ward
 from dammodels.regions.features import Features
-from dammodels.regions.mixture import Groups, find_regions, strays, ward, whitened
+from dammodels.regions.mixture import adopt, by_behaviour, confidence, find_regions, whitened
 from dammodels.regions.npa import npa
 
 Prior = Sequence[float] | None
 
+_FAR = 3.0  # times the usual distance from a region's middle
+
 
 def first_partition(latent: Features, count: int | None, previous: Indices | None) -> tuple[Features, Indices]:
-    """NPA's start. Behaviour outvotes position: a point that acts like a distant region counts as lying there."""
-    label = find_regions(np.hstack([latent.code, latent.position]), count, previous)
-    belongs = strays(latent.code, label)
-    if (belongs < 0).all():
-        return latent, label
-    centres = Groups.of(latent.position, label).mean
-    latent = latent._replace(position=np.where(belongs[:, None] >= 0, centres[belongs], latent.position))
-    label = np.where(belongs >= 0, belongs, label)
-    return latent, find_regions(np.hstack([latent.code, latent.position]), count, label)
+    """NPA's start, and the features with the positions that it assumes."""
+    if previous is None or (previous >= 0).mean() <= 0.5:
+        label = find_regions(latent.placed, count)
+    else:
+        label = adopt(latent.placed, previous)
+    moved, label = _follow_behaviour(latent, label)
+    return moved, find_regions(moved.placed, count, label)
+
+
+def _follow_behaviour(latent: Features, label: Indices) -> tuple[Features, Indices]:
+    """Behaviour outvotes position: a point that acts like a distant region joins it, and counts as lying there."""
+    label = by_behaviour(latent.code, label)
+    centre = np.array([np.median(latent.position[label == region], axis=0) for region in range(label.max() + 1)])[label]
+    distance = np.linalg.norm(latent.position - centre, axis=1, keepdims=True)
+    position = np.where(distance > _FAR * np.median(distance), centre, latent.position)
+    return latent._replace(position=position), label
 
 
 def by_npa(latent: Features, count: int | None, prior: Prior, previous: Indices | None, seed: int) -> Floats:
@@ -31,7 +41,7 @@ def by_npa(latent: Features, count: int | None, prior: Prior, previous: Indices 
     sizes, shares = np.bincount(start), None
     if prior is not None:
         shares = np.sort(prior)[::-1][np.argsort(np.argsort(-sizes, kind="stable"))]
-    return npa(whitened(latent.joined, start), start, shares)
+    return npa(whitened(latent.joined, start), confidence(latent.placed, start), shares)
 
 
 def by_kmeans(latent: Features, count: int | None, prior: Prior, previous: Indices | None, seed: int) -> Floats:
@@ -47,7 +57,10 @@ def by_gmm(latent: Features, count: int | None, prior: Prior, previous: Indices 
 CLUSTERINGS = {"npa": by_npa, "tsda-kmeans": by_kmeans, "tsda-gmm": by_gmm}
 
 
-def by_isodata(indicators: Floats, quantity: Sequence[str], count: int | None, previous: Indices, seed: int) -> Floats:
+def by_isodata(
+    indicators: Floats, quantity: Sequence[str], count: int | None, previous: Indices | None, seed: int
+) -> Floats:
+    previous = np.full(len(indicators), -1) if previous is None else previous
     values = isodata.unit_range(indicators)
     for name in set(quantity):  # λ is in the point's unit, and the paper had only millimetres
         same = np.equal(quantity, name)

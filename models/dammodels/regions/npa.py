@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from dammodels.data import Floats, Indices
+from dammodels.data import Floats
 
 _STEPS = 25  # of gradient descent on equation 8, between two updates of the target
 _MOMENTUM = 0.9
@@ -17,23 +17,21 @@ def target(predicted: Floats, prior: Floats) -> Floats:
     return weighted / weighted.sum(axis=1, keepdims=True)
 
 
-def npa(latent: Floats, start: Indices, prior: Floats | None = None) -> Floats:
+def npa(latent: Floats, start: Floats, prior: Floats | None = None) -> Floats:
     """Each point's probability of each region, as (points, regions).
 
-    `latent` is (points, features), scaled so that a region's spread is about 1. `start` numbers the first partition
-    from 0, and `prior` is each region's expected share of the points (default: equal). Equation 1 is the model:
+    `latent` is (points, features), scaled so that a region's spread is about 1. `start` is the first target Q,
+    and `prior` is each region's expected share of the points (default: equal). Equation 1 is the model:
     p_i = softmax(Θᵀz_i), where z has a constant appended. The target Q and then Θ are updated in turn.
     """
-    regions = start.max() + 1
-    prior = np.ones(regions) if prior is None else prior
-    wanted = np.eye(regions)[start]
-    centres = wanted.T @ latent / wanted.sum(axis=0)[:, None]
+    prior = np.ones(start.shape[1]) if prior is None else prior
+    centres = start.T @ latent / start.sum(axis=0)[:, None]
     z = np.column_stack([latent, np.ones(len(latent))])
     theta = np.vstack([centres.T, -(centres**2).sum(axis=1) / 2])  # at first, the nearest centre
     # The curvature of equation 8 is at most ZᵀZ / 2, so a step through this inverse cannot overshoot.
     descent = 2 * np.linalg.pinv(z)
 
-    label = start
+    wanted, label = start, start.argmax(axis=1)
     for round_ in range(_MAX_ROUNDS):
         velocity = np.zeros_like(theta)
         for _ in range(_STEPS):

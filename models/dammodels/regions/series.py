@@ -23,11 +23,14 @@ class Series(NamedTuple):
     def take(self, points: Mask) -> "Series":
         return Series(self.values[points], self.seen[points])
 
+    def moving(self) -> Mask:
+        return self.values.any(axis=1) & (self.seen.sum(axis=1) >= _LEAST_READINGS)
+
     def telling(self) -> Mask:
         """The points whose series can shape regions: they move, and they cover most of what the usual point covers."""
         blocks = np.array_split(self.seen, _BLOCKS, axis=1)
         cover = np.sum([block.any(axis=1) for block in blocks], axis=0)
-        moving = self.values.any(axis=1) & (self.seen.sum(axis=1) >= _LEAST_READINGS)
+        moving = self.moving()
         return moving & (cover >= 2 / 3 * np.median(cover[moving])) if moving.any() else moving
 
 

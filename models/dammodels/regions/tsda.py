@@ -6,6 +6,7 @@ up-sampling and convolutions lead back. Unlike in the paper, gaps are left out o
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from math import prod, sqrt
 from typing import NamedTuple
 
@@ -97,7 +98,7 @@ def _decode(layers: Layers, codes: Tensor, shape: tuple[int, int]) -> Tensor:
 
 def _sizes(shape: tuple[int, int]) -> list[tuple[int, ...]]:
     """Each layer's weight, outputs first: three convolutions, two dense layers about the code, three convolutions."""
-    pairs = list(zip(_CHANNELS[:-1], _CHANNELS[1:], strict=True))
+    pairs = list(pairwise(_CHANNELS))
     pooled = _CHANNELS[-1] * prod(shape) // 64
     down = [(wide, narrow, 3, 3) for narrow, wide in pairs]
     up = [(narrow, wide, 3, 3) for narrow, wide in reversed(pairs)]

@@ -13,7 +13,7 @@ from damstream.site.schema import Site
 def write(simulation: Simulation, folder: Path) -> None:
     site, readings = simulation.site, simulation.readings
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "site.toml").write_text(_site_file(site), encoding="utf-8")
+    (folder / "site.toml").write_text(site_file(site), encoding="utf-8")
 
     # Formatting each distinct time once is several times faster than formatting the column.
     runs = pl.Series(readings.time).rle().struct.unnest()
@@ -28,7 +28,7 @@ def write(simulation: Simulation, folder: Path) -> None:
     pl.DataFrame(faults, schema=Fault._fields, orient="row").write_csv(folder / "faults.csv")
 
 
-def _site_file(site: Site) -> str:
+def site_file(site: Site) -> str:
     lines = ["[site]", f'id = "{site.id}"', f'structure = "{site.structure}"', f'timezone = "{site.timezone}"']
     lines += ["", "[loads]", *(f'{load.role} = "{load.id}"' for load in site.loads)]
     for point in site.points:
