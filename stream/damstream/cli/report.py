@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from damstream import clock
+from damstream.cli.operating import named_site
 from damstream.cli.options import FILE, option, prefix_option, redis_option
 from damstream.errors import InputError
 from damstream.records import AlarmChange, AuditEntry
@@ -60,13 +61,13 @@ def command(
     elif source == "url":
         from damstream.views.remote import RemoteReader
 
-        _from_service(RemoteReader(url or "", _site_id(site)), out, days)
+        _from_service(RemoteReader(url or "", named_site(site).id), out, days)
     else:
         from damstream.store import open_store
         from damstream.views.reader import Reader
 
         with open_store((data if source == "data" else redis) or "", prefix) as store:
-            _from_service(Reader(store, _site_id(site)), out, days)
+            _from_service(Reader(store, named_site(site).id), out, days)
     click.echo(f"Wrote {out}.")
 
 
@@ -95,12 +96,6 @@ def _period(days: Days, timezone: str) -> tuple[int, int] | None:
     start = clock.from_datetime(first.replace(tzinfo=zone)) if first else clock.NEVER
     end = clock.from_datetime(datetime.combine(last, time.max, zone)) if last else clock.FOREVER
     return start, end
-
-
-def _site_id(site: str) -> str:
-    from damstream.site.file import load_site
-
-    return load_site(Path(site)).id if site.endswith(".toml") or Path(site).is_file() else site
 
 
 def _from_service(reader: "Reader | RemoteReader", out: Path, days: Days) -> None:

@@ -22,10 +22,8 @@ class Episode(Struct):
 
 
 class Journal(Struct):
-    """Newest first."""
-
     episodes: list[Episode]
-    audit: list[AuditEntry]
+    audit: list[AuditEntry]  # newest first
 
 
 def journal_of(changes: Iterable[AlarmChange], audit: Iterable[AuditEntry], period: Period = ALWAYS) -> Journal:
@@ -33,7 +31,7 @@ def journal_of(changes: Iterable[AlarmChange], audit: Iterable[AuditEntry], peri
     episodes = [
         _episode(life) for life in _lives(changes, end) if life[-1].state != "cleared" or _time(life[-1].time) >= start
     ]
-    return Journal(episodes[::-1], [entry for entry in audit if start <= _time(entry.time) <= end][::-1])
+    return Journal(episodes, [entry for entry in audit if start <= _time(entry.time) <= end][::-1])
 
 
 def standing_at(changes: Iterable[AlarmChange], time: int) -> list[AlarmChange]:

@@ -17,7 +17,7 @@ class Model(Struct):
     time: int
 
 
-class Row(Struct, omit_defaults=True):
+class Row(Struct):
     """A load, which has a `role`, or a point."""
 
     id: str
@@ -56,7 +56,7 @@ class Overview(Struct):
 def overview_of(engine: Engine) -> Overview:
     """Needs none of the engine's pages."""
     site, status, version = engine.site, engine.status, engine.version
-    quality, resting = _quality(engine), set(getattr(engine.watch, "out_of_service", list)())
+    quality, resting = _quality(engine), set(engine.watch.out_of_service())
     latest = engine.latest()[["time", "value", "expected", "sd", "flags"]].tolist()
     rows = []
     for channel, region, (time, value, expected, sd, marks) in zip(

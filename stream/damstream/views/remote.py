@@ -12,6 +12,8 @@ from damstream.views.overview import Overview
 from damstream.views.reader import MOST_CHANNELS, Record
 from damstream.views.traces import Period, Trace
 
+_LONGEST_QUERY = 5000  # servers and proxies refuse an address of over 8 KB
+
 
 class RemoteReader:
     def __init__(self, url: str, site: str) -> None:
@@ -22,17 +24,19 @@ class RemoteReader:
 
     def traces(self, channels: Sequence[str], period: Period, rows: int) -> list[Trace]:
         traces: list[Trace] = []
-        for first in range(0, len(channels), MOST_CHANNELS):
-            some = channels[first : first + MOST_CHANNELS]
+        longest = max(len(urlencode({"channel": channel})) + 1 for channel in channels)
+        at_once = min(MOST_CHANNELS, _LONGEST_QUERY // longest)
+        for first in range(0, len(channels), at_once):
+            some = channels[first : first + at_once]
             found = self._get("/page/traces", site=self._site, channel=some, start=period[0], end=period[1], rows=rows)
             traces += msgspec.convert(found, list[Trace])
         return traces
 
     def log(self, name: str, kind: type[Record]) -> list[Record]:
         records: list[Record] = []
-        part = {"last": 0}
+        part: dict[str, Any] = {"last": 0}
         while (part := self._get(f"/sites/{quote(self._site, safe='')}/{name}", after=part["last"]))["records"]:
-            records += [msgspec.convert(record, kind) for record in part["records"]]  # type: ignore[attr-defined]
+            records += [msgspec.convert(record, kind) for record in part["records"]]
         return records
 
     def _get(self, path: str, **query: object) -> Any:

@@ -16,14 +16,14 @@ from damstream.records import AlarmChange, AuditEntry
 from damstream.views import shell
 from damstream.views.journal import journal_of, standing_at
 from damstream.views.overview import Overview, Row, overview_of
-from damstream.views.traces import ALWAYS, MOST_ROWS, Period, Trace, traces_of
+from damstream.views.traces import ALWAYS, Period, Trace, traces_of
 
 Traces = Callable[[Sequence[str], Period, int], list[Trace]]
 
 # Rows of traces in the file, for the loads and the points that had an alarm, and again for all the other points.
 # They keep the report of a thousand points small enough to send by mail.
 _ROWS = 80_000
-_FEWEST_ROWS = 24
+_FEWEST_ROWS, _MOST_ROWS = 24, 2000  # in one trace
 
 
 def write_report(
@@ -48,7 +48,7 @@ def write(
     asked, (first, last) = period or ALWAYS, held or (0, 0)
     # An end that was asked for stands even if the readings stop short of it: that they do is a finding.
     start, end = first if asked[0] == NEVER else asked[0], last if asked[1] == FOREVER else asked[1]
-    overview.period = start // SECOND, end // SECOND
+    overview.period = (start // SECOND, end // SECOND) if held else None
     journal = journal_of(alarms, audit, asked)
 
     alarmed = {episode.point for episode in journal.episodes}
@@ -56,7 +56,7 @@ def write(
     others = [row.id for row in overview.channels if not (row.role or row.id in alarmed)]
     traces: dict[str, Trace] = {}
     for channels in filter(None, (notable, others)):
-        rows = min(MOST_ROWS, max(_FEWEST_ROWS, _ROWS // len(channels)))
+        rows = min(_MOST_ROWS, max(_FEWEST_ROWS, _ROWS // len(channels)))
         traces.update(zip(channels, read_traces(channels, (start, end), rows), strict=True))
     for row in overview.channels:
         _end_with(row, traces[row.id])

@@ -12,8 +12,9 @@ from damstream.errors import InputError
 from damstream.store import Store
 from damstream.views import shell
 from damstream.views.reader import MOST_CHANNELS, Reader
-from damstream.views.traces import ALWAYS, MOST_ROWS
+from damstream.views.traces import ALWAYS
 
+_ALL_ROWS = 8000  # more than a channel's windows hold
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -40,7 +41,7 @@ def routes(store: Store) -> list[web.RouteDef]:
         if len(channels) > MOST_CHANNELS:
             raise InputError(f"ask for at most {MOST_CHANNELS} channels at a time")
         period = _whole(query, "start", ALWAYS[0]), _whole(query, "end", ALWAYS[1])
-        return reader(query).traces(channels, period, max(2, _whole(query, "rows", MOST_ROWS)))
+        return reader(query).traces(channels, period, max(2, _whole(query, "rows", _ALL_ROWS)))
 
     return [
         web.get("/", _page),

@@ -53,7 +53,7 @@ def _script(host: Host) -> str:
 
 @cache
 def _styles() -> str:
-    return _asset("layout.css") + _asset("drawing.css")
+    return "".join(_asset(f"{name}.css") for name in ("layout", "drawing", "print"))
 
 
 def _asset(name: str) -> str:

@@ -18,7 +18,6 @@ Period = tuple[int, int]  # in the engine's time, both ends included
 Column = list[float | None]
 
 ALWAYS: Period = (NEVER, FOREVER)
-MOST_ROWS = 8000  # more than a channel's windows hold
 
 
 class Tally(Struct):

@@ -3,10 +3,21 @@
 const ACTIONS = {
   acknowledge: { name: "Acknowledge", effect: "Records that you have seen the alarm. It stays standing." },
   shelve: { name: "Shelve", effect: "Holds back notifications of the alarm. It stays standing.", time: "until" },
-  accept: { name: "Accept change", time: "since",
-    effect: "Takes the departure as the point's new normal, by default from the start of its alarm. Accept only a change that you can explain." },
-  replace: { name: "Replaced or re-zeroed", time: "since", effect: "Gives the instrument's readings a new offset, by default from now." },
-  out_of_service: { name: "Take out of service", effect: "The point raises no alarms until it is returned to service." },
+  accept: {
+    name: "Accept change",
+    time: "since",
+    effect:
+      "Takes the departure as the point's new normal, by default from the start of its alarm. Accept only a change that you can explain.",
+  },
+  replace: {
+    name: "Replaced or re-zeroed",
+    time: "since",
+    effect: "Gives the instrument's readings a new offset, by default from now.",
+  },
+  out_of_service: {
+    name: "Take out of service",
+    effect: "The point raises no alarms until it is returned to service.",
+  },
   return_to_service: { name: "Return to service", effect: "The point raises alarms again." },
 };
 
@@ -21,14 +32,23 @@ function fromSiteTime(text) {
 }
 
 function post(command) {
-  const headers = { "Content-Type": "application/json", ...(operator.token && { Authorization: `Bearer ${operator.token}` }) };
-  return fetch("commands", { method: "POST", headers, body: JSON.stringify(command), signal: AbortSignal.timeout(45_000) });
+  const headers = {
+    "Content-Type": "application/json",
+    ...(operator.token && { Authorization: `Bearer ${operator.token}` }),
+  };
+  return fetch("commands", {
+    method: "POST",
+    headers,
+    body: JSON.stringify(command),
+    signal: AbortSignal.timeout(45_000),
+  });
 }
 
 /** `target` holds the command's site, and its alarm or point. `done` is given the service's answer. */
 function askAndSend(action, target, subject, done) {
   const { name, effect, time } = ACTIONS[action];
-  const field = (label, attributes) => html("label", {}, label, html("input", { required: true, maxlength: 2000, ...attributes }));
+  const field = (label, attributes) =>
+    html("label", {}, label, html("input", { required: true, maxlength: 2000, ...attributes }));
   const token = field("Token", { name: "token", type: "password", required: false, autocomplete: "off" });
   token.hidden = true;
   const problem = html("p", { class: "problem", role: "alert" });
@@ -60,15 +80,33 @@ function askAndSend(action, target, subject, done) {
     }
   }
 
-  const dialog = html("dialog", { onclose: () => dialog.remove(), "aria-label": name }, html("form", { onsubmit },
-    html("h2", {}, `${name}: ${subject}`), note(effect),
-    field("Who", { name: "who", value: operator.who, pattern: ".*\\S.*" }),
-    field("Why", { name: "why", pattern: ".*\\S.*", autocomplete: "off" }),
-    time && field(`${words(time)} (${zone.resolvedOptions().timeZone})`, {
-      name: "time", type: "datetime-local", required: time === "until", max: "2200-01-01T00:00",
-      value: time === "until" && minuteOf(Date.now() / 1000 + DAY).replace(" ", "T"),
-    }),
-    token, problem,
-    html("div", { class: "actions" }, html("button", { type: "button", onclick: () => dialog.close() }, "Cancel"), send)));
+  const dialog = html(
+    "dialog",
+    { onclose: () => dialog.remove(), "aria-label": name },
+    html(
+      "form",
+      { onsubmit },
+      html("h2", {}, `${name}: ${subject}`),
+      note(effect),
+      field("Who", { name: "who", value: operator.who, pattern: ".*\\S.*" }),
+      field("Why", { name: "why", pattern: ".*\\S.*", autocomplete: "off" }),
+      time &&
+        field(`${words(time)} (${zone.resolvedOptions().timeZone})`, {
+          name: "time",
+          type: "datetime-local",
+          required: time === "until",
+          max: "2200-01-01T00:00",
+          value: time === "until" && minuteOf(Date.now() / 1000 + DAY).replace(" ", "T"),
+        }),
+      token,
+      problem,
+      html(
+        "div",
+        { class: "actions" },
+        html("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+        send,
+      ),
+    ),
+  );
   document.body.appendChild(dialog).showModal();
 }

@@ -1,6 +1,9 @@
 // Scales, and ticks at round values.
 
-const scale = ([from, to], [start, end]) => (value) => start + ((value - from) / (to - from)) * (end - start);
+const scale =
+  ([from, to], [start, end]) =>
+  (value) =>
+    start + ((value - from) / (to - from)) * (end - start);
 
 /** About `wanted` ticks, each as [value, label]. */
 function valueTicks([low, high], wanted) {
@@ -9,13 +12,16 @@ function valueTicks([low, high], wanted) {
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.75);
   const decimals = Math.min(12, Math.max(0, -Math.floor(Math.log10(step) + 1e-9)));
   const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => (first + i) * step)
-    .map((value) => [value, fixed(value, decimals)]);
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => (first + i) * step).map((value) => [
+    value,
+    fixed(value, decimals),
+  ]);
 }
 
 function timeTicks([start, end], wanted) {
   const rough = (end - start) / wanted;
-  const label = (local, options) => new Date(local * 1000).toLocaleString("en-GB", { timeZone: "UTC", ...options });
+  const label = (local, options) =>
+    new Date(local * 1000).toLocaleString("en-US", { timeZone: "UTC", hourCycle: "h23", ...options });
   const ticks = [];
   const add = (local, text) => ticks.push([local - zoneOffset(local - zoneOffset(local)), text]);
   if (rough > 14 * DAY) {

@@ -22,18 +22,26 @@ const along = (layer, run, values, x, y) => run.map((row) => at(x(layer.time[row
 
 const SHAPES = {
   dots: marks("h0"),
-  triangles: marks("m0 -3.5l3.2 6h-6.4z"),
+  triangles: marks("m0 -2.7l2.5 4.6h-5z"),
   crosses: marks("m-3 -3l6 6m0 -6l-6 6"),
   bars: (layer, x, y) => marks(`V${y(0)}`)(layer, x, y),
-  line: (layer, x, y) => runs(layer).map((run) => `M${along(layer, run, layer.values, x, y)}h0`).join(""),
-  band: (layer, x, y) => runs(layer)
-    .map((run) => `M${along(layer, run, layer.upper, x, y)}L${along(layer, run.toReversed(), layer.lower, x, y)}z`)
-    .join(""),
+  line: (layer, x, y) =>
+    runs(layer)
+      .map((run) => `M${along(layer, run, layer.values, x, y)}h0`)
+      .join(""),
+  band: (layer, x, y) =>
+    runs(layer)
+      .map((run) => `M${along(layer, run, layer.upper, x, y)}L${along(layer, run.toReversed(), layer.lower, x, y)}z`)
+      .join(""),
 };
 
 const SWATCHES = {
-  dots: "M4 6h0m6 0h0m6 0h0", triangles: "M10 2.5l3.2 6h-6.4z", crosses: "M7 3l6 6m0 -6l-6 6",
-  bars: "M6 11V5m4 6V1m4 10V7", line: "M0 6h20", band: "M0 1h20v10h-20z",
+  dots: "M4 6h0m6 0h0m6 0h0",
+  triangles: "M10 2.5l3.2 6h-6.4z",
+  crosses: "M7 3l6 6m0 -6l-6 6",
+  bars: "M6 11V5m4 6V1m4 10V7",
+  line: "M0 6h20",
+  band: "M0 1h20v10h-20z",
 };
 
 function visible(layers, [start, end]) {
@@ -48,8 +56,13 @@ function visible(layers, [start, end]) {
 
 function valueRange(layers) {
   const usual = layers.filter((layer) => !layer.outlying);
-  const [low, high] = extent((usual.length ? usual : layers).flatMap((layer) =>
-    [layer.values, layer.lower, layer.upper].flatMap((values) => (values ? layer.rows.map((row) => values[row]) : []))));
+  const [low, high] = extent(
+    (usual.length ? usual : layers).flatMap((layer) =>
+      [layer.values, layer.lower, layer.upper].flatMap((values) =>
+        values ? layer.rows.map((row) => values[row]) : [],
+      ),
+    ),
+  );
   const room = 0.06 * (high - low) || 0.01 * Math.abs(high) || 1;
   return [low - room, high + room];
 }
@@ -58,7 +71,8 @@ function valueRange(layers) {
 function readout(layers, time, channel) {
   let nearest = Infinity;
   for (const layer of layers)
-    for (const row of layer.rows) if (Math.abs(layer.time[row] - time) < Math.abs(nearest - time)) nearest = layer.time[row];
+    for (const row of layer.rows)
+      if (Math.abs(layer.time[row] - time) < Math.abs(nearest - time)) nearest = layer.time[row];
   const values = layers.flatMap(({ label, time: times, rows, values, lower, upper }) => {
     const row = rows.find((candidate) => times[candidate] === nearest);
     if (row === undefined || !label) return [];
@@ -70,7 +84,9 @@ function readout(layers, time, channel) {
 /** Read values under the pointer, and zoom to a stretch that it drags over. */
 function follow(plot, figure, { layers, span, channel, zoom, width, height }) {
   const edges = [MARGIN.left, width - MARGIN.right];
-  const cursor = plot.appendChild(svg("rect", { class: "cursor", y: MARGIN.top, height: height - MARGIN.top - MARGIN.bottom }));
+  const cursor = plot.appendChild(
+    svg("rect", { class: "cursor", y: MARGIN.top, height: height - MARGIN.top - MARGIN.bottom }),
+  );
   const text = figure.appendChild(html("output"));
   const under = (event) => new DOMPoint(event.clientX, event.clientY).matrixTransform(plot.getScreenCTM().inverse()).x;
   let anchor = null;
@@ -102,7 +118,9 @@ function chart({ title, channel, layers, span, rules = [], zoom = null, width = 
   const [low, high] = valueRange(layers);
   const x = scale(span, [MARGIN.left, right]);
   const y = (value) => scale([low, high], [bottom, MARGIN.top])(Math.min(high, Math.max(low, value)));
-  const plot = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${title} of ${channel.id}` },
+  const plot = svg(
+    "svg",
+    { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${title} of ${channel.id}` },
     valueTicks([low, high], height / 40).map(([value, label]) => [
       svg("path", { class: "grid", d: `M${at(MARGIN.left, y(value))}H${right}` }),
       svg("text", { class: "tick end", x: MARGIN.left - 6, y: y(value) + 4 }, label),
@@ -111,14 +129,30 @@ function chart({ title, channel, layers, span, rules = [], zoom = null, width = 
       svg("path", { class: "grid", d: `M${at(x(time), MARGIN.top)}V${bottom + 4}` }),
       svg("text", { class: "tick middle", x: Math.min(x(time), width - 26), y: height - 5 }, label),
     ]),
-    layers.map((layer) => svg("path", { class: `${layer.shape} ${layer.style}`, d: SHAPES[layer.shape](layer, x, y) })),
-    rules.filter(({ value }) => value > low && value < high).map(({ value, label, style }) => [
-      svg("path", { class: `rule ${style}`, d: `M${at(MARGIN.left, y(value))}H${right}` }),
-      svg("text", { class: "tick", x: MARGIN.left + 4, y: y(value) - 3 }, label),
-    ]));
+    layers.map((layer) =>
+      svg("path", {
+        class: `${layer.shape} ${layer.style}${layer.rows.length < width / 5 ? " sparse" : ""}`,
+        d: SHAPES[layer.shape](layer, x, y),
+      }),
+    ),
+    rules
+      .filter(({ value }) => value > low && value < high)
+      .map(({ value, label, style }) => [
+        svg("path", { class: `rule ${style}`, d: `M${at(MARGIN.left, y(value))}H${right}` }),
+        svg("text", { class: "tick", x: MARGIN.left + 4, y: y(value) - 3 }, label),
+      ]),
+  );
 
-  const legend = layers.filter((layer) => layer.label).map(({ shape, style, label }) => html("span", {},
-    svg("svg", { viewBox: "0 0 20 12" }, svg("path", { class: `${shape} ${style}`, d: SWATCHES[shape] })), label));
+  const legend = layers
+    .filter((layer) => layer.label)
+    .map(({ shape, style, label }) =>
+      html(
+        "span",
+        {},
+        svg("svg", { viewBox: "0 0 20 12" }, svg("path", { class: `${shape} ${style}`, d: SWATCHES[shape] })),
+        label,
+      ),
+    );
   const figure = html("figure", {}, html("header", {}, caption, html("div", { class: "legend" }, legend)), plot);
   follow(plot, figure, { layers, span, channel, zoom, width, height });
   return figure;

@@ -30,13 +30,24 @@ const link = (text, onclick) => html("button", { type: "button", class: "link", 
 /** A row of buttons of which one is pressed. `options` maps a label to its value. */
 function choice(label, options, chosen, choose) {
   const buttons = Object.entries(options).map(([text, value]) =>
-    html("button", { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text));
+    html("button", { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text),
+  );
   return html("div", { class: "choice", role: "group", "aria-label": label }, buttons);
 }
 
 /** `columns` maps a heading to the function that gives a row's cell. */
 function plainTable(columns, rows) {
-  const head = html("tr", {}, Object.keys(columns).map((heading) => html("th", { scope: "col" }, heading)));
-  const body = rows.map((row) => html("tr", {}, Object.values(columns).map((cell) => html("td", {}, cell(row)))));
+  const head = html(
+    "tr",
+    {},
+    Object.keys(columns).map((heading) => html("th", { scope: "col" }, heading)),
+  );
+  const body = rows.map((row) =>
+    html(
+      "tr",
+      {},
+      Object.values(columns).map((cell) => html("td", {}, cell(row))),
+    ),
+  );
   return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, head), html("tbody", {}, body)));
 }

@@ -18,14 +18,20 @@ const dayOf = (time) => minuteOf(time).slice(0, 10);
 const zoneOffset = (time) => seconds(`${minuteOf(time).replace(" ", "T")}Z`) - Math.floor(time / 60) * 60;
 
 const fixed = (value, decimals) =>
-  value == null ? UNKNOWN : value.toFixed(decimals).replace(/^-(?=[0.]*$)/, "").replace("-", "−");
+  value == null
+    ? UNKNOWN
+    : value
+        .toFixed(decimals)
+        .replace(/^-(?=[0.]*$)/, "")
+        .replace("-", "−");
 const signed = (value, decimals) => (value > 0 ? "+" : "") + fixed(value, decimals);
 const percent = (share) => (share == null ? UNKNOWN : `${Math.round(100 * share)}%`);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 /** A value with its unit, to as many decimals as the channel's scatter makes meaningful. */
-const amount = (channel, value) => (value == null ? UNKNOWN : `${fixed(value, channel.decimals)} ${channel.unit}`.trim());
+const amount = (channel, value) =>
+  value == null ? UNKNOWN : `${fixed(value, channel.decimals)} ${channel.unit}`.trim();
 
 function quantile(values, share) {
   const sorted = Float64Array.from(values.filter((value) => value != null)).sort();
@@ -33,6 +39,8 @@ function quantile(values, share) {
   const at = share * (sorted.length - 1);
   return (sorted[Math.floor(at)] + sorted[Math.ceil(at)]) / 2;
 }
+
+const median = (values) => quantile(values, 0.5);
 
 function extent(values) {
   let [low, high] = [Infinity, -Infinity];

@@ -2,17 +2,20 @@
 
 const MAP = { width: 640, height: 300, left: 52, right: 20, top: 24, bottom: 40 };
 const PROJECTIONS = { Elevation: [0, 2], Plan: [0, 1], Section: [1, 2] };
+const MANY_REGIONS = 24;
 
-/** The projections in which the points differ, the one that tells most of them apart first. */
+/** The projections in which the points differ, those that hide many behind each other last. */
 function projectionsOf(points) {
   const placed = points.filter((point) => point.position);
-  const places = (axes) => new Set(placed.map(({ position }) => axes.map((axis) => Math.round(position[axis])).join())).size;
+  const places = (axes) =>
+    new Set(placed.map(({ position }) => axes.map((axis) => Math.round(position[axis])).join())).size;
   const flat = (axes) => axes.some((axis) => places([axis]) < 2);
   const all = Object.entries(PROJECTIONS);
   const full = all.filter(([, axes]) => !flat(axes));
-  return (full.length ? full : all.filter(([, axes]) => places(axes) > 1))
-    .sort(([, a], [, b]) => Math.round(Math.log2(places(b) / places(a))))
-    .map(([name]) => name);
+  const usable = full.length ? full : all.filter(([, axes]) => places(axes) > 1);
+  const most = Math.max(...usable.map(([, axes]) => places(axes)));
+  const crowded = ([, axes]) => places(axes) < 0.7 * most;
+  return usable.sort((a, b) => crowded(a) - crowded(b)).map(([name]) => name);
 }
 
 function groupBy(items, key) {
@@ -43,21 +46,37 @@ function projected(points, projection, size) {
   const scenery = [
     valueTicks(across, 7).map(([value, label]) => [
       svg("path", { class: "grid", d: `M${at(x(value), MAP.top)}V${bottom}` }),
-      svg("text", { class: "tick middle", x: x(value), y: bottom + 15 }, label)]),
+      svg("text", { class: "tick middle", x: x(value), y: bottom + 15 }, label),
+    ]),
     valueTicks(up, 5).map(([value, label]) => [
       svg("path", { class: "grid", d: `M${at(MAP.left, y(value))}H${MAP.width - MAP.right}` }),
-      svg("text", { class: "tick end", x: MAP.left - 6, y: y(value) + 4 }, label)]),
+      svg("text", { class: "tick end", x: MAP.left - 6, y: y(value) + 4 }, label),
+    ]),
     svg("text", { class: "tick end", x: MAP.width - MAP.right, y: bottom + 31 }, `${"xyz"[axes[0]]} (m)`),
     svg("text", { class: "tick end", x: MAP.left - 6, y: MAP.top - 10 }, `${"xyz"[axes[1]]} (m)`),
   ];
-  const labels = byRegion(spots.map((spot) => ({ ...spot, region: spot.point.region })))
-    .filter(([region]) => region != null)
-    .map(([region, members]) => {
-      const [cx, cy] = ["x", "y"].map((axis) => quantile(members.map((spot) => spot[axis]), 0.5));
-      const middle = members.reduce((a, b) => (Math.hypot(a.x - cx, a.y - cy) <= Math.hypot(b.x - cx, b.y - cy) ? a : b));
-      return svg("text", { class: "place middle", x: middle.x, y: middle.y - 11 * size }, `R${region}`);
-    });
-  return { spots, scenery, labels, height: MAP.height };
+  return { spots, scenery, labels: regionLabels(spots), height: MAP.height };
+}
+
+/** Each region's number, by its most central point, wherever it would cover no alarm and no other number. */
+function regionLabels(spots) {
+  const taken = spots.filter((spot) => isAlarmed(spot.point));
+  const regions = groupBy(spots, (spot) => spot.point.region);
+  regions.delete(null);
+  const room = regions.size > MANY_REGIONS ? 44 : 22;
+  return [...regions].map(([region, members]) => {
+    const [x, y] = ["x", "y"].map((axis) => median(members.map((spot) => spot[axis])));
+    const place = members
+      .toSorted((a, b) => Math.hypot(a.x - x, a.y - y) - Math.hypot(b.x - x, b.y - y))
+      .slice(0, 3)
+      .map((spot) => ({ x: spot.x, y: spot.y - 11 }))
+      .find((spot) =>
+        taken.every((other) => Math.abs(other.x - spot.x) > room || Math.abs(other.y - spot.y) > room / 2),
+      );
+    if (!place) return null;
+    taken.push(place);
+    return svg("text", { class: "place middle", x: place.x, y: place.y + 3 }, `R${region}`);
+  });
 }
 
 /** Points without a position, in a row for each region. */
@@ -69,14 +88,16 @@ function tiled(points, top, size, named) {
   for (const [region, members] of byRegion(points)) {
     scenery.push(svg("text", { class: "place", x: 4, y: y + 18 }, regionName(region)));
     members.forEach((point, i) =>
-      spots.push({ point, x: left + (i % perRow) * pitch, y: y + 14 + Math.floor(i / perRow) * row }));
+      spots.push({ point, x: left + (i % perRow) * pitch, y: y + 14 + Math.floor(i / perRow) * row }),
+    );
     y += Math.max(16, Math.ceil(members.length / perRow) * row) + 10;
   }
   return { spots, scenery, labels: [], height: y - top };
 }
 
 function sensorMap(points, { projection, matches, selected, select }) {
-  const size = Math.max(0.3, Math.min(1.15, Math.sqrt(350 / points.length)));
+  // Marks shrink as the dam grows, but never those in alarm.
+  const size = Math.max(points.length > 3000 ? 0.3 : 0.55, Math.min(1.1, Math.sqrt(130 / points.length)));
   const named = points.length <= 30;
   const placed = projection ? points.filter((point) => point.position) : [];
   const rest = projection ? points.filter((point) => !point.position) : points;
@@ -84,21 +105,41 @@ function sensorMap(points, { projection, matches, selected, select }) {
   if (rest.length) layouts.push(tiled(rest, layouts[0]?.height ?? 0, size, named));
 
   const short = (id) => (id.length > 16 ? `${id.slice(0, 15)}…` : id);
-  const marker = ({ point, x, y }) => {
-    const alarmed = urgency(point.state) <= urgency("instrument");
-    return svg("g", { class: matches(point) ? "spot" : "spot faint", transform: `translate(${at(x, y)})`, onclick: () => select(point.id) },
+  const marker = ({ point, x, y }) =>
+    svg(
+      "g",
+      {
+        class: matches(point) ? "spot" : "spot faint",
+        transform: `translate(${at(x, y)})`,
+        onclick: () => select(point.id),
+      },
       svg("title", {}, `${point.id}: ${STATES[point.state].name}, ${regionName(point.region)}`),
       point.id === selected && svg("circle", { class: "ring", r: 11 }),
-      svg("path", { class: `mark ${point.state} ${regionStyle(point.region)}`, d: STATES[point.state].outline,
-        transform: `scale(${alarmed ? Math.max(size, 0.9) : size})` }),
-      named && svg("text", { class: "tick", x: 12, y: 4 }, short(point.id)));
-  };
+      svg("path", {
+        class: `mark ${point.state} ${regionStyle(point.region)}`,
+        d: STATES[point.state].outline,
+        transform: `scale(${isAlarmed(point) ? Math.max(size, 0.9) : size})`,
+      }),
+      named && svg("text", { class: "tick", x: 14, y: 4 }, short(point.id)),
+    );
   // The most urgent are drawn last, and so on top.
-  const spots = layouts.flatMap((layout) => layout.spots).sort((a, b) => urgency(b.point.state) - urgency(a.point.state));
+  const spots = layouts
+    .flatMap((layout) => layout.spots)
+    .sort((a, b) => urgency(b.point.state) - urgency(a.point.state));
   const height = layouts.reduce((sum, layout) => sum + layout.height, 0);
   return [
-    svg("svg", { class: "map", viewBox: `0 0 ${MAP.width} ${height}`, role: "img", "aria-label": "Map of the points; the table has the same facts" },
-      layouts.map((layout) => layout.scenery), spots.map(marker), layouts.map((layout) => layout.labels)),
+    svg(
+      "svg",
+      {
+        class: "map",
+        viewBox: `0 0 ${MAP.width} ${height}`,
+        role: "img",
+        "aria-label": "Map of the points; the table has the same facts",
+      },
+      layouts.map((layout) => layout.scenery),
+      spots.map(marker),
+      layouts.map((layout) => layout.labels),
+    ),
     rest.length > 0 && note(`${count(rest.length, "point")} with no position to draw, set out by region.`),
   ];
 }

@@ -14,7 +14,10 @@ let drawn = null; // the revision of the site that is on the screen
 let traces = new Map();
 
 async function ask(path, query = {}) {
-  const response = await fetch(`${path}?${new URLSearchParams(query)}`, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(`${path}?${new URLSearchParams(query)}`, {
+    cache: "no-store",
+    signal: AbortSignal.timeout(PATIENCE_MS),
+  });
   const body = await response.json();
   if (!response.ok && !body.problems) throw new Error(words(`${body.message}.`));
   return body;
@@ -27,7 +30,9 @@ function warn(state, text) {
 
 function loseContact(error) {
   drawn = null;
-  const ago = heard && `What is shown is ${count(Math.round((Date.now() - heard) / 1000), "second")} old, and alarms may be missing.`;
+  const ago =
+    heard &&
+    `What is shown is ${count(Math.round((Date.now() - heard) / 1000), "second")} old, and alarms may be missing.`;
   const cause = error.constructor === Error && error.message; // the service's own words, not the browser's
   warn("lost", ["No contact with the service.", cause, ago].filter(Boolean).join(" "));
   fill(contact, "No contact");
@@ -41,7 +46,11 @@ function actionButton(action, target, subject) {
     setTimeout(() => answer.textContent === message && fill(answer), 8000);
     refresh();
   };
-  return html("button", { type: "button", onclick: () => askAndSend(action, { site, ...target }, subject, done) }, ACTIONS[action].name);
+  return html(
+    "button",
+    { type: "button", onclick: () => askAndSend(action, { site, ...target }, subject, done) },
+    ACTIONS[action].name,
+  );
 }
 
 const pointAction = (action, point) => actionButton(action, { point: point.id }, point.id);
@@ -51,7 +60,9 @@ const view = new SiteView({
   async traces(channels) {
     const known = traces; // a new revision may replace it meanwhile
     const missing = channels.map(({ id }) => id).filter((id) => !known.has(id));
-    const fetched = missing.length ? await ask("page/traces", [["site", site], ...missing.map((id) => ["channel", id])]).catch(loseContact) : [];
+    const fetched = missing.length
+      ? await ask("page/traces", [["site", site], ...missing.map((id) => ["channel", id])]).catch(loseContact)
+      : [];
     fetched?.forEach((trace, i) => known.set(missing[i], trace));
     return fetched && channels.map(({ id }) => known.get(id));
   },
@@ -61,7 +72,8 @@ const view = new SiteView({
     point && ["residual", "drift"].includes(alarm.kind) && pointAction("accept", point),
     point && INSTRUMENT_KINDS.includes(alarm.kind) && pointAction("out_of_service", point),
   ],
-  pointActions: (point) => ["replace", point.out_of_service ? "return_to_service" : "out_of_service"].map((a) => pointAction(a, point)),
+  pointActions: (point) =>
+    ["replace", point.out_of_service ? "return_to_service" : "out_of_service"].map((a) => pointAction(a, point)),
 });
 
 function offer(sites) {
@@ -69,8 +81,16 @@ function offer(sites) {
   if (chooser.dataset.sites === JSON.stringify(names)) return;
   chooser.dataset.sites = JSON.stringify(names);
   const onchange = (event) => (location.search = new URLSearchParams({ site: event.target.value }));
-  fill(chooser, names.length < 2 ? html("h1", {}, site)
-    : html("select", { "aria-label": "Site", onchange }, names.map((id) => html("option", { value: id, selected: id === site }, id))));
+  fill(
+    chooser,
+    names.length < 2
+      ? html("h1", {}, site)
+      : html(
+          "select",
+          { "aria-label": "Site", onchange },
+          names.map((id) => html("option", { value: id, selected: id === site }, id)),
+        ),
+  );
 }
 
 async function refresh() {
@@ -79,7 +99,8 @@ async function refresh() {
     site ??= sites[0]?.id;
     offer(sites);
     const revision = sites.find(({ id }) => id === site)?.revision;
-    if (revision === undefined) fill(main, note(site ? `This service has no site named ${site}.` : "This service has no sites yet."));
+    if (revision === undefined)
+      fill(main, note(site ? `This service has no site named ${site}.` : "This service has no sites yet."));
     else if (revision !== drawn) {
       const [overview, journal] = await Promise.all([ask("page/overview", { site }), ask("page/journal", { site })]);
       [drawn, traces] = [revision, new Map()];
@@ -104,6 +125,11 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
-fill(document.body, html("div", { class: "top" }, html("header", { class: "bar" }, brand(), chooser, contact), banner),
-  main, answer, html("footer", {}, STATEMENT));
+fill(
+  document.body,
+  html("div", { class: "top" }, html("header", { class: "bar" }, brand(), chooser, contact), banner),
+  main,
+  answer,
+  html("footer", {}, STATEMENT),
+);
 poll();

@@ -6,7 +6,11 @@ const MOST_SHEETS = 60; // beyond this, only the points that had an alarm are pr
 
 const view = new SiteView({
   whole: true,
-  titles: { alarms: "Alarms standing at the end of the period", episodes: "Alarms in the period", audit: "Operators' actions in the period" },
+  titles: {
+    alarms: "Alarms standing at the end of the period",
+    episodes: "Alarms in the period",
+    audit: "Operators' actions in the period",
+  },
   traces: async (channels) => channels.map((channel) => traceOf.get(channel.id)),
   alarmActions: () => null,
   pointActions: () => null,
@@ -26,15 +30,27 @@ function findings() {
   const judged = total((tally) => tally.judged);
   const ratios = points.map(errorRatio).filter((ratio) => ratio !== null);
   const places = new Set(structural.map((episode) => episode.point).filter((id) => view.points.has(id)));
-  return html("ul", { class: "findings" }, [
-    `${count(structural.length, "structural alarm")} stood in the period, at ${count(places.size, "point")}, `
-      + `and ${count(episodes.length - structural.length, "instrument alarm")}. Still standing at its end: ${view.site.alarms.length}.`,
-    `The period holds ${count(total((tally) => tally.readings), "reading")} or daily means. ` + (judged
-      ? `Of the ${judged.toLocaleString("en")} that had a forecast, ${percent(total((t) => t.judged * t.in_band) / judged)} lay in their 95% band.`
-      : "None had a forecast."),
-    ratios.length > 0 && `On held-out readings the model's error is below HST's at ${ratios.filter((ratio) => ratio < 1).length} of ${count(ratios.length, "point")}.`,
-    report.forgotten !== null && `Readings up to ${dayOf(report.forgotten)} are no longer held, and are in no chart or figure here. Their alarms are listed.`,
-  ].filter(Boolean).map((text) => html("li", {}, text)));
+  return html(
+    "ul",
+    { class: "findings" },
+    [
+      `${count(structural.length, "structural alarm")} stood in the period, at ${count(places.size, "point")}, ` +
+        `and ${count(episodes.length - structural.length, "instrument alarm")}. Still standing at its end: ${view.site.alarms.length}.`,
+      `The period holds ${count(
+        total((tally) => tally.readings),
+        "reading",
+      )} or daily means. ` +
+        (judged
+          ? `Of the ${judged.toLocaleString("en")} that had a forecast, ${percent(total((t) => t.judged * t.in_band) / judged)} lay in their 95% band.`
+          : "None had a forecast."),
+      ratios.length > 0 &&
+        `On held-out readings the model's error is below HST's at ${ratios.filter((ratio) => ratio < 1).length} of ${count(ratios.length, "point")}.`,
+      report.forgotten !== null &&
+        `Readings up to ${dayOf(report.forgotten)} are no longer held, and are in no chart or figure here. Their alarms are listed.`,
+    ]
+      .filter(Boolean)
+      .map((text) => html("li", {}, text)),
+  );
 }
 
 function prepare(forPrint) {
@@ -44,30 +60,73 @@ function prepare(forPrint) {
   const alarmed = new Set(report.journal.episodes.map((episode) => episode.point));
   const printed = forPrint ? points.filter((point) => everySheet.checked || alarmed.has(point.id)) : [];
   const frame = { span: view.span([]) };
-  fill(sheets, printed.map((point) => card(null, pointTitle(point), pointSheet(point, traceOf.get(point.id), frame))));
-  if (forPrint) fill(view.boxes.loads, view.site.loads.map((load) => loadChart(load, traceOf.get(load.id), frame)));
+  fill(
+    sheets,
+    printed.map((point) => card(null, pointTitle(point), pointSheet(point, traceOf.get(point.id), frame))),
+  );
+  if (forPrint)
+    fill(
+      view.boxes.loads,
+      view.site.loads.map((load) => loadChart(load, traceOf.get(load.id), frame)),
+    );
   else view.drawCharts();
 }
 
 const { tiles, alarms, loads, episodes, audit, points: pair } = view.cards;
-fill(document.body,
-  html("header", { class: "bar" }, brand(), html("span", { class: "tools" },
-    html("label", {}, everySheet, "Print every point's charts, not only those with alarms"),
-    html("button", { type: "button", onclick: () => print() }, "Print"))),
-  html("main", {},
-    html("header", { class: "cover" },
+fill(
+  document.body,
+  html(
+    "header",
+    { class: "bar" },
+    brand(),
+    html(
+      "span",
+      { class: "tools" },
+      html("label", {}, everySheet, "Print every point's charts, not only those with alarms"),
+      html("button", { type: "button", onclick: () => print() }, "Print"),
+    ),
+  ),
+  html(
+    "main",
+    {},
+    html(
+      "header",
+      { class: "cover" },
       html("h1", {}, `Monitoring report: ${site}`),
-      html("p", {}, `${words(structure)} dam · ${dayOf(period[0])} to ${dayOf(period[1])} · times in ${timezone}`),
-      findings(), html("p", { class: "statement" }, STATEMENT)),
-    tiles, alarms, pair, loads,
-    card("quality", "Model quality beside HST",
-      note("Errors are root mean squares. In band and error in period judge the forecasts as they were issued, wild readings left out. "
-        + "Held-out errors are on readings that the fit had not seen; HST is the standard hydrostatic-season-time model by least squares. "
-        + (model ? `They, the trends, the load parts and the regions are those of model ${model.number}, of ${dayOf(model.time)}.` : "There is no model yet.")),
-      qualityTable(tallied)),
-    episodes, audit,
-    html("div", { class: "signatures" }, ["Reviewed by", "Date", "Signature"].map((line) => html("span", {}, line))),
-    sheets),
-  html("footer", {}, `Written by damstream ${report.version}. ${STATEMENT}`));
+      html(
+        "p",
+        {},
+        `${words(structure)} dam · ${period ? period.map(dayOf).join(" to ") : "no readings"} · times in ${timezone}`,
+      ),
+      findings(),
+      html("p", { class: "statement" }, STATEMENT),
+    ),
+    tiles,
+    alarms,
+    pair,
+    loads,
+    card(
+      "quality",
+      "Model quality beside HST",
+      note(
+        "Errors are root mean squares. In band and error in period judge the forecasts as they were issued, wild readings left out. " +
+          "Held-out errors are on readings that the fit had not seen; HST is the standard hydrostatic-season-time model by least squares. " +
+          (model
+            ? `They, the trends, the load parts and the regions are those of model ${model.number}, of ${dayOf(model.time)}.`
+            : "There is no model yet."),
+      ),
+      qualityTable(tallied),
+    ),
+    episodes,
+    audit,
+    html(
+      "div",
+      { class: "signatures" },
+      ["Reviewed by", "Date", "Signature"].map((line) => html("span", {}, line)),
+    ),
+    sheets,
+  ),
+  html("footer", {}, `Written by damstream ${report.version}. ${STATEMENT}`),
+);
 addEventListener("beforeprint", () => prepare(true));
 addEventListener("afterprint", () => prepare(false));

@@ -1,6 +1,6 @@
 // A whole site, as the page and the report both show it. The `host` is one of the two:
-//   traces(channels) promises their traces, or null; alarmActions(alarm) and pointActions(point) give buttons, if any;
-//   titles name the cards; `whole` is whether charts open on the whole record.
+//   traces(channels) promises their traces, or null; alarmActions(alarm, point) and pointActions(point) give buttons, if any;
+//   titles name the cards; `whole` opens the charts on the whole record, and the lists further.
 
 const RANGES = { "30 days": 30 * DAY, "1 year": YEAR, "3 years": 3 * YEAR, All: Infinity };
 
@@ -9,15 +9,19 @@ class SiteView {
   search = "";
   filter = null; // a legend entry that was pressed: ["state" or "region", its value]
   zoomed = null;
-  boxes = Object.fromEntries(["legend", "map", "projections", "table", "title", "tools", "sheet", "loads"]
-    .map((name) => [name, html("div", { class: `box-${name}` })]));
+  boxes = Object.fromEntries(
+    ["legend", "map", "projections", "table", "title", "tools", "sheet", "loads"].map((name) => [
+      name,
+      html("div", { class: `box-${name}` }),
+    ]),
+  );
   tiles = html("dl", { class: "tiles" });
-  folds = { alarms: folding(4), episodes: folding(10), audit: folding(10) };
   table = pointTable(STATE_COLUMNS, "State", (id) => this.select(id));
 
   constructor(host) {
     this.host = host;
     this.range = host.whole ? Infinity : YEAR;
+    this.folds = { alarms: folding(host.whole ? 25 : 5), episodes: folding(host.whole ? 25 : 10), audit: folding(10) };
     const { boxes, folds } = this;
     const oninput = (event) => {
       this.search = event.target.value.trim().toLowerCase();
@@ -27,11 +31,24 @@ class SiteView {
     this.cards = {
       tiles: this.tiles,
       alarms: card("alarms", host.titles.alarms, empty(folds.alarms)),
-      points: html("div", { class: "pair" },
-        card("points", ["Points", boxes.projections], boxes.map, boxes.legend,
-          html("input", { type: "search", placeholder: "Find a point by name, quantity or state", "aria-label": "Find a point", oninput }),
-          boxes.table),
-        card("point", boxes.title, boxes.tools, boxes.sheet)),
+      points: html(
+        "div",
+        { class: "pair" },
+        card(
+          "points",
+          ["Points", boxes.projections],
+          boxes.map,
+          boxes.legend,
+          html("input", {
+            type: "search",
+            placeholder: "Find a point by name, quantity or state",
+            "aria-label": "Find a point",
+            oninput,
+          }),
+          boxes.table,
+        ),
+        card("point", boxes.title, boxes.tools, boxes.sheet),
+      ),
       loads: card("loads", "Loads", boxes.loads),
       episodes: card("episodes", host.titles.episodes, empty(folds.episodes)),
       audit: card("audit", host.titles.audit, empty(folds.audit)),
@@ -44,7 +61,7 @@ class SiteView {
     this.journal = journal;
     this.points = new Map(this.site.points.map((point) => [point.id, point]));
     if (!this.points.has(this.selected))
-      this.selected = (this.site.alarms.find((alarm) => this.points.has(alarm.point))?.point) ?? this.site.points[0]?.id;
+      this.selected = this.site.alarms.find((alarm) => this.points.has(alarm.point))?.point ?? this.site.points[0]?.id;
     this.drawLists();
     await this.drawCharts();
   }
@@ -58,10 +75,14 @@ class SiteView {
 
   drawLists() {
     const { site, journal, folds } = this;
-    const subject = (alarm) => (this.points.has(alarm.point) ? link(alarm.point, () => this.select(alarm.point)) : subjectOf(alarm));
+    const subject = (alarm) =>
+      this.points.has(alarm.point) ? link(alarm.point, () => this.select(alarm.point)) : subjectOf(alarm);
     fill(this.tiles, summary(site));
-    folds.alarms(site.alarms, (alarms) => alarmList(alarms, subject, (alarm) => this.host.alarmActions(alarm, this.points.get(alarm.point))));
-    folds.episodes(journal.episodes, (episodes) => episodeTable(episodes, subject));
+    folds.alarms(site.alarms, (alarms) => alarmList(alarms, this.points, subject, this.host.alarmActions));
+    folds.episodes(
+      journal.episodes.toSorted((a, b) => seconds(b.since) - seconds(a.since)),
+      (episodes) => episodeTable(episodes, subject),
+    );
     folds.audit(journal.audit, auditTable);
     this.drawPoints();
   }
@@ -73,7 +94,11 @@ class SiteView {
   }
 
   drawPoints() {
-    const { site: { points }, boxes, selected } = this;
+    const {
+      site: { points },
+      boxes,
+      selected,
+    } = this;
     const projections = projectionsOf(points);
     if (!projections.includes(this.projection)) this.projection = projections[0];
     const turn = (projection) => {
@@ -81,9 +106,15 @@ class SiteView {
       this.drawPoints();
     };
     const matches = (point) => this.matches(point);
-    fill(boxes.projections, projections.length > 0 &&
-      choice("View", Object.fromEntries(projections.map((name) => [name, name])), this.projection, turn));
-    fill(boxes.map, sensorMap(points, { projection: this.projection, matches, selected, select: (id) => this.select(id) }));
+    fill(
+      boxes.projections,
+      projections.length > 0 &&
+        choice("View", Object.fromEntries(projections.map((name) => [name, name])), this.projection, turn),
+    );
+    fill(
+      boxes.map,
+      sensorMap(points, { projection: this.projection, matches, selected, select: (id) => this.select(id) }),
+    );
     fill(boxes.legend, this.legend());
     fill(boxes.table, this.table(points.filter(matches), printing ? null : selected));
   }
@@ -98,11 +129,31 @@ class SiteView {
       return html("button", { type: "button", class: "chip", title, "aria-pressed": String(pressed), onclick }, label);
     };
     const states = groupBy(this.site.points, (point) => point.state);
+    const regions = byRegion(this.site.points)
+      .filter(([region]) => region != null)
+      .map(([region, members]) =>
+        entry(
+          "region",
+          region,
+          `${regionName(region)}: ${count(members.length, "point")}`,
+          html("i", { class: regionStyle(region) }),
+          `R${region}`,
+        ),
+      );
+    const open = this.boxes.legend.querySelector("details")?.open;
     return [
-      html("div", {}, Object.keys(STATES).filter((state) => states.has(state)).map((state) =>
-        entry("state", state, null, symbol(state), `${STATES[state].name} (${states.get(state).length})`))),
-      html("div", {}, byRegion(this.site.points).filter(([region]) => region != null).map(([region, members]) =>
-        entry("region", region, `${regionName(region)}: ${count(members.length, "point")}`, html("i", { class: regionStyle(region) }), `R${region}`))),
+      html(
+        "div",
+        {},
+        Object.keys(STATES)
+          .filter((state) => states.has(state))
+          .map((state) =>
+            entry("state", state, null, symbol(state), `${STATES[state].name} (${states.get(state).length})`),
+          ),
+      ),
+      regions.length > MANY_REGIONS
+        ? html("details", { open }, html("summary", {}, count(regions.length, "region")), regions)
+        : regions,
     ];
   }
 
@@ -117,7 +168,10 @@ class SiteView {
   }
 
   async drawCharts() {
-    const { boxes, site: { loads } } = this;
+    const {
+      boxes,
+      site: { loads },
+    } = this;
     const point = this.points.get(this.selected);
     const traces = await this.host.traces(point ? [...loads, point] : loads);
     if (point?.id !== this.selected || !traces) return; // another point was picked meanwhile, or contact is lost
@@ -126,18 +180,33 @@ class SiteView {
       this.drawCharts();
     };
     const frame = { span: this.span(traces), zoom: (span) => reframe(this.range, span) };
-    fill(boxes.loads, loads.length ? loads.map((load, i) => loadChart(load, traces[i], frame)) : note("The site file names no loads."));
+    fill(
+      boxes.loads,
+      loads.length ? loads.map((load, i) => loadChart(load, traces[i], frame)) : note("The site file names no loads."),
+    );
     fill(boxes.title, point ? pointTitle(point) : "No points");
-    fill(boxes.tools, point && [
-      choice("Time shown", RANGES, this.zoomed ? null : this.range, (range) => reframe(range, null)),
-      html("div", { class: "actions" }, this.host.pointActions(point)),
-    ]);
+    fill(
+      boxes.tools,
+      point && [
+        choice("Time shown", RANGES, this.zoomed ? null : this.range, (range) => reframe(range, null)),
+        html("div", { class: "actions" }, this.host.pointActions(point)),
+      ],
+    );
     fill(boxes.sheet, point && pointSheet(point, traces.at(-1), frame));
   }
 }
 
 const STATEMENT = "This supports an engineer's judgement and certifies nothing.";
 
-const brand = () => html("span", { class: "brand" },
-  svg("svg", { viewBox: "0 0 24 24", "aria-hidden": "true" },
-    svg("path", { class: "water", d: "M1 8h9v13H1z" }), svg("path", { d: "M11 3h4l8 18H11z" })), "damstream");
+const brand = () =>
+  html(
+    "span",
+    { class: "brand" },
+    svg(
+      "svg",
+      { viewBox: "0 0 24 24", "aria-hidden": "true" },
+      svg("path", { class: "water", d: "M1 8h9v13H1z" }),
+      svg("path", { d: "M11 3h4l8 18H11z" }),
+    ),
+    "damstream",
+  );

@@ -13,7 +13,9 @@ const STATES = {
 const INSTRUMENT_KINDS = ["stale", "stuck", "suspect"];
 
 const urgency = (state) => Object.keys(STATES).indexOf(state);
-const alarmState = (alarm) => (INSTRUMENT_KINDS.includes(alarm.kind) && alarm.level !== "critical" ? "instrument" : alarm.level);
+const isAlarmed = (channel) => urgency(channel.state) <= urgency("instrument");
+const alarmState = (alarm) =>
+  INSTRUMENT_KINDS.includes(alarm.kind) && alarm.level !== "critical" ? "instrument" : alarm.level;
 
 function quietState(channel) {
   if (channel.out_of_service) return "out_of_service";
@@ -23,16 +25,33 @@ function quietState(channel) {
 
 /** Give each channel its `state`, put the alarms in order of urgency, and part the loads from the points. */
 function assess(overview) {
-  const alarms = overview.alarms.toSorted((a, b) => urgency(alarmState(a)) - urgency(alarmState(b))
-    || !!a.point - !!b.point || !!a.acknowledged_by - !!b.acknowledged_by || seconds(b.since) - seconds(a.since));
+  const alarms = overview.alarms.toSorted(
+    (a, b) =>
+      urgency(alarmState(a)) - urgency(alarmState(b)) ||
+      !!a.point - !!b.point ||
+      !!a.acknowledged_by - !!b.acknowledged_by ||
+      seconds(b.since) - seconds(a.since),
+  );
   const worst = new Map(alarms.toReversed().map((alarm) => [alarm.point, alarmState(alarm)]));
-  const channels = overview.channels.map((channel) => ({ ...channel, state: worst.get(channel.id) ?? quietState(channel) }));
-  return { ...overview, alarms, channels, loads: channels.filter((c) => c.role), points: channels.filter((c) => !c.role) };
+  const channels = overview.channels.map((channel) => ({
+    ...channel,
+    state: worst.get(channel.id) ?? quietState(channel),
+  }));
+  return {
+    ...overview,
+    alarms,
+    channels,
+    loads: channels.filter((c) => c.role),
+    points: channels.filter((c) => !c.role),
+  };
 }
 
 const symbol = (state) =>
-  svg("svg", { class: "symbol", viewBox: "-9 -9 18 18", "aria-hidden": "true" },
-    svg("path", { class: `mark ${state}`, d: STATES[state].outline }));
+  svg(
+    "svg",
+    { class: "symbol", viewBox: "-9 -9 18 18", "aria-hidden": "true" },
+    svg("path", { class: `mark ${state}`, d: STATES[state].outline }),
+  );
 
 const badge = (state, text = STATES[state].name) => html("span", { class: `badge ${state}` }, symbol(state), text);
 

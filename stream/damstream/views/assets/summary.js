@@ -1,21 +1,37 @@
 // The row of headline figures.
 
-const tile = (name, figure, detail) => html("div", {}, html("dt", {}, name), html("dd", {}, figure), html("dd", { class: "note" }, detail));
+const tile = (name, figure, detail) =>
+  html("div", {}, html("dt", {}, name), html("dd", {}, figure), html("dd", { class: "note" }, detail));
 
 function summary({ alarms, points, loads, model }) {
   const critical = alarms.filter((alarm) => alarm.level === "critical").length;
   const level = loads.find((load) => load.role === "reservoir_level");
-  const ratio = quantile(points.map(errorRatio), 0.5);
+  const ratio = median(points.map(errorRatio));
+  const fitted = points.filter((point) => point.fitted).length;
+  const regions = new Set(points.map((point) => point.region).filter((region) => region !== null)).size;
+  const unseen = alarms.filter((alarm) => !alarm.acknowledged_by).length;
   const [, newest] = extent(points.map((point) => point.time));
   return [
-    tile("Standing alarms",
+    tile(
+      "Standing alarms",
       alarms.length ? [symbol(alarmState(alarms[0])), String(alarms.length)] : "None",
-      alarms.length ? `${critical} critical, ${alarms.filter((alarm) => !alarm.acknowledged_by).length} not acknowledged` : ""),
-    tile("Points", points.length.toLocaleString("en"),
-      `${points.filter((point) => point.fitted).length.toLocaleString("en")} modelled, in ${count(byRegion(points.filter((p) => p.region != null)).length, "region")}`),
+      alarms.length ? `${critical} critical, ${unseen} not acknowledged` : "",
+    ),
+    tile(
+      "Points",
+      points.length.toLocaleString("en"),
+      `${fitted.toLocaleString("en")} modelled, in ${count(regions, "region")}`,
+    ),
     level && tile("Reservoir level", amount(level, level.value), minuteOf(level.time)),
-    tile("Latest reading", newest > -Infinity ? dayOf(newest) : "None", newest > -Infinity && `${minuteOf(newest).slice(11)} ${zone.resolvedOptions().timeZone}`),
-    tile("Held-out error against HST", ratio === null ? UNKNOWN : `${fixed(ratio, 2)} ×`,
-      model ? `median; model ${model.number} of ${dayOf(model.time)}` : "No model yet"),
+    tile(
+      "Latest reading",
+      newest > -Infinity ? dayOf(newest) : "None",
+      newest > -Infinity && `${minuteOf(newest).slice(11)} ${zone.resolvedOptions().timeZone}`,
+    ),
+    tile(
+      "Error against HST",
+      ratio === null ? UNKNOWN : `${fixed(ratio, 2)} ×`,
+      model ? `Held out, median; model of ${dayOf(model.time)}` : "No model yet",
+    ),
   ];
 }

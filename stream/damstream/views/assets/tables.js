@@ -12,12 +12,17 @@ function folding(first) {
       limit = Math.max(50, 4 * limit);
       show(rows, draw);
     };
-    return fill(box, draw(shown),
-      shown.length < rows.length && note(`${shown.length} of ${rows.length.toLocaleString("en")} shown. `, link("Show more", unfold)));
+    return fill(
+      box,
+      draw(shown),
+      shown.length < rows.length &&
+        html("p", { class: "more" }, link(`${(rows.length - shown.length).toLocaleString("en")} more…`, unfold)),
+    );
   };
 }
 
-const scoreOf = (point) => (point.expected == null || point.value == null || !point.sd ? null : (point.value - point.expected) / point.sd);
+const scoreOf = (point) =>
+  point.expected == null || point.value == null || !point.sd ? null : (point.value - point.expected) / point.sd;
 const errorRatio = (point) => (point.rmse != null && point.hst_rmse ? point.rmse / point.hst_rmse : null);
 
 // A column is [its cell, what it sorts by, its style].
@@ -50,18 +55,38 @@ function pointTable(moreColumns, sortedBy, select) {
   let direction = 1;
   return function show(points, selected) {
     const key = columns[sortedBy][1];
-    const order = (a, b) => (a == null) - (b == null) || direction * (typeof a === "string" ? collator.compare(a, b) : a - b);
+    const order = (a, b) =>
+      (a == null) - (b == null) || direction * (typeof a === "string" ? collator.compare(a, b) : a - b);
     const heading = ([name, [, , style]]) =>
-      html("th", { scope: "col", class: style, "aria-sort": name === sortedBy && (direction > 0 ? "ascending" : "descending") },
+      html(
+        "th",
+        { scope: "col", class: style, "aria-sort": name === sortedBy && (direction > 0 ? "ascending" : "descending") },
         link(name, () => {
           [sortedBy, direction] = [name, name === sortedBy ? -direction : 1];
           show(points, selected);
-        }));
-    const row = (point) => html("tr", { "aria-current": point.id === selected && "true" },
-      Object.values(columns).map(([cell, , style]) => html("td", { class: style }, cell(point))));
-    return fold(points.toSorted((a, b) => order(key(a), key(b))), (rows) => rows.length
-      ? html("div", { class: "scroll" }, html("table", { class: "points" },
-        html("thead", {}, html("tr", {}, Object.entries(columns).map(heading))), html("tbody", {}, rows.map(row))))
-      : note("No point matches."));
+        }),
+      );
+    const row = (point) =>
+      html(
+        "tr",
+        { "aria-current": point.id === selected && "true" },
+        Object.values(columns).map(([cell, , style]) => html("td", { class: style }, cell(point))),
+      );
+    return fold(
+      points.toSorted((a, b) => order(key(a), key(b))),
+      (rows) =>
+        rows.length
+          ? html(
+              "div",
+              { class: "scroll" },
+              html(
+                "table",
+                { class: "points" },
+                html("thead", {}, html("tr", {}, Object.entries(columns).map(heading))),
+                html("tbody", {}, rows.map(row)),
+              ),
+            )
+          : note("No point matches."),
+    );
   };
 }

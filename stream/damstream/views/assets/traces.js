@@ -8,7 +8,11 @@ const combine = (left, right, rule) => left.map((a, i) => (a == null || right[i]
 /** Readings, marked by what the engine made of them. */
 function readingLayers(trace, values, label) {
   const kind = (flags) => (flags & FLAG.wild ? "wild" : flags & FLAG.in_alarm ? "alarmed" : "reading");
-  const only = (style) => ({ style, time: trace.time, values: values.map((v, i) => (kind(trace.flags[i]) === style ? v : null)) });
+  const only = (style) => ({
+    style,
+    time: trace.time,
+    values: values.map((v, i) => (kind(trace.flags[i]) === style ? v : null)),
+  });
   return [
     { ...only("reading"), shape: "dots", label },
     { ...only("alarmed"), shape: "triangles", label: label && "In alarm" },
@@ -16,72 +20,142 @@ function readingLayers(trace, values, label) {
   ];
 }
 
-const bandAbout = (centre, sd) =>
-  ({ shape: "band", lower: combine(centre, sd, (c, s) => c - BAND * s), upper: combine(centre, sd, (c, s) => c + BAND * s) });
+const bandAbout = (centre, sd) => ({
+  shape: "band",
+  lower: combine(centre, sd, (c, s) => c - BAND * s),
+  upper: combine(centre, sd, (c, s) => c + BAND * s),
+});
 
-const limitRules = (channel) => Object.entries(channel.limit).map(([name, value]) =>
-  ({ value, style: name.split("_")[0], label: `${words(name)} limit` }));
+const limitRules = (channel) =>
+  Object.entries(channel.limit).map(([name, value]) => ({
+    value,
+    style: name.split("_")[0],
+    label: `${words(name)} limit`,
+  }));
 
 function readingsChart(point, trace, frame) {
   const { time, outlook } = trace;
-  return chart({ ...frame, title: "Readings", channel: point, height: 210, rules: limitRules(point), layers: [
-    { ...bandAbout(trace.expected, trace.sd), time, style: "expected", label: "95% band" },
-    { shape: "line", time, values: trace.hindcast, style: "hindcast", label: "Fitted later" },
-    { shape: "line", time, values: trace.expected, style: "expected", label: "Expected" },
-    ...(outlook ? [
-      { ...bandAbout(outlook.expected, outlook.sd), time: outlook.time, style: "outlook", joined: true },
-      { shape: "line", time: outlook.time, values: outlook.expected, style: "outlook", label: "Outlook", joined: true },
-    ] : []),
-    ...readingLayers(trace, trace.value, "Reading"),
-  ] });
+  return chart({
+    ...frame,
+    title: "Readings",
+    channel: point,
+    height: 210,
+    rules: limitRules(point),
+    layers: [
+      { ...bandAbout(trace.expected, trace.sd), time, style: "expected", label: "95% band" },
+      { shape: "line", time, values: trace.hindcast, style: "hindcast", label: "Fitted later" },
+      { shape: "line", time, values: trace.expected, style: "expected", label: "Expected" },
+      ...(outlook
+        ? [
+            { ...bandAbout(outlook.expected, outlook.sd), time: outlook.time, style: "outlook", joined: true },
+            {
+              shape: "line",
+              time: outlook.time,
+              values: outlook.expected,
+              style: "outlook",
+              label: "Outlook",
+              joined: true,
+            },
+          ]
+        : []),
+      ...readingLayers(trace, trace.value, "Reading"),
+    ],
+  });
 }
 
 function residualChart(point, trace, frame) {
   const less = (model) => combine(trace.value, model, (value, expected) => value - expected);
-  return chart({ ...frame, title: "Residual", channel: point, height: 130, layers: [
-    { ...bandAbout(trace.time.map(() => 0), trace.sd), time: trace.time, style: "expected", label: "95% band" },
-    { shape: "dots", time: trace.time, values: less(trace.hindcast), style: "hindcast", label: "Against a later fit" },
-    ...readingLayers(trace, less(trace.expected), "Residual"),
-  ] });
+  return chart({
+    ...frame,
+    title: "Residual",
+    channel: point,
+    height: 130,
+    layers: [
+      {
+        ...bandAbout(
+          trace.time.map(() => 0),
+          trace.sd,
+        ),
+        time: trace.time,
+        style: "expected",
+        label: "95% band",
+      },
+      {
+        shape: "dots",
+        time: trace.time,
+        values: less(trace.hindcast),
+        style: "hindcast",
+        label: "Against a later fit",
+      },
+      ...readingLayers(trace, less(trace.expected), "Residual"),
+    ],
+  });
 }
 
-/** Only the parts' sum has a level of its own, so each is drawn about its middle. */
+/** Only the parts' sum has a level of its own, so each part is drawn about its median in the time shown. */
+function aboutMedian(values, parts, name, [start, end]) {
+  const middle = median(parts[name].filter((_, i) => parts.time[i] >= start && parts.time[i] <= end));
+  return values.map((value) => (value == null ? null : value - middle));
+}
+
+const partLayer = (parts, name, span) => ({
+  shape: "line",
+  style: name,
+  label: words(name),
+  time: parts.time,
+  values: aboutMedian(parts[name], parts, name, span),
+});
+
 function partsChart(point, { parts }, frame) {
-  const layers = PARTS.filter((name) => parts[name]?.some(Boolean)).map((name) => {
-    const middle = quantile(parts[name].filter((_, i) => parts.time[i] >= frame.span[0] && parts.time[i] <= frame.span[1]), 0.5);
-    return { shape: "line", style: name, label: words(name), time: parts.time, values: parts[name].map((v) => (v == null ? v : v - middle)) };
-  });
+  const layers = PARTS.filter((name) => parts[name]?.some(Boolean)).map((name) => partLayer(parts, name, frame.span));
   return chart({ ...frame, title: "Load parts, about their medians", channel: point, layers });
 }
 
 function trendChart(point, trace, frame) {
-  return chart({ ...frame, title: "Trend, with the loads' effects removed", channel: point, height: 130, layers: [
-    ...readingLayers(trace, trace.corrected, "Reading"),
-    { shape: "line", style: "irreversible", label: "Irreversible", time: trace.parts.time, values: trace.parts.irreversible },
-  ] });
+  return chart({
+    ...frame,
+    title: "Trend, with the loads' effects removed",
+    channel: point,
+    height: 130,
+    layers: [
+      ...readingLayers(trace, aboutMedian(trace.corrected, trace.parts, "irreversible", frame.span), "Reading"),
+      partLayer(trace.parts, "irreversible", frame.span),
+    ],
+  });
 }
 
-const trendOf = (point) => (point.trend == null ? UNKNOWN
-  : `${signed(point.trend, point.decimals + 1)} ± ${fixed(BAND * point.trend_sd, point.decimals + 1)} ${point.unit}/year`);
+const trendOf = (point) =>
+  point.trend == null
+    ? UNKNOWN
+    : `${signed(point.trend, point.decimals + 1)} ± ${fixed(BAND * point.trend_sd, point.decimals + 1)} ${point.unit}/year`;
 
 function pointSheet(point, trace, frame) {
   const facts = {
-    [`Reading of ${minuteOf(point.time)}`]: point.time != null && point.value == null ? "Dry" : amount(point, point.value),
-    "Expected, 95% band": point.expected == null ? UNKNOWN : `${fixed(point.expected, point.decimals)} ± ${amount(point, BAND * point.sd)}`,
+    [`Reading of ${minuteOf(point.time)}`]:
+      point.time != null && point.value == null ? "Dry" : amount(point, point.value),
+    "Expected, 95% band":
+      point.expected == null ? UNKNOWN : `${fixed(point.expected, point.decimals)} ± ${amount(point, BAND * point.sd)}`,
     "Trend, 95% interval": trendOf(point),
-    "Held-out error": point.rmse == null ? UNKNOWN : `${amount(point, point.rmse)} (HST ${fixed(point.hst_rmse, point.decimals)})`,
+    "Held-out error":
+      point.rmse == null ? UNKNOWN : `${amount(point, point.rmse)} (HST ${fixed(point.hst_rmse, point.decimals)})`,
   };
   const charts = trace.parts ? [readingsChart, residualChart, partsChart, trendChart] : [readingsChart, residualChart];
   return [
-    html("dl", { class: "facts" }, Object.entries(facts).map(([name, fact]) => html("div", {}, html("dt", {}, name), html("dd", {}, fact)))),
-    point.flags.length > 0 && note(`The latest reading is flagged: ${point.flags.map(words).join(", ").toLowerCase()}.`),
+    html(
+      "dl",
+      { class: "facts" },
+      Object.entries(facts).map(([name, fact]) => html("div", {}, html("dt", {}, name), html("dd", {}, fact))),
+    ),
+    point.flags.length > 0 &&
+      note(`The latest reading is flagged: ${point.flags.map(words).join(", ").toLowerCase()}.`),
     charts.map((draw) => draw(point, trace, frame)),
     trace.thinned && note("Thinned for size: the highest and the lowest residual of each stretch are kept."),
   ];
 }
 
 const pointTitle = (point) => [
-  html("span", { class: "name" }, point.id), badge(point.state),
+  html("span", { class: "name" }, point.id),
+  badge(point.state),
   html("small", {}, `${words(point.quantity)} · ${regionName(point.region)}`),
 ];
 

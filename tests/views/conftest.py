@@ -1,0 +1,63 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.servers import Unavailable
+from tests.servers.damstream import Service, damstream
+from tests.views.dams import SITE, TOKEN, large_dam, write_awkward_dam
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Closed with each module: Playwright's event loop would be in the way of other tests' own."""
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path:
+        raise Unavailable("no `chromium` is on the PATH: install it (apt install chromium)")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def tab(browser):
+    """Fails the test on a script's error or a breach of the content security policy. `tab.asked` lists its requests."""
+    faults = []
+    tab = browser.new_page(viewport={"width": 1440, "height": 1000}, timezone_id="America/Lima")
+    tab.asked = []
+    tab.on("request", lambda request: tab.asked.append(request.url))
+    tab.on("pageerror", faults.append)
+    tab.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
+    yield tab
+    tab.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="session")
+def dam(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dam")
+    write_awkward_dam(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def large():
+    return large_dam()
+
+
+@pytest.fixture(scope="session")
+def service(dam):
+    with Service(dam / "run", "serve", dam / "site.toml", "--data", dam / "data", "--token", TOKEN) as service:
+        for arguments in ([dam / "past.csv", "--history"], [dam / "live.csv"]):
+            done = damstream("send", dam / "site.toml", *arguments, "--url", service.url, "--token", TOKEN)
+            assert done.returncode == 0, done.stderr
+        yield service
+
+
+@pytest.fixture(scope="session")
+def yearly(service, dam):
+    """The running service's report for 2024."""
+    done = damstream("report", SITE, "--url", service.url, "--year", 2024, "--out", dam / "2024.html")
+    assert done.returncode == 0, done.stderr
+    return dam / "2024.html"

@@ -1,0 +1,162 @@
+"""The live page, in Chromium, on a running `damstream serve`."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from damstream.store import catalog, open_store
+from damstream.store.base import Write
+from tests.servers.damstream import Service
+from tests.views.dams import FORMULA, NAMES, RESPONSE, SCRIPT, SITE, SITE_PATH, TOKEN
+
+
+@pytest.fixture
+def page(tab, service):
+    tab.goto(service.url)
+    expect(tab.locator(".contact")).to_have_text("In contact")
+    return tab
+
+
+def alarm_of(page, point):
+    return page.locator("#alarms li").filter(has=page.get_by_role("button", name=point, exact=True)).first
+
+
+def rows(page):
+    return page.locator("#points tbody td:first-child")
+
+
+def act(page, **fields):
+    """Fill the open form in, and give the token when it is asked for."""
+    for label, text in {"Who": "Ana", "Why": "<u>seen</u>", **fields}.items():
+        page.get_by_label(label).fill(text)
+    page.locator("dialog .primary").click()
+    page.get_by_label("Token").fill(TOKEN)
+    page.locator("dialog .primary").click()
+
+
+def test_names_and_responses_stay_text_and_nothing_comes_from_outside(page, service):
+    assert sorted(rows(page).all_inner_texts()) == sorted(NAMES)
+    expect(page.locator("h1")).to_have_text(SITE)
+    expect(alarm_of(page, SCRIPT)).to_contain_text(RESPONSE)
+    for name in NAMES:
+        page.locator("#points").get_by_role("button", name=name, exact=True).click()
+        expect(page.locator("#point .name")).to_have_text(name)
+    assert page.locator("img, main script").count() == 0
+    assert all(url.startswith(service.url) for url in page.asked)
+
+
+def test_a_point_has_its_charts_with_units_and_its_alarm_is_not_told_by_colour_alone(page):
+    alarm_of(page, FORMULA).get_by_role("button", name=FORMULA).click()
+    expect(page.locator("#point .name")).to_have_text(FORMULA)
+    expect(page.locator("#point h2 .badge")).to_have_text(re.compile("Critical|Warning"))
+    expect(page.locator("#point figcaption")).to_have_text(
+        [re.compile(rf"{title}.* \(\S+\)") for title in ("Readings", "Residual", "Load parts", "Trend")]
+    )
+    for layer in ("band.expected", "line.expected", "line.outlook", "dots.reading", "triangles", "line.thermal"):
+        assert page.locator(f"#point figure > svg .{layer}").first.bounding_box()["width"] > 10, layer
+    expect(page.locator("#loads figcaption")).to_have_text(["Reservoir level (m)", "Air temperature", "Rainfall"])
+    outlines = {
+        state: page.locator(f".map .mark{state}").first.get_attribute("d") for state in (".normal", ":not(.normal)")
+    }
+    assert len(set(outlines.values())) == 2
+
+
+def test_pointing_reads_the_forecast_that_was_issued_in_the_sites_time_and_dragging_zooms(page, service):
+    name = page.locator("#point .name").inner_text()
+    records = service.records(f"{SITE_PATH}/forecasts")
+    last = max((record for record in records if record["point"] == name), key=lambda record: record["time"])
+    chart = page.locator("#point figure > svg").nth(1)
+    chart.scroll_into_view_if_needed()
+    box = chart.bounding_box()
+    page.mouse.move(box["x"] + box["width"] - 20, box["y"] + 50)
+    readout = page.locator("#point output").nth(1).inner_text().replace("−", "-")
+    assert readout.startswith(f"{last['time'][:10]} 08:00")
+    assert float(re.search(r"In alarm (\S+)", readout)[1]) == pytest.approx(last["residual"], rel=0.03)
+
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] - 100, box["y"] + 50)
+    page.mouse.up()
+    expect(page.locator("#point figure > svg").first).to_contain_text(re.compile(r"Dec \d{1,2}\D"))
+
+
+def test_the_search_and_the_legend_narrow_the_table_and_the_map(page):
+    page.get_by_label("Find a point").fill("大坝")
+    expect(rows(page)).to_have_text(["大坝 P5"])
+    expect(page.locator(".spot:not(.faint)")).to_have_count(1)
+    page.get_by_label("Find a point").fill("")
+    page.get_by_role("button", name="No alarm").click()
+    assert rows(page).count() > 0 and FORMULA not in rows(page).all_inner_texts()
+    expect(page.locator("#points")).to_contain_text("1 point with no position")
+
+
+def test_acknowledging_needs_the_token_and_goes_into_the_audit_trail(page):
+    alarm_of(page, SCRIPT).get_by_role("button", name="Acknowledge").click()
+    expect(page.get_by_label("Token")).to_be_hidden()
+    act(page, Who="Ana <Ruiz>")
+    expect(page.locator("#alarms")).to_contain_text("Acknowledged by Ana <Ruiz>")
+    expect(page.locator("#audit")).to_contain_text("<u>seen</u>")
+
+
+def test_shelving_takes_the_sites_time_and_a_refusal_is_shown_and_can_be_corrected(page):
+    alarm_of(page, FORMULA).get_by_role("button", name="Shelve").click()
+    tomorrow = page.get_by_label("Until").input_value()
+    act(page, Until="2001-01-01T00:00")
+    expect(page.locator("dialog .problem")).to_contain_text("2000-12-31T16:00")
+    page.get_by_label("Until").fill(tomorrow)
+    page.locator("dialog .primary").click()
+    expect(page.locator("#alarms")).to_contain_text(f"Shelved until {tomorrow.replace('T', ' ')}")
+
+
+def test_a_point_is_taken_out_of_service_and_returned(page):
+    page.locator("#points").get_by_role("button", name="P6").click()
+    expect(page.locator("#point .name")).to_have_text("P6")
+    page.locator("#point").get_by_role("button", name="Take out of service").click()
+    act(page)
+    expect(page.locator("#point h2")).to_contain_text("Out of service")
+    page.locator("#point").get_by_role("button", name="Return to service").click()
+    page.get_by_label("Why").fill("mended")
+    page.locator("dialog .primary").click()
+    expect(page.locator("#point h2")).to_contain_text("No alarm")
+
+
+def test_it_fits_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.locator("html").evaluate("root => root.scrollWidth") <= 390
+
+
+def test_bad_requests_get_a_message(service):
+    for query, message in {
+        "overview?site=nowhere": "there is no site 'nowhere'",
+        "traces?site=%3C/title%3E%3Ci%3Edam&channel=P7": "no point or load named 'P7'",
+        "traces?site=x&rows=many": "rows must be a whole number",
+        "traces?site=x" + "&channel=P6" * 33: "at most 32",
+    }.items():
+        status, body = service.request(f"/page/{query}")
+        assert status == 400 and message in body["message"]
+
+
+def test_a_site_with_no_readings_a_large_one_that_another_host_scores_and_the_loss_of_contact(
+    tab, dam, large, tmp_path
+):
+    engine, _ = large
+    with open_store(tmp_path / "data") as store:
+        catalog.offer(store, engine.site)
+        store.commit([store.claim(1)], {engine.site.id: Write(*engine.changes())})
+    tab.clock.install()
+    with Service(tmp_path, "serve", dam / "site.toml", "--data", tmp_path / "data") as service:
+        tab.goto(service.url)
+        expect(tab.locator("#points tbody .badge")).to_have_text(["No reading"] * 6)
+        expect(tab.locator("#point")).to_contain_text("Nothing to show")
+
+        tab.get_by_label("Site").select_option(engine.site.id)
+        expect(tab.locator(".spot")).to_have_count(964)
+        expect(tab.locator("#point figure > svg")).to_have_count(4)
+        expect(tab.locator(".contact")).to_have_text("In contact")
+        assert rows(tab).count() < 20
+    tab.clock.fast_forward(60_000)
+    expect(tab.get_by_role("alert")).to_contain_text(re.compile(r"No contact with the service.* \d+ seconds old"))
+    expect(tab).to_have_title(re.compile("^NO CONTACT"))
+    with service:
+        tab.clock.fast_forward(6000)
+        expect(tab.locator("#banner")).to_be_empty()
