@@ -1,6 +1,7 @@
 """Alarms on the structure that come from the models: their sentences, and how they outlast a refit."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from damstream.alarms import judging
 from damstream.alarms.judging import Scored
@@ -14,7 +15,6 @@ from damstream.site import Site
 from damstream.state import State
 
 DEPARTING = 2.5  # standard deviations at which a neighbour agrees, though it has no alarm yet
-COMPARED = 5  # latest readings on which two model versions are compared
 _UNASKED = 2**32 - 1  # in place of a refit request that is still to be made
 
 
@@ -34,47 +34,49 @@ class Departures:
 
     def agreement(self, channel: int) -> str:
         rows = self._rows
-        alarmed = (rows["residual"]["level"] != 0) | (rows["drift"]["level"] != 0)
-        departing = alarmed | (rows["residual"]["evidence"] != 0) | (abs(rows["off"]) > DEPARTING * rows["sd"])
-        return self._neighbours.agreement(channel, departing)
+        departing = (rows["residual"]["readings"] > 0) | (rows["drift"]["level"] != 0)
+        return self._neighbours.agreement(channel, departing | (abs(rows["off"]) > DEPARTING * rows["sd"]))
 
     def starts(self) -> dict[str, int]:
         """When each point's standing departure began."""
         alarms = sorted(self._ledger.standing(*DEPARTURES), key=lambda alarm: -alarm.since)
         return {alarm.subject: alarm.since for alarm in alarms}
 
-    def adopt(self, before: Scored, after: Scored, answers: int) -> None:
+    def unconfirmed(self) -> dict[str, int]:
+        """When each departure began that may yet become an alarm. A refit must not swallow it meanwhile."""
+        state = self._rows["residual"][: len(self._site.channels)]
+        return {self._site.channels[n].id: int(state["since"][n]) for n in np.flatnonzero(state["readings"])}
+
+    def adopt(self, before: Scored, after: Scored, spread: NDArray[np.float64], answers: int) -> None:
         """Carry each point's departure over to a new model version, which may hide no part of it."""
-        rows = self._rows
-        alarmed = (rows["residual"]["level"] != 0) | (rows["drift"]["level"] != 0)
-        concerned = np.flatnonzero(
-            alarmed | (rows["shift"] != 0) | (rows["baseline_shift"] != 0) | (rows["awaits"] > 0)
-        )
-        for channel in concerned:
-            latest = np.flatnonzero((after.channel == channel) & (after.flags & (WILD | OUT_OF_SERVICE) == 0))[
-                -COMPARED:
-            ]
-            row = rows[channel]
-            waiting = row["awaits"] > answers
-            for rule, shift, old, new in (
-                ("residual", "shift", before.expected, after.expected),
-                ("drift", "baseline_shift", before.baseline, after.baseline),
-            ):
-                moved = (old - new)[latest]
-                if np.isfinite(moved).any():
-                    carried = row[shift] + np.nanmedian(moved)
-                    row[shift] = carried if waiting or carried * row[rule]["level"] < 0 else 0
-                elif len(latest):
-                    row[shift] = 0
-            row["awaits"] *= bool(waiting)
-        self._table.touch(concerned)
+        last = np.flatnonzero(np.diff(after.channel, append=-1))  # each point's latest reading
+        last = last[np.isfinite(after.expected[last])]
+        channels = after.channel[last]
+        rows = self._rows[channels]
+        residual, waiting = rows["residual"], rows["awaits"] > answers
+        # These shifts would leave each point's residuals just as they were.
+        shift = rows["shift"] + np.nan_to_num(before.expected - after.expected)[last]
+        baseline_shift = rows["baseline_shift"] + np.nan_to_num(before.baseline - after.baseline)[last]
+        departing = residual["readings"] > 0
+        rows["shift"] = np.where(waiting | departing, shift, 0)
+        rows["baseline_shift"] = np.where(rows["drift"]["level"] != 0, baseline_shift, 0)
+        residual["normal"] += shift - rows["shift"]
+        rows["awaits"] *= waiting
+        rows["spread"] = np.where(departing | (rows["drift"]["level"] != 0), rows["spread"], spread[channels])
+
+        # What came as history, or before the first model, was not judged: go on from its last reading.
+        unseen = (after.time[last] > rows["time"]) & (after.flags[last] & (WILD | OUT_OF_SERVICE) == 0)
+        unseen &= ~(waiting | departing)
+        rows["time"][unseen], rows["value"][unseen] = after.time[last[unseen]], after.value[last[unseen]]
+        residual["normal"][unseen] = (after.value - after.expected)[last[unseen]]
+        self._rows[channels] = rows
+        self._table.touch(channels)
 
     def accept(self, channel: int) -> None:
         """Judge the point from where it now stands, until a refit knows of the change."""
         row = self._rows[channel]
-        shifts = row["shift"] + row["off"], row["baseline_shift"] + row["drift"]["mean"]
+        row["shift"] += row["off"]
         self.forget(channel)
-        row["shift"], row["baseline_shift"] = shifts
         row["awaits"] = self._request_refit()
 
     def renew(self, channel: int) -> None:
@@ -132,10 +134,15 @@ class Departures:
         read = f"{point.id} reads {amount(value, point, sd)} where {amount(expected, point, sd)} was expected"
         began = when(since, self._site)
         if not level:
-            message = f"{read}, and is back after the departure that began {began}."
+            lone = rule == "residual" and row["residual"]["away_at"] == since
+            after = (
+                f"one wild reading on {began}: check the instrument" if lone else f"the departure that began {began}"
+            )
+            message = f"{read}, and is back after {after}."
         elif rule == "residual":
             side = "high" if level > 0 else "low"
-            message = f"{read} (±{amount(1.96 * sd, point, sd)}), {side} since {began}; {self.agreement(channel)}."
+            lasting = f"since {began}" if time > since else f"in one reading so far, on {began}"
+            message = f"{read} (±{amount(1.96 * sd, point, sd)}), {side} {lasting}; {self.agreement(channel)}."
         else:
             way = "up" if level > 0 else "down"
             message = f"{read} from its earlier behaviour, creeping {way} since {began}; {self.agreement(channel)}."

@@ -1,5 +1,6 @@
 """The rules that need a model, applied to each point's reading once its loads are known."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from damstream.alarms import drift, residual
 from damstream.clock import DAY
-from damstream.flags import EXTRAPOLATED, IN_ALARM, LATE, OUT_OF_SERVICE, WILD, YOUNG
+from damstream.flags import EXTRAPOLATED, IN_ALARM, LATE, OLD_LOAD, OUT_OF_SERVICE, WILD, YOUNG
 
 ROW = np.dtype(
     [
@@ -16,6 +17,7 @@ ROW = np.dtype(
         ("value", "f8"),
         ("off", "f4"),  # its residual
         ("sd", "f4"),
+        ("spread", "f4"),  # the standard deviation of its readings over the years
         ("residual", residual.STATE),
         ("drift", drift.STATE),
         # Taken off every residual: a change that was accepted but is not yet in the model, or the part of a
@@ -28,6 +30,11 @@ ROW = np.dtype(
     ]
 )
 SETTLING_READINGS = 3
+# Of a point's spread: however well it has been fitted so far, no model is trusted to do better.
+FLOOR = 0.06
+YOUNG_FLOOR = 0.5  # before it has seen every season
+# A baseline is no guide outside its range, without its loads or without a year behind it.
+_NO_DRIFT = EXTRAPOLATED | OLD_LOAD | YOUNG
 
 
 class Scored(NamedTuple):
@@ -45,7 +52,7 @@ class Scored(NamedTuple):
     flags: NDArray[np.uint16]
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def judge(
     rows: Any,
     stop_after: int,
@@ -69,26 +76,26 @@ def judge(
         if flags[i] & (LATE | WILD | OUT_OF_SERVICE) or np.isnan(expected[i]):
             continue
         row = rows[channel[i]]
-        extrapolated = (
-            flags[i] & (EXTRAPOLATED | YOUNG) == EXTRAPOLATED
-        )  # a young point is often out of its short range
-        changed = extrapolated != row.extrapolated or time[i] > stop_after
-        row.extrapolated = extrapolated
+        before = row.residual.level, row.drift.level, row.extrapolated, row.settling
+        # A young point is often out of its short range, which says nothing of the reservoir.
+        row.extrapolated = flags[i] & (EXTRAPOLATED | YOUNG) == EXTRAPOLATED
         if row.settling == SETTLING_READINGS:
-            row.shift, row.baseline_shift, row.time = value[i] - expected[i], value[i] - baseline[i], 0
-        if row.settling:
-            row.settling -= 1
-            changed |= row.settling == 0
-        days = (time[i] - row.time) / DAY if row.time else 0.0
-        off, before = value[i] - expected[i] - row.shift, (row.residual.level, row.drift.level)
-        moved = value[i] - row.value if row.time else np.inf
-        residual.step(row.residual, time[i], days, off, sd[i], value[i] - predicted[i], step_sd[i], moved)
-        from_baseline = value[i] - baseline[i] - row.baseline_shift
-        if not np.isnan(from_baseline):
-            drift.step(row.drift, time[i], days, from_baseline, baseline_sd[i], row.residual.level != 0)
-        row.time, row.value, row.off, row.sd = time[i], value[i], off, sd[i]
+            row.shift = value[i] - expected[i]
+        row.settling -= row.settling > 0
+        days, moved = ((time[i] - row.time) / DAY, value[i] - row.value) if row.time else (0.0, 0.0)
+        row.time, row.value = time[i], value[i]
+        floor = (YOUNG_FLOOR if flags[i] & YOUNG else FLOOR) * row.spread
+        row.off, row.sd = value[i] - expected[i] - row.shift, math.sqrt(sd[i] ** 2 + floor**2)
+
+        residual.step(row.residual, time[i], days, row.off, row.sd, (value[i] - predicted[i]) / step_sd[i], moved)
+        # A step is no drift, and neither is an accepted change that the baseline has yet to hear of.
+        if not (row.residual.readings or row.awaits or flags[i] & _NO_DRIFT or np.isnan(baseline[i])):
+            drift.step(
+                row.drift, time[i], days, value[i] - baseline[i] - row.baseline_shift, baseline_sd[i], row.spread
+            )
+
         if row.residual.level or row.drift.level:
             flags[i] |= IN_ALARM
-        if changed or before != (row.residual.level, row.drift.level):
+        if before != (row.residual.level, row.drift.level, row.extrapolated, row.settling) or time[i] > stop_after:
             return i
     return len(time)

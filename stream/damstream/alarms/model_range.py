@@ -27,8 +27,9 @@ class ModelRange:
             self.back_at = FOREVER
             if not standing:
                 message = (
-                    f"The models are out of range: since {when(time, self._site)} the reservoir has been at levels that "
-                    "they were not fitted on, so bands are wider and small departures may be missed; limits still apply."
+                    f"The models are out of range: since {when(time, self._site)} the reservoir has been at levels "
+                    "that they were not fitted on, so bands are wider and small departures may be missed; limits "
+                    "still apply."
                 )
                 self._ledger.report("range", "", 1, time, Finding(time, message))
         elif time > self.back_at:

@@ -49,7 +49,7 @@ class Neighbours:
             return "it has no neighbours to compare with"
         others = circles[0][circles[0] != channel]
         if not (agree := [self._site.channels[other].id for other in others[departing[others]]]):
-            return "its neighbour reads normally" if len(others) == 1 else f"its {len(others)} neighbours read normally"
+            return "no neighbour has departed so far"  # their readings for this time may be still to come
         verb = "departs" if len(agree) == 1 else "depart"
         return f"{len(agree)} of its {len(others)} neighbours {verb} too ({listing(agree, 3)})"
 

@@ -1,45 +1,80 @@
-"""The residual rule: a point has left what its loads explain, and stays away."""
+"""The residual rule: a point has left what its loads explain, and stays away.
+
+Residuals wander for months, so their size alone is weak evidence. What marks a step is that it is sudden, which the
+one-step forecast shows sharply, that it is large beside that wandering, and that it lasts.
+"""
 
 from typing import Any
 
 import numpy as np
 from numba import njit
 
-WARNING = 3.5
+from damstream.clock import HOUR
+
+# In standard deviations of the residual, but for SUDDEN, which is in those of the one-step forecast.
+SUDDEN = 3.0
+JUMP = 3.0  # a sudden departure counts from this size,
+LARGE = 6.0  # and any departure from this one
 GROSS = 10.0
-RETURN = 0.5
+STAYS = 0.6  # a departure lasts while it keeps this share of its size
+# To be raised or to end, it takes both readings and time: readings minutes apart are not independent evidence.
+READINGS = 3
+TIME = 6 * HOUR
 
 STATE = np.dtype(
     [
-        ("level", "i1"),
+        ("level", "i1"),  # 1 warning, 2 critical; negative on the low side
+        ("readings", "u1"),  # in the departure so far, which may not have an alarm yet; 0 if there is none
         ("since", "i8"),
-        ("readings", "u1"),
-        ("evidence", "f4"),
-        ("calm", "f4"),
-        ("bar", "f4"),
+        ("size", "f4"),  # signed
+        ("normal", "f4"),  # the residual over the last day before it
+        ("calm", "u1"),  # readings in a row that are back
+        ("away_at", "i8"),
     ]
 )
 
 
-@njit(cache=True)
-def step(
-    state: Any, time: int, days: float, residual: float, sd: float, surprise: float, step_sd: float, moved: float
-) -> None:
-    """Take in a reading, `days` after the one before, and set `state.level`."""
-    weight = min(4 * days, 1.0)
-    gross = abs(residual) > GROSS * sd and abs(moved) > abs(surprise) / 2
-    side = 1 if residual > 0 else -1
-    if state.level:
+@njit(cache=True, error_model="numpy")
+def step(state: Any, time: int, days: float, residual: float, sd: float, surprise: float, moved: float) -> None:
+    """Take in a reading, `days` after the one before, and set `state.level`.
+
+    `surprise` is the one-step error in its own standard deviations, and `moved` the change in the reading itself.
+    """
+    away = residual - state.normal
+    # A slip in the reservoir level moves every residual at once, but no reading.
+    gross = abs(away) > GROSS * sd and moved / away > 0.5
+    if state.level and not (gross and away * state.size < 0):
+        _follow_alarm(state, time, away, sd)
+    elif state.readings and away / state.size > STAYS:
+        state.readings = min(state.readings + 1, READINGS)
+        state.size += (away - state.size) / state.readings
+        large = abs(state.size) > LARGE * sd
+        if gross or (state.readings >= READINGS - large and time - state.since >= (HOUR if large else TIME)):
+            _raise(state, time, 1 + gross)
+    elif gross or (abs(away) > JUMP * sd and surprise * np.sign(away) > SUDDEN):
+        state.readings, state.since, state.size = 1, time, away
         if gross:
-            state.level = 2 * side
-        state.calm = state.calm + weight if residual * np.sign(state.level) < state.bar else 0
-        if state.calm >= 2:
-            state.level = state.evidence = state.calm = 0
-    elif abs(residual) > WARNING * sd:
-        if not state.evidence:
-            state.since = time
-        state.evidence += weight
-        if gross or state.evidence >= 2:
-            state.level, state.bar = side * (1 + gross), RETURN * WARNING * sd
+            _raise(state, time, max(abs(state.level), 1))
+    elif abs(residual) > LARGE * sd:
+        state.readings, state.since, state.size, state.normal = 1, time, residual, 0.0
     else:
-        state.evidence = 0
+        state.readings = 0
+        # Within one deviation of the model, or the return from an outlier would be a step.
+        state.normal = min(max(state.normal + away * min(days, 1.0), -sd), sd)
+
+
+@njit(cache=True)
+def _raise(state: Any, time: int, level: int) -> None:
+    state.level, state.calm, state.away_at = level if state.size > 0 else -level, 0, time
+
+
+@njit(cache=True)
+def _follow_alarm(state: Any, time: int, away: float, sd: float) -> None:
+    side = 1 if state.size > 0 else -1
+    if side * away > min(STAYS * abs(state.size), JUMP * sd):
+        state.readings = min(state.readings + 1, READINGS)
+        _raise(state, time, 2 if side * away > GROSS * sd else abs(state.level))
+        return
+    state.calm = min(state.calm + 1, READINGS)
+    if state.readings == 1 or (state.calm == READINGS and time - state.away_at >= TIME):
+        state.level = state.readings = 0

@@ -44,8 +44,8 @@ class Spans:
         past.accepted = max(since, frontier)
         self._state.put(f"spans/{point}", past)
 
-    def rules(self, standing: dict[str, int], frontier: int) -> FitRules:
-        """`standing` gives the start of each point's standing departure."""
+    def rules(self, standing: dict[str, int], drifts: dict[str, int], frontier: int) -> FitRules:
+        """`standing` gives the start of each point's departure, and `drifts` when each drift alarm was raised."""
         rules = FitRules({}, {}, {}, frontier - BASELINE_LAG)
         for point in sorted({*standing, *(key.removeprefix("spans/") for key in self._state.keys("spans/"))}):
             past = self._past(point)
@@ -53,8 +53,10 @@ class Spans:
                 rules.excluded[point] = excluded
             if past.breaks:
                 rules.breaks[point] = past.breaks
-            if past.accepted > rules.default_baseline_until:
-                rules.baseline_until[point] = past.accepted
+            # The baseline that raised an alarm stays until the alarm ends.
+            until = max(drifts.get(point, frontier) - BASELINE_LAG, past.accepted)
+            if until != rules.default_baseline_until:
+                rules.baseline_until[point] = until
         return rules
 
     def _past(self, point: str) -> _Past:

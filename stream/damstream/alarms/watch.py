@@ -45,16 +45,23 @@ class Watch:
         self._departures.judge(scored)
 
     def adopt(
-        self, number: int, regions: NDArray[np.int64], before: Scored, after: Scored, now: int, *, answers: int
+        self,
+        number: int,
+        regions: NDArray[np.int64],
+        spread: NDArray[np.float64],
+        before: Scored,
+        after: Scored,
+        *,
+        answers: int,
     ) -> None:
         """Change to a new model version, given the latest readings as the old and the new version score them.
 
-        `answers` is the value that `refit_requests` had when the version's fit began.
+        `regions` and `spread` are by channel. `answers` is what `refit_requests` was when the fit began.
         """
         self._ledger.use_model(number)
         self._neighbours.set_regions(regions)
         if len(after.time):
-            self._departures.adopt(before, after, answers)
+            self._departures.adopt(before, after, spread, answers)
 
     def tick(self, now: int) -> None:
         self._follow_site(now)
@@ -77,7 +84,8 @@ class Watch:
         return self._departures.refit_requests
 
     def fit_rules(self, frontier: int) -> FitRules:
-        return self._spans.rules(self._departures.starts(), frontier)
+        drifts = {alarm.subject: alarm.raised for alarm in self._ledger.standing("drift")}
+        return self._spans.rules(self._departures.unconfirmed() | self._departures.starts(), drifts, frontier)
 
     def overdue(self, now: int, age: int) -> list[str]:
         """The points whose residual or drift alarm has stood for `age`."""

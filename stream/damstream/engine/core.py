@@ -195,7 +195,7 @@ class Engine:
         if self.version:
             nothing = self._scorer.score(np.empty(0, ENTRY), self._filters.rows)
             answers = self.version.origin.alarm_requests
-            self.watch.adopt(self.version.number, self.regions, nothing, nothing, now, answers=answers)
+            self.watch.adopt(self.version.number, self.regions, self._scorer.spread, nothing, nothing, answers=answers)
         self.watch.tick(now)
         return "The new site file is in force."
 
@@ -236,7 +236,9 @@ class Engine:
         self._state.set_blob("version", data)
         self._scorer, self._filters.rows[:] = scorer, filters
         self._filters.touch(np.arange(len(filters)))
-        self.watch.adopt(version.number, self.regions, before, after, now, answers=version.origin.alarm_requests)
+        self.watch.adopt(
+            version.number, self.regions, scorer.spread, before, after, answers=version.origin.alarm_requests
+        )
         if served := self._history_requests(version.origin.site_requests):
             out.answers += [self._answers.keep(review.history_answer(id, version, self.watch)) for id in served]
             out.outlook = self.outlook()

@@ -32,10 +32,11 @@ class Scorer:
         self.channels = np.array([position[point] for point in version.points] if version else [], np.int64)
         self.row, self.regions = np.full(len(channels), -1), np.full(len(channels), -1)
         self.row[self.channels] = np.arange(len(self.channels))
-        model = np.full(len(channels), None)
+        model, self.spread = np.full(len(channels), None), np.zeros(len(channels))
         if version:
             self._columns = LoadColumns.of(version.origin.loads, channels)
             self.regions[self.channels] = version.regions.label
+            self.spread[self.channels] = version.forecaster.spread
             model[self.channels[version.forecaster.fitted]] = version.number
         region = np.where(self.regions >= 0, self.regions.astype(object), np.array(None))
         self.labels = Labels(site.id, np.array(channels, object), region, model)
