@@ -16,7 +16,9 @@ def executable():
     path = folder / "bin" / "redis-server"
     for conda in filter(shutil.which, ("micromamba", "mamba", "conda")):
         if not path.exists():
-            subprocess.run([conda, "create", "-qy", "-p", folder, "-c", "conda-forge", "redis-server"])
+            subprocess.run(
+                [conda, "create", "-qy", "-p", folder, "--override-channels", "-c", "conda-forge", "redis-server"]
+            )
     if not path.exists() and shutil.which("apt-get"):
         _unpack_debian_packages(path)
     if not path.exists():

@@ -3,13 +3,14 @@
 START = 1_700_006_400  # a midnight, so that a day's readings set no refresh off
 
 
-def site_file(folder, name="weir", points=("P1", "P2"), load_wait=None):
+def site_file(folder, name="weir", points=("P1", "P2"), load_wait=None, cadence=None):
     """Each point has a limit at 100. With a `load_wait`, the site has a reservoir level."""
     text = f'[site]\nid = "{name}"\nstructure = "gravity"\n[model]\nregions = "one"\n'
     if load_wait:
         text += f'load_wait = "{load_wait}"\n[loads]\nreservoir_level = "level"\n'
     for point in points:
         text += f'[[points]]\nid = "{point}"\nquantity = "flow"\nunit = "l/s"\nlimit = {{ critical_high = 100 }}\n'
+        text += f'cadence = "{cadence}"\n' if cadence else ""
     folder.mkdir(exist_ok=True)
     (folder / f"{name}.toml").write_text(text)
     return folder / f"{name}.toml"

@@ -3,6 +3,7 @@
 crash-after-step-N   kill -9 after that step of the commit order, in the first commit that has a forecast
 crash-while-waiting  a command overtakes the readings; kill -9 once it is committed as waiting
 deaf                 the consumer returns nothing, and says nothing
+slow-output          forecasts take seconds to be acknowledged
 refresh-crashes      the refresh process ends at once
 refresh-hangs        the refresh process never answers
 """
@@ -56,6 +57,11 @@ async def hear_only_commands(self, getmany=AIOKafkaConsumer.getmany, **options):
     return await getmany(self, *[each for each in self.assignment() if each.topic.endswith("commands")], **options)
 
 
+async def publish_slowly(self, turn, publish=KafkaOutlet.publish):
+    await asyncio.sleep(3 * has_forecast(turn))
+    await publish(self, turn)
+
+
 def program(fault):
     return sys.executable, "-m", __name__, fault
 
@@ -70,6 +76,8 @@ if __name__ == "__main__":
             crash_after(3, has_waiting_command)
         case ["deaf"]:
             AIOKafkaConsumer.getmany = hear_nothing
+        case ["slow", "output"]:
+            KafkaOutlet.publish = publish_slowly
         case ["refresh", "crashes"]:
             refresher.COMMAND = sys.executable, "-c", "raise SystemExit(3)"
         case ["refresh", "hangs"]:

@@ -12,7 +12,7 @@ from damstream.store import open_store
 from tests.servers import KafkaServer, RedisServer
 from tests.servers.damstream import damstream, eventually
 from tests.service import faulty
-from tests.service.dams import identities, is_limit, reading, site_file
+from tests.service.dams import START, identities, is_limit, reading, site_file
 from tests.service.topics import Topics
 
 HOME = home("weir", 2)
@@ -77,13 +77,38 @@ def test_a_frozen_worker_wakes_without_harm(tmp_path, worker, topics):
     assert list(changes.values()) == ["raised", "cleared"]
 
 
-def test_a_stalled_consumer_fails_its_health_check(tmp_path, worker, topics):
-    service = worker(site_file(tmp_path), "--stall-timeout", "2s", program=faulty.program("deaf"))
-    assert service.request("/healthz")[0] == 200
-    topics.send([reading(0)])
-    eventually(lambda: service.request("/healthz")[0] == 503)
-    assert "the lag is 1" in service.request("/healthz")[1]["problems"][0]
-    assert (service.metric("damstream_healthy"), service.request("/readyz")[0]) == (0, 503)
+def test_a_stalled_consumer_fails_its_health_check_and_blames_no_instrument(tmp_path, worker, topics):
+    def stale():
+        return [alarm for alarm in topics.read("alarms") if alarm["kind"] == "stale"]
+
+    site = site_file(tmp_path, points=["P1"], cadence="1s")
+    service = worker(site)
+    topics.send([reading(0)], partition=HOME)
+    await_forecasts(topics, 1)
+    assert service.stop() == 0
+    before = stale()
+    topics.send([reading(1)], partition=HOME)
+
+    deaf = worker(site, "--stall-timeout", "6s", program=faulty.program("deaf"))
+    eventually(lambda: deaf.request("/healthz")[0] == 503)
+    assert "the lag is 1" in deaf.request("/healthz")[1]["problems"][0]
+    assert (deaf.metric("damstream_healthy"), deaf.request("/readyz")[0]) == (0, 503)
+    assert deaf.stop() == 0
+    assert stale() == before
+
+    service.start()
+    eventually(lambda: stale() != before, timeout=30)  # once there really is nothing to read
+
+
+def test_a_slow_output_slows_the_intake(tmp_path, worker, topics):
+    names = [f"P{number}" for number in range(500)]
+    service = worker(site_file(tmp_path, points=names), program=faulty.program("slow-output"))
+    service.process.send_signal(signal.SIGSTOP)
+    scans = [{"site": "weir", "time": START + n, "values": dict.fromkeys(names, n % 7)} for n in range(400)]
+    topics.send(scans, partition=HOME)
+    service.process.send_signal(signal.SIGCONT)
+    taken = eventually(lambda: service.metric('damstream_readings_total{site="weir",outcome="accepted"}'))
+    assert taken < 60_000  # of 200,000
 
 
 def test_redis_failures_are_ridden_out_and_losses_are_said(tmp_path, worker, topics, own_redis):
@@ -101,8 +126,7 @@ def test_redis_failures_are_ridden_out_and_losses_are_said(tmp_path, worker, top
     eventually(lambda: service.request("/healthz")[0] == 503)
     own_redis.start()
     await_forecasts(topics, 2)
-    told = lambda: topics.administer("list_consumer_group_offsets", f"{topics.prefix}.workers")  # noqa: E731
-    eventually(lambda: sum(each.offset for each in told().values()) == 2)
+    eventually(lambda: topics.group_offset() == 2)  # for lag tools
     assert service.request("/healthz") == (200, {"ok": True, "problems": [], "warnings": []})
 
     own_redis.client.config_set("maxmemory-policy", "allkeys-lru", "appendfsync", "everysec")

@@ -45,6 +45,10 @@ class Topics:
     def await_records(self, topic, count, where=lambda record: True):
         return eventually(lambda: len(found := list(filter(where, self.read(topic)))) >= count and found)
 
+    def group_offset(self):
+        offsets = self.administer("list_consumer_group_offsets", f"{self.prefix}.workers")
+        return sum(each.offset for each in offsets.values())
+
     def administer(self, method, *arguments):
         async def call():
             admin = AIOKafkaAdminClient(bootstrap_servers=self.address)

@@ -4,6 +4,7 @@ A group of options reaches the command as one object.
 """
 
 import functools
+import logging
 import re
 import ssl
 from collections.abc import Callable
@@ -105,6 +106,7 @@ def _client(url: str | None, token: str | None, kafka: "Kafka | None") -> "Clien
     if kafka:
         from damstream.service.kafka_client import KafkaClient
 
+        logging.getLogger("aiokafka").setLevel(logging.ERROR)  # it warns of retries that then succeed
         return KafkaClient(kafka)
     raise InputError("say where the service is, with --url URL or --kafka HOST:PORT")
 

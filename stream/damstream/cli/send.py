@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from damstream import clock
 from damstream.cli.options import FILE, client_options
 from damstream.errors import InputError
 
@@ -26,8 +27,9 @@ _LISTED = 10  # rejections
 @click.argument("site_file", metavar="SITE", type=FILE)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
 @click.option("--history", is_flag=True, help="Load the past: no forecasts or alarms. Returns once a model is in use.")
+@click.option("--timeout", metavar="SPAN", default="1h", show_default=True, help="How long to wait for that model.")
 @client_options
-def command(site_file: Path, files: tuple[Path, ...], history: bool, client: "Client") -> None:
+def command(site_file: Path, files: tuple[Path, ...], history: bool, timeout: str, client: "Client") -> None:
     """Feed files to a running service, in time order. Sending a reading twice does no harm."""
     from rich.console import Console
     from rich.progress import Progress
@@ -35,7 +37,7 @@ def command(site_file: Path, files: tuple[Path, ...], history: bool, client: "Cl
     from damstream.intake.files import read_files
     from damstream.site.file import load_site
 
-    site = load_site(site_file)
+    site, wait = load_site(site_file), clock.duration(timeout) / clock.SECOND
     table = read_files(site, files)
     for note in table.notes:
         click.echo(note, err=True)
@@ -45,13 +47,13 @@ def command(site_file: Path, files: tuple[Path, ...], history: bool, client: "Cl
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as progress:
-        answer = asyncio.run(_send(client, site, table.readings, history, progress))
+        answer = asyncio.run(_send(client, site, table.readings, history, wait, progress))
     if answer:
         _report(answer)
 
 
 async def _send(
-    client: "Client", site: "Site", readings: "Readings", history: bool, progress: "Progress"
+    client: "Client", site: "Site", readings: "Readings", history: bool, wait: float, progress: "Progress"
 ) -> "Answer | None":
     from damstream.commands import EndHistory
     from damstream.intake.messages import encode
@@ -73,9 +75,12 @@ async def _send(
         click.echo(f"Sent {taken:,} readings of {site.id}.")
         if not history:
             return None
-        click.echo("Waiting for the service to fit a model. Ctrl-C stops the wait, not the fit.", err=True)
+        click.echo(
+            "Waiting for the service, which must be running, to fit a model. Ctrl-C stops the wait, not the fit.",
+            err=True,
+        )
         progress.add_task("Fitting", total=None)
-        return await client.command(EndHistory(site=site.id, id=uuid.uuid4().hex), timeout=None)
+        return await client.command(EndHistory(site=site.id, id=uuid.uuid4().hex), wait)
 
 
 def _parts(readings: "Readings") -> Iterator["Readings"]:

@@ -67,8 +67,7 @@ class Host:
         finally:
             self.tenure, self.health.ready = None, False
             self.health.trouble("tenure", "the sites have not been loaded")
-            tenure.end()
-            await tenure.finished()
+            await tenure.finish()
             if not tenure.lock.locked():  # free the engines before the next tenure loads its own
                 tenure.engines.clear()
                 gc.collect()

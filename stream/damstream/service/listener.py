@@ -28,11 +28,15 @@ def refusal(status: int, message: str) -> web.Response:
     return reply({"ok": False, "message": message}, status)
 
 
-def is_loopback(host: str | None) -> bool:
+def is_loopback(host: str) -> bool:
+    return address.is_loopback if (address := _address(host)) else host == "localhost"
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(host or "").is_loopback
+        return ipaddress.ip_address(host)
     except ValueError:
-        return host == "localhost"
+        return None
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Listener:
     host: str = "127.0.0.1"
     port: int = 8080
     token: str | None = field(default=None, repr=False)
-    names: tuple[str, ...] = ()  # host names under which the listener may be asked for, besides those of loopback
+    names: tuple[str, ...] = ()  # host names under which the listener may be asked for, besides localhost
     any_port: bool = False  # if the port is taken
 
     def application(self, routes: Iterable[web.AbstractRouteDef]) -> web.Application:
@@ -64,7 +68,8 @@ class Listener:
     def _refuse(self, request: web.Request) -> web.Response | None:
         local = is_loopback(self.host)
         # A web page can point its own name at 127.0.0.1, and is then of the same origin as we are.
-        if (local or self.names) and not is_loopback(name := _host_name(request.host)) and name not in self.names:
+        name = _host_name(request.host)
+        if (local or self.names) and not (_address(name) or name in ("localhost", *self.names)):
             return refusal(403, "this listener is not known by that host name; behind a proxy, set --allow-host")
         if request.method in ("GET", "HEAD"):
             return None

@@ -68,8 +68,12 @@ class Standalone:
                     self.loaded.set()
                     tenure.spawn(self._work(tenure))
                     await tenure.finished()
-            except StoreError as error:
-                log.error("%s. The sites are loaded again from their last commit", error)
+            except Exception as error:
+                expected = isinstance(error, StoreError)
+                if not (expected or self.loaded.is_set()):
+                    raise
+                # Input that trips a fault in the engine is not stored, so the other sites can go on.
+                log.error("%s. The sites are loaded again from their last commit", error, exc_info=not expected)
                 self._fail(self._inputs, error)
                 await asyncio.sleep(1)
 

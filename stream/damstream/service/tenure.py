@@ -4,6 +4,7 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Callable, Collection, Coroutine, Iterable
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -17,6 +18,8 @@ from damstream.site import Site
 from damstream.store import Claim, Store, catalog
 
 log = logging.getLogger(__name__)
+
+GRACE = 4  # seconds. Well inside the ten that Docker and a Kafka rebalance allow
 
 
 class Tenure:
@@ -110,6 +113,14 @@ class Tenure:
             self.ended, self.error = True, error
             for task in self._tasks:
                 task.cancel()
+
+    async def finish(self) -> None:
+        """End it, but give a commit that is under way a moment to be made."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0 if self.ended else GRACE), self.lock:
+                self.end()
+        self.end()
+        await self.finished()
 
     async def finished(self) -> None:
         """Wait for all that was spawned."""

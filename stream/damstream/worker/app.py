@@ -16,6 +16,7 @@ import mode
 from aiohttp import web
 from aiokafka.errors import KafkaError
 
+from damstream.batches import consume_bare_records
 from damstream.commands import Answer, Command
 from damstream.kafka import Kafka
 from damstream.service.api import Api
@@ -53,6 +54,7 @@ class Worker:
         return [web.post("/readings", no_readings), *Api(self._host, self._ask, KafkaOutlet.logs).routes()]
 
     async def run(self) -> None:
+        consume_bare_records()
         with tempfile.TemporaryDirectory() as folder:  # Faust makes one for its tables, though there are none
             async with self._host.notifier:
                 await self._run(self._build(folder))
@@ -85,8 +87,11 @@ class Worker:
         async for batch, done in batches:
             # A failed commit has ended its tenure, whose holder hears why and loads the sites again.
             with suppress(StoreError, KafkaError):
-                await self._host.commit(batch.tenure, batch.step, batch.arrived if batch.polls else None)
-            batch.polls.clear()  # Faust keeps its last event while the next is read
+                turn = await self._host.commit(batch.tenure, batch.step, batch.arrived if batch.polls else None)
+                self._host.metrics.messages.inc(sum(len(poll.readings) for poll in batch.polls.values()))
+                self._host.metrics.forwarded.inc(sum(len(parcel.values) for parcel in turn.forwards))
+                del turn
+            batch.polls.clear()  # Faust keeps its last event, and it would sit in memory beside the next
             done.set()
 
     async def _hand_over(self, batch: Batch) -> None:

@@ -1,11 +1,13 @@
 """Reading a tenure's partitions from where the store says, one batch at a time."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
+from damstream.batches import Record
 from damstream.kafka import Kafka
 from damstream.service.health import Health
 from damstream.service.tenure import Tenure
@@ -16,6 +18,7 @@ from damstream.worker.routing import Poll, Router
 INPUTS = ("readings", "commands")
 
 _BATCH_READINGS = 40_000  # enough to spread a commit's cost thin; their messages and forecasts take about 50 MB
+_ENVELOPE, _READING = 80, 16  # bytes, roughly: a message's site and time, and each name and value
 _LONGEST_POLL = 1.0  # seconds. A new model can bring the next tick forward meanwhile
 _FRESH = 2.0  # seconds for which the ends of the partitions, as last fetched, are believed
 
@@ -34,10 +37,6 @@ class Batch(NamedTuple):
             await self.router.take(partition, poll, turn)
         if time.monotonic() - self.arrived < _FRESH:
             self.tenure.tick(turn, self.behind)
-
-    @property
-    def messages(self) -> int:
-        return sum(len(poll.readings) for poll in self.polls.values())
 
 
 class Feed:
@@ -58,7 +57,6 @@ class Feed:
             partition: {name: TopicPartition(kafka.topic(name), partition) for name in INPUTS}
             for partition in tenure.claims
         }
-        self._most_messages = 200  # until it is known how many readings a message has
         self._polled = 0.0
 
     async def seek(self) -> None:
@@ -100,9 +98,8 @@ class Feed:
     async def next(self) -> Batch:
         """Wait for input or for a tick that is due."""
         while True:
-            wait = min(self._tenure.seconds_to_tick(), _LONGEST_POLL)
-            # The pause keeps a tick that must wait for a backlog from spinning.
-            records = await self._consumer.getmany(timeout_ms=max(wait, 0.01) * 1000, max_records=self._most_messages)
+            # The floor keeps a tick that must wait for a backlog from spinning.
+            records = await self._poll(min(max(self._tenure.seconds_to_tick(), 0.01), _LONGEST_POLL))
             polls = {}
             for partition, inputs in self.inputs.items():
                 offsets = {name: await self._consumer.position(source) for name, source in inputs.items()}
@@ -118,11 +115,22 @@ class Feed:
             if polls:
                 return Batch(self._tenure, self._router, polls, set(self.inputs), arrived)
 
-    def adapt(self, messages: int, readings: int) -> None:
-        """Keep the readings in a batch bounded, however many a message has."""
-        if messages:
-            fitting = _BATCH_READINGS * messages // max(readings, messages)
-            self._most_messages = max(1, min(fitting, 8 * self._most_messages))
+    async def _poll(self, wait: float) -> dict[TopicPartition, list[Record]]:
+        """All that has been fetched, up to a batch. It is taken in growing slices, as messages may be of any size."""
+        records: dict[TopicPartition, list[Record]] = defaultdict(list)
+        wanted, messages, size = 32, 0, 0
+        while wanted > 0:
+            before = messages
+            found = await self._consumer.getmany(timeout_ms=0 if messages else wait * 1000, max_records=wanted)
+            for source, part in found.items():
+                records[source] += part
+                messages += len(part)
+                size += sum([len(record.value or b"") for record in part])
+            if messages - before < wanted:
+                break
+            readings = max(messages, (size - _ENVELOPE * messages) // _READING)
+            wanted = min(2 * wanted, 1024, (_BATCH_READINGS - readings) * messages // readings)
+        return records
 
     async def _behind(self, *, ask: bool) -> set[int]:
         """Silence may be a lost connection or a frozen process, so then the broker is asked."""
@@ -132,7 +140,8 @@ class Feed:
             end = ends.get(partition, self._consumer.last_stable_offset(inputs["readings"]))
             if end is None or await self._consumer.position(inputs["readings"]) < end:
                 behind.add(partition)
-        return behind
+        # A site's readings may also come by way of another partition.
+        return behind | {home for home, position in self._router.positions.items() if behind & position.marks.keys()}
 
     async def _ends(self, partitions: Iterable[int]) -> dict[int, int]:
         ends = await self._probe.end_offsets([self.inputs[partition]["readings"] for partition in partitions])

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from damstream.errors import InputError
 from damstream.kafka import Kafka, Publisher, home
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 SESSION = 10  # seconds of silence after which a worker's partitions go to the others
 _HEARTBEAT = 1
-_GRACE = 5  # seconds for a commit under way to finish before the partitions are given up
+_FAREWELL = 2  # seconds for what is only a courtesy, when the broker may be down
+_STUCK = 60  # seconds
 
 
 class Member(ConsumerRebalanceListener):
@@ -38,9 +39,9 @@ class Member(ConsumerRebalanceListener):
         self._outlet: KafkaOutlet | None = None
         self._failed: asyncio.Future[NoReturn] = asyncio.get_running_loop().create_future()
         self._progress: dict[TopicPartition, int] = {}
-        self.assigned: list[int] = []
+        self._stalled = False
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         """Raises `KafkaError` when the clients had better be made anew."""
         kafka = self._kafka
         reading = kafka.client() | {"isolation_level": "read_committed", "enable_auto_commit": False}
@@ -65,13 +66,21 @@ class Member(ConsumerRebalanceListener):
                 await consumer.start()
             stack.push_async_callback(self._let_go)
             self._consumer.subscribe([kafka.topic(name) for name in INPUTS], listener=self)
-            await self._failed
-        raise AssertionError
+            await self._outlast()
+
+    async def _outlast(self) -> None:
+        """A consumer can stop for good: once put out of its group for not polling, aiokafka's never joins again."""
+        was_stuck = False
+        while not (await asyncio.wait([self._failed], timeout=_STUCK))[0]:
+            stuck = self._stalled or not self._holding
+            if stuck and was_stuck:
+                raise KafkaTimeoutError("the consumer has stopped")
+            was_stuck = stuck
+        self._failed.result()
 
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         self._consumer.pause(*assigned)  # until the store has said where to read from
-        self.assigned = sorted({source.partition for source in assigned})
-        self._holding = asyncio.create_task(self._hold())
+        self._holding = asyncio.create_task(self._hold(sorted({source.partition for source in assigned})))
         self._holding.add_done_callback(self._ended)
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
@@ -82,31 +91,26 @@ class Member(ConsumerRebalanceListener):
             self._failed.set_exception(error)
 
     async def _let_go(self) -> None:
-        holding, tenure = self._holding, self._host.tenure
-        self._holding, self.assigned = None, []
-        if tenure:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_GRACE), tenure.lock:
-                    tenure.end()
-                    await self._tell_offsets()
-        if holding:
+        if holding := self._holding:
+            self._holding = None
             holding.cancel()
             await asyncio.wait([holding])
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._tell_offsets(), _FAREWELL)
 
-    async def _hold(self) -> NoReturn:
+    async def _hold(self, assigned: list[int]) -> NoReturn:
         host, count = self._host, self._partitions["readings"]
         delay = 0.5
         while True:
             self._outlet = outlet = KafkaOutlet(host, self._kafka, self._publisher, self._partitions)
             try:
                 await self._check_partitions()
-                async with host.owning(self.assigned, lambda site: home(site, count), outlet) as tenure:
+                async with host.owning(assigned, lambda site: home(site, count), outlet) as tenure:
                     outlet.positions.clear()  # Kafka's offsets are evidence until `Feed.seek` has seen them
                     tenure.spawn(outlet.deliver_alarms())
                     tenure.spawn(self._read(tenure))
                     await tenure.finished()
                     delay = 0.5
-                await asyncio.sleep(_GRACE)  # ended by `_let_go`, which cancels this
             except Fenced as error:
                 # If the partitions are now another's, the group will say so before they are claimed back.
                 log.warning("Fenced off: %s. The sites are loaded again if they are still this worker's", error)
@@ -138,15 +142,7 @@ class Member(ConsumerRebalanceListener):
         await feed.seek()
         tenure.spawn(self._keep_offsets_told())
         while True:
-            batch = await feed.next()
-            messages, router.readings, router.forwarded = batch.messages, 0, 0
-            # Nothing more is read meanwhile, so slow outputs slow the intake.
-            await self._hand_over(batch)
-            if tenure.ended:
-                raise asyncio.CancelledError
-            feed.adapt(messages, router.readings)
-            host.metrics.messages.inc(messages)
-            host.metrics.forwarded.inc(router.forwarded)
+            await self._hand_over(await feed.next())  # one at a time, so that slow outputs slow the intake
 
     async def _keep_offsets_told(self) -> NoReturn:
         while True:
@@ -172,6 +168,7 @@ class Member(ConsumerRebalanceListener):
         if not tenure or not tenure.claims:
             self._host.metrics.lag.set(0)
             health.clear("progress")
+            health.clear("probe")
             return
         committed = {
             TopicPartition(self._kafka.topic(name), partition): Position.decode(claim.position).offsets.get(name, 0)
@@ -185,7 +182,8 @@ class Member(ConsumerRebalanceListener):
             health.clear("probe")
             lags = {source: max(end - max(committed[source], starts[source]), 0) for source, end in ends.items()}
             self._host.metrics.lag.set(sum(lags.values()))
-            if any(lag and committed[source] == self._progress.get(source) for source, lag in lags.items()):
+            self._stalled = any(lag and committed[source] == self._progress.get(source) for source, lag in lags.items())
+            if self._stalled:
                 health.trouble("progress", f"input has waited and none was committed; the lag is {sum(lags.values())}")
             else:
                 health.clear("progress")
@@ -194,5 +192,5 @@ class Member(ConsumerRebalanceListener):
 
 async def _stop(consumer: AIOKafkaConsumer) -> None:
     with suppress(TimeoutError, KafkaError):
-        async with asyncio.timeout(_GRACE):  # leaving the group needs a broker, which may be down
+        async with asyncio.timeout(_FAREWELL):
             await consumer.stop()

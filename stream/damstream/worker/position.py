@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from damstream.batches import Headers
 from damstream.commands import EndHistory
 
 HEADER = "damstream-origin"
@@ -21,7 +22,7 @@ class Origin(NamedTuple):
         return HEADER, b"%d %d %d %d" % self
 
     @classmethod
-    def of(cls, headers: tuple[tuple[str, bytes], ...]) -> "Origin | None":
+    def of(cls, headers: Headers) -> "Origin | None":
         try:
             return cls(*map(int, dict(headers)[HEADER].split()))
         except (KeyError, ValueError, TypeError, AttributeError):

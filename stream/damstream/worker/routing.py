@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
-from aiokafka import ConsumerRecord
 
+from damstream.batches import Record
 from damstream.commands import EndHistory
 from damstream.errors import InputError
 from damstream.intake.messages import Decoded
@@ -21,8 +21,8 @@ from damstream.worker.position import Origin, Position
 class Poll(NamedTuple):
     """What the consumer has read of one partition."""
 
-    readings: Sequence[ConsumerRecord]
-    commands: Sequence[ConsumerRecord]
+    readings: Sequence[Record]
+    commands: Sequence[Record]
     offsets: dict[str, int]  # where it now stands
     history_end: int  # with commands: where the readings ended when they came
 
@@ -31,7 +31,6 @@ class Router:
     def __init__(self, tenure: Tenure, kafka: Kafka, partitions: int) -> None:
         self._tenure, self._kafka, self._partitions = tenure, kafka, partitions
         self.positions = {partition: Position.decode(claim.position) for partition, claim in tenure.claims.items()}
-        self.readings = self.forwarded = 0  # so far
 
     async def take(self, partition: int, poll: Poll, turn: Turn) -> None:
         position = self.positions[partition]
@@ -39,24 +38,23 @@ class Router:
             await self._take_readings(partition, poll.readings, turn)
         position.offsets = poll.offsets
         for record in poll.commands:
-            await self._take_command(record, poll.history_end, turn)
+            await self._take_command(partition, record, poll.history_end, turn)
         while position.waiting and position.waiting[0].after["readings"] <= position.offsets["readings"]:
             await self._tenure.command(position.waiting.pop(0), turn)
         turn.positions[partition] = msgspec.json.encode(position)
 
-    async def _take_readings(self, partition: int, records: Sequence[ConsumerRecord], turn: Turn) -> None:
+    async def _take_readings(self, partition: int, records: Sequence[Record], turn: Turn) -> None:
         tenure = self._tenure
         records, forwarded = self._without_repeats(partition, records)
-        decoded, named = self._decode(records, turn.now)
+        decoded, named = self._decode(partition, records, turn.now)
         # What looks wrong may be right by a site file that another worker has just brought.
         if decoded.rejected and await tenure.follow_catalog(turn):
-            decoded, named = self._decode(records, turn.now)
+            decoded, named = self._decode(partition, records, turn.now)
 
         elsewhere: dict[int, set[int]] = defaultdict(set)  # by home partition: the messages with something for it
         for batch in decoded.batches:
             if (target := home(batch.site, self._partitions)) == partition:
                 turn.add(batch.site, tenure.engines[batch.site].step(batch.readings, turn.now, history=batch.history))
-                self.readings += batch.readings.size
             else:
                 elsewhere[target].update(batch.message.tolist())
         for rejection in decoded.rejected:
@@ -74,17 +72,14 @@ class Router:
             # As they came: the owner reads them by its own site file, and takes only what is its own.
             chosen = [records[index] for index in sorted(indices - forwarded)]
             marks = [[Origin(partition, era, record.offset, target).header()] for record in chosen]
-            values = [record.value for record in chosen]
+            values = [record.value or b"" for record in chosen]
             turn.forwards.append(Parcel(self._kafka.topic("readings"), target, b"", values, marks))
-            self.forwarded += len(chosen)
 
-    def _without_repeats(
-        self, partition: int, records: Sequence[ConsumerRecord]
-    ) -> tuple[Sequence[ConsumerRecord], set[int]]:
+    def _without_repeats(self, partition: int, records: Sequence[Record]) -> tuple[Sequence[Record], set[int]]:
         """Drop what was forwarded a second time. Also gives the indices of the forwarded messages that are left."""
         if not [record for record in records if record.headers]:
             return records, set()
-        kept: list[ConsumerRecord] = []
+        kept: list[Record] = []
         forwarded = set()
         for record in records:
             origin = Origin.of(record.headers) if record.headers else None
@@ -95,34 +90,34 @@ class Router:
             kept.append(record)
         return kept, forwarded
 
-    def _decode(self, records: Sequence[ConsumerRecord], now: int) -> tuple[Decoded, dict[str, int]]:
+    def _decode(self, partition: int, records: Sequence[Record], now: int) -> tuple[Decoded, dict[str, int]]:
         """Also gives the index of each message that a rejection names."""
         named = {}
 
         def source(index: int) -> str:
-            named[name := _source(records[index])] = index
+            named[name := self._source("readings", partition, records[index])] = index
             return name
 
         return self._tenure.decoder.decode([record.value for record in records], now, source), named
 
-    async def _take_command(self, record: ConsumerRecord, history_end: int, turn: Turn) -> None:
+    async def _take_command(self, partition: int, record: Record, history_end: int, turn: Turn) -> None:
+        payload = record.value or b""
         try:
-            command = read_command(record.value or b"")
+            command = read_command(payload)
         except InputError as error:
-            text = (record.value or b"")[:1000].decode(errors="replace")
-            turn.rejected.append(Rejection(None, "bad_command", _source(record), text, str(error)))
+            source, text = self._source("commands", partition, record), payload[:1000].decode(errors="replace")
+            turn.rejected.append(Rejection(None, "bad_command", source, text, str(error)))
             return
-        if (target := home(command.site, self._partitions)) != record.partition:
+        if (target := home(command.site, self._partitions)) != partition:
             # It needs no mark: its id makes a repeat harmless.
-            turn.forwards.append(Parcel(record.topic, target, command.site.encode(), [record.value]))
+            turn.forwards.append(Parcel(self._kafka.topic("commands"), target, command.site.encode(), [payload]))
             return
         await self._tenure.follow_catalog(turn)
-        waiting = self.positions[record.partition].waiting
+        waiting = self.positions[partition].waiting
         if not isinstance(command, EndHistory):
             await self._tenure.command(command, turn)
         elif all((other.site, other.id) != (command.site, command.id) for other in waiting):
             waiting.append(msgspec.structs.replace(command, after={"readings": history_end}))
 
-
-def _source(record: ConsumerRecord) -> str:
-    return f"{record.topic}:{record.partition}:{record.offset}"
+    def _source(self, topic: str, partition: int, record: Record) -> str:
+        return f"{self._kafka.topic(topic)}:{partition}:{record.offset}"
