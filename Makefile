@@ -4,7 +4,7 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint servers
+.PHONY: bench-gateway demo test lint servers
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
@@ -14,6 +14,9 @@ test: $(INSTALLED)
 
 servers: $(INSTALLED)
 	exec $(BIN)/python -m tests.servers
+
+bench-gateway: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gateway
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

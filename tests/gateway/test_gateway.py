@@ -1,6 +1,7 @@
 """The gateway as a process, between a real Mosquitto and Apache Kafka."""
 
 import json
+import signal
 import sqlite3
 from contextlib import closing
 from datetime import datetime
@@ -37,7 +38,7 @@ def arrived(topics):
 
 @pytest.fixture
 def broker(tmp_path):
-    with MosquittoServer(tmp_path / "mosquitto") as server:
+    with MosquittoServer(tmp_path / "mosquitto", settings=["max_queued_messages 0", "log_type all"]) as server:
         yield server
 
 
@@ -80,8 +81,19 @@ def test_nothing_is_lost_or_reordered_through_a_kafka_outage_and_a_kill(gateway,
         assert service.stop() == 0
 
 
+def test_a_burst_beyond_the_brokers_default_queue_is_not_dropped(gateway, tmp_path):
+    with MosquittoServer(tmp_path / "mosquitto") as broker:
+        service = gateway("--kafka", f"127.0.0.1:{free_port()}", "--mqtt", broker.address)
+        eventually(lambda: linked(service, "mqtt"))
+        service.process.send_signal(signal.SIGSTOP)  # as if it were far slower than the publisher
+        publish(broker, range(3000))
+        service.process.send_signal(signal.SIGCONT)
+        eventually(lambda: service.metric(SPOOLED) == 3000)
+
+
 def test_a_full_spool_leaves_messages_with_their_senders(gateway, broker, topics):
-    full = gateway("--kafka", f"127.0.0.1:{free_port()}", "--mqtt", broker.address, "--spool-mb", 0.005)
+    options = "--mqtt", broker.address, "--mqtt-version", "3.1.1", "--spool-mb", 0.005
+    full = gateway("--kafka", f"127.0.0.1:{free_port()}", *options)
     eventually(lambda: linked(full, "mqtt"))
     publish(broker, range(500))
     eventually(lambda: "Taking no more readings" in full.output())
@@ -89,7 +101,7 @@ def test_a_full_spool_leaves_messages_with_their_senders(gateway, broker, topics
     eventually(lambda: broker.output().count("Received PUBACK") == full.metric(SPOOLED) < 500)
     full.kill()
 
-    service = gateway(*topics.options, "--mqtt", broker.address, "--spool-mb", 0.005)
+    service = gateway(*topics.options, *options)
     eventually(lambda: linked(service, "kafka") and 499 in arrived(topics))
     assert arrived(topics) == list(range(500))
 

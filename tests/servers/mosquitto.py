@@ -9,7 +9,7 @@ from tests.servers.process import Server, program
 class MosquittoServer(Server):
     """`secure=(user, password)` also makes a certificate for 127.0.0.1, at `certificate`."""
 
-    def __init__(self, folder, *, secure=None):
+    def __init__(self, folder, *, secure=None, settings=()):
         super().__init__(folder)
         self.certificate = self.folder / "certificate.pem"
         lines = [
@@ -17,8 +17,7 @@ class MosquittoServer(Server):
             f"user {getpass.getuser()}",
             "persistence true",
             f"persistence_location {self.folder}/",
-            "max_queued_messages 0",
-            "log_type all",
+            *settings,
             *(self._secure(*secure) if secure else ["allow_anonymous true"]),
         ]
         (self.folder / "mosquitto.conf").write_text("\n".join(lines) + "\n")

@@ -92,7 +92,7 @@ def _action(name: str, kind: type[commands.Action], subject: str, summary: str, 
             raise InputError("--why is empty; the audit trail needs a reason")
         carry_out(client, kind(site=named.id, id=uuid.uuid4().hex, who=who or _login(), why=why, **fields))  # type: ignore[arg-type]
 
-    decorators = [
+    decorators: list[Callable] = [
         command.command(name, help=summary),
         click.argument("site"),
         click.argument(subject),

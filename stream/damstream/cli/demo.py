@@ -1,5 +1,7 @@
-import dataclasses
+import secrets
+import signal
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -21,9 +23,11 @@ def command(context: click.Context, stay: bool | None, seed: int, listener: "Lis
     click.echo("Starting. The first run also compiles the numerical code.")
     from damstream.demo.run import run
     from damstream.service.lifetime import run_until_stopped, start_log
+    from damstream.service.listener import is_loopback
 
     start_log("error")
-    listener = dataclasses.replace(
-        listener, any_port=context.get_parameter_source("listen") != ParameterSource.COMMANDLINE
-    )
+    if not (listener.token or is_loopback(listener.host)):  # it would refuse the demo's own readings
+        listener = replace(listener, token=secrets.token_hex())
+    listener = replace(listener, any_port=context.get_parameter_source("listen") != ParameterSource.COMMANDLINE)
+    signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))  # a closed terminal leaves nothing
     run_until_stopped(run(listener, seed, stay=sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay))

@@ -22,6 +22,7 @@ _TOPIC_FILTER = re.compile(r"(([^/#+]*|\+)/)*([^/#+]*|\+|#)")
 def _sources(
     mqtt: str | None,
     mqtt_topic: tuple[str, ...],
+    mqtt_version: str,
     mqtt_password: str | None,
     mqtt_ca: Path | None,
     mqtt_client_id: str | None,
@@ -29,10 +30,11 @@ def _sources(
 ) -> "Sources":
     from damstream.gateway.sources import Sources
 
-    return Sources(_broker(mqtt, mqtt_topic, mqtt_password, mqtt_ca) if mqtt else None, mqtt_client_id, watch)
+    broker = _broker(mqtt, mqtt_topic, mqtt_version, mqtt_password, mqtt_ca) if mqtt else None
+    return Sources(broker, mqtt_client_id, watch)
 
 
-def _broker(address: str, topics: tuple[str, ...], password: str | None, ca: Path | None) -> "Broker":
+def _broker(address: str, topics: tuple[str, ...], version: str, password: str | None, ca: Path | None) -> "Broker":
     from damstream.gateway.mqtt import Broker
 
     try:
@@ -55,7 +57,7 @@ def _broker(address: str, topics: tuple[str, ...], password: str | None, ca: Pat
     except ssl.SSLError as error:
         raise InputError(f"--mqtt-ca {ca} must be a PEM file: {error}") from error
     user, password = unquote(url.username or ""), password or unquote(url.password or "")
-    return Broker(url.hostname, port, topics, tls, user or None, password or None)
+    return Broker(url.hostname, port, topics, version, tls, user or None, password or None)
 
 
 source_options = group(
@@ -63,6 +65,7 @@ source_options = group(
     _sources,
     option("--mqtt", metavar="URL", help="A broker: mqtt://[USER@]HOST[:PORT], or mqtts:// for TLS."),
     option("--mqtt-topic", metavar="FILTER", multiple=True, default=["dam/#"], help="What to subscribe to."),
+    option("--mqtt-version", type=click.Choice(["5", "3.1.1"]), default="5", help="3.1.1 is for brokers without 5."),
     option("--mqtt-password", help="Better set as DAMSTREAM_MQTT_PASSWORD."),
     option("--mqtt-ca", type=FILE, help="The CA to trust, if not the system's."),
     option("--mqtt-client-id", help="Names the session. By default one is made up and kept in the data folder."),

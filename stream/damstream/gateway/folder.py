@@ -58,7 +58,7 @@ class Folder:
     async def poll(self) -> None:
         try:
             scan = self._scan()
-            while pieces := await asyncio.to_thread(next, scan, []):
+            while pieces := await asyncio.to_thread(lambda: next(scan, None)):
                 await self._take_in(pieces)
                 await asyncio.to_thread(self._bookmarks.save, self._kept_in)
         except OSError as error:

@@ -12,6 +12,8 @@ from typing import Any
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from damstream.gateway.inlet import Inlet, insist
 
@@ -26,6 +28,7 @@ class Broker:
     host: str
     port: int
     topics: tuple[str, ...]
+    version: str
     tls: ssl.SSLContext | None = None
     user: str | None = None
     password: str | None = field(default=None, repr=False)
@@ -44,13 +47,7 @@ class Subscriber:
         self._arrived = asyncio.Event()
         self._connection = 0  # counts them, as a message's id means nothing on a later one
         self._reconnecting = threading.Lock()
-        self._client = client = paho.Client(
-            CallbackAPIVersion.VERSION2, client_id, clean_session=False, manual_ack=True
-        )
-        client.username, client.password = broker.user, broker.password
-        if broker.tls:
-            client.tls_set_context(broker.tls)
-        client.reconnect_delay_set(1, _LAST_RETRY)
+        self._client = client = _persistent_client(broker, client_id)
         client.on_pre_connect, client.on_connect_fail = self._on_pre_connect, self._on_connect_fail
         client.on_socket_open, client.on_connect = self._on_socket_open, self._on_connect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
@@ -58,7 +55,6 @@ class Subscriber:
 
     async def run(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._client.connect_async(self._broker.host, self._broker.port)
         self._client.loop_start()
         try:
             while True:
@@ -97,7 +93,9 @@ class Subscriber:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _on_connect(self, client: paho.Client, userdata: Any, flags: Any, reason: Any, properties: Any) -> None:
-        if reason.is_failure:
+        if reason == "Unsupported protocol version":
+            self._note("the broker does not speak this version of MQTT; set --mqtt-version")
+        elif reason.is_failure:
             self._note(f"the broker refused us ({reason}); check the user and the password")
         else:
             # Not QoS 2: there paho confirms receipt before it shows us the message.
@@ -112,10 +110,30 @@ class Subscriber:
 
     def _on_disconnect(self, *_: Any) -> None:
         if self.problem in (None, "not yet connected"):
-            self._note("the connection was closed; if this goes on, check for TLS, or another client with our id")
+            self._note("the connection was closed; if this goes on, check TLS, --mqtt-version and --mqtt-client-id")
 
     def _note(self, problem: str | None) -> None:
         if problem != self.problem:
             level = logging.WARNING if problem else logging.INFO
             log.log(level, "MQTT at %s:%d: %s", self._broker.host, self._broker.port, problem or "subscribed")
         self.problem = problem
+
+
+def _persistent_client(broker: Broker, client_id: str) -> paho.Client:
+    """It connects, and goes on reconnecting, once its loop is started."""
+    old = broker.version == "3.1.1"
+    protocol, clean_session = (paho.MQTTv311, False) if old else (paho.MQTTv5, None)
+    client = paho.Client(CallbackAPIVersion.VERSION2, client_id, clean_session, protocol=protocol, manual_ack=True)
+    client.username, client.password = broker.user, broker.password
+    if broker.tls:
+        client.tls_set_context(broker.tls)
+    client.reconnect_delay_set(1, _LAST_RETRY)
+    if old:
+        client.connect_async(broker.host, broker.port)
+        return client
+    session = Properties(PacketTypes.CONNECT)
+    session.SessionExpiryInterval = 2**32 - 1  # never
+    # The most there is. Under 3.1.1 Mosquitto holds 1,020 messages for us by default, and drops the rest of a burst.
+    session.ReceiveMaximum = 2**16 - 1
+    client.connect_async(broker.host, broker.port, clean_start=False, properties=session)
+    return client
