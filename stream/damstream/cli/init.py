@@ -17,7 +17,9 @@ _MOST_IN_TOML = 60  # more points than this are easier to edit in a spreadsheet
 @click.option("--id", "site_id", help="The site's id.  [default: the first file's name]")
 @click.option("--structure", type=click.Choice(["arch", "gravity", "embankment"]), help="[default: a guess]")
 @click.option("--timezone", default="UTC", show_default=True, help="The zone of times that carry no offset.")
-@click.option("--date-order", type=click.Choice(["day-first", "month-first"]), help="For dates such as 01/02/2024.")
+@click.option(
+    "--date-order", type=click.Choice(["day-first", "month-first", "year-first"]), help="For dates such as 01/02/2024."
+)
 @click.option("--decimal", type=click.Choice([".", ","]), help="For numbers such as 1,234.")
 @click.option("--encoding", help="Of text that is not UTF-8, UTF-16 or Latin-1.")
 def command(

@@ -62,7 +62,7 @@ def _stamps(texts: pl.Series, order: str | None, where: str) -> Times:
     # Most dates take ten characters. A time of any other shape is read whole.
     apart = texts.str.contains(r"^[0-9./-]{10}[T ][0-9]{1,2}:")
     dates, date = distinct(texts.str.head(10).zip_with(apart, texts))
-    order = order or date_order(dates, where)
+    order = date_order(dates, order, where)
     found = np.array([stamp(each, order) for each in dates], np.int64)[date]
     rows = np.flatnonzero(apart.to_numpy())
     of_day = each_cell(texts.filter(apart).str.slice(11), lambda cell: stamp(f"1970-01-01 {cell}"), np.int64)
@@ -81,7 +81,10 @@ def read_values(column: pl.Series, words: dict[str, Status], decimal: str | None
         given = column.drop_nulls() if has_commas else column.clear()
         notation = find_notation(given.gather_every(len(given) // _SAMPLE + 1), decimal, separator, where)
         if notation.decimal == ",":
-            number = column.str.replace_many([".", ","], ["?", "."]).cast(pl.Float64, strict=False)
+            with_comma = column.str.replace_many([".", ","], ["?", "."]).cast(pl.Float64, strict=False)
+            # A workbook's true numbers have a point, whatever was typed into its other cells.
+            number = with_comma if separator or notation.grouped else with_comma.fill_null(number)
+            notation = notation if separator else Notation(",")
     blank = column.is_null().to_numpy()
     values = Values(number.to_numpy(writable=True), np.zeros(len(column), np.uint8), blank * np.uint8(Reason.NO_VALUE))
     rows = np.flatnonzero(number.is_null().to_numpy() & ~blank)

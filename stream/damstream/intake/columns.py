@@ -75,7 +75,7 @@ class Columns:
         own[unusual] = list(map(_has_own_row, others))
         scanned[unusual] = [len(each.values or ()) for each in others]
         sizes = own + scanned
-        raw = Raw(*(column.repeat(sizes) for column in rows.raw))
+        raw = Raw._make(column.repeat(sizes) for column in rows.raw)
         in_scan = np.ones(len(raw.source), bool)
         in_scan[(sizes.cumsum() - sizes)[own]] = False
         raw.source[in_scan] = np.concatenate([sources.of_scan(values) for values, sources in scans])

@@ -141,7 +141,7 @@ def _parse(payload: bytes | None) -> Any:
         raise Refused(Reason.TOO_LARGE, f"the message is nested more than {DEEPEST_NESTING} deep")
     try:
         # Unlike msgspec, this parser takes the bare NaN that many programs write, so only that reading is lost.
-        return json.loads(payload)
+        return json.loads(payload.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise Refused(Reason.NOT_JSON, f"the message is not JSON: {error}") from None
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +20,7 @@ _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 100  # how far down a header is looked for
 _DATED_TITLES = 8  # after more rows with a date than this, the readings have begun
 _NAMES_SEEN = 40  # cells of a row that are enough to tell what it is
+_NUMBER = re.compile(r"-?\d+[.,]?\d*")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _NOT_TABLES = (b"\x1f\x8b", b"%PDF", b'"TOB')  # gzip, PDF and Campbell's binary files
 
@@ -66,7 +68,8 @@ def _likeliest(rows: Iterable[Header], recognise: Recognise) -> Header:
     for row in rows:
         cells = [cell for cell in row.names if cell]
         if any(map(is_date, cells[:_NAMES_SEEN])):
-            if (dated := dated + 1) > _DATED_TITLES:
+            fits = best[0] > 0 and len(row.names) == len(found.names) and any(map(_NUMBER.fullmatch, cells))
+            if fits or (dated := dated + 1) > _DATED_TITLES:
                 break
             continue
         words = sum(any(map(str.isalpha, cell)) for cell in cells)
@@ -89,7 +92,7 @@ def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
 
     device = None
     top = split_line(text[:1000].partition("\n")[0], ",")
-    if top[0] == "TOA5" and len(top) > 1:  # the station, then names, units and processing, a line each
+    if len(top) > 1 and top[0] == "TOA5":  # the station, then names, units and processing, a line each
         header, device = Header(split_line([*text.split("\n", 2), ""][1], ","), 2, ","), top[1]
     else:
         header = find_header(text, recognise)

@@ -5,11 +5,14 @@ import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from damstream.errors import InputError
 
 # Left to choose among all code pages, the library takes Portuguese for Polish. Others are named in the site file.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# A table is not prose: judged by how natural it reads, "µ°" in good UTF-8 loses to its own garbling.
+_FIRST_THAT_FITS: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": 10, "preemptive_behaviour": False}
 _ACCENTS = re.compile("[\u0300-\u036f\u200b\ufeff]")
 _GAPS = re.compile(r"[\s_]+")
 
@@ -24,8 +27,7 @@ def contents(path: Path) -> bytes:
 def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
     from charset_normalizer import from_bytes
 
-    candidates = [encoding] if encoding else _ENCODINGS
-    match = from_bytes(data, cp_isolation=candidates, threshold=10, preemptive_behaviour=False).best()
+    match = from_bytes(data, cp_isolation=[encoding] if encoding else _ENCODINGS, **_FIRST_THAT_FITS).best()
     if match is None:
         raise InputError(f"{name} is not text in a known encoding; save it as UTF-8, or set `encoding` under [files]")
     return str(match)

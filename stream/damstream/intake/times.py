@@ -109,26 +109,37 @@ def _all_alike(written: list[Any]) -> Times | None:
         return None
 
 
-def date_order(written: Iterable[str], where: str) -> str | None:
+def date_order(written: Iterable[str], setting: str | None, where: str) -> str | None:
     """Whether a file's dates put the day or the month first, as those with a number above 12 show."""
-    proof: dict[str, str] = {}
-    doubtful = None
-    for text in written:
-        match = not text[:4].isdigit() and len(text) <= _LONGEST and _WRITTEN.fullmatch(" ".join(text.split()))
-        if not match or len(match["a"]) > 2 or not match["b"].isdigit() or match["mark"] == ".":
-            continue
-        first, second = int(match["a"]), int(match["b"])
+    matches = (_WRITTEN.fullmatch(" ".join(text[:_LONGEST].split())) for text in written if not text[:4].isdigit())
+    dates = [match for match in matches if match and match["a"].isdigit() and match["b"].isdigit()]
+    if setting == "year-first":
+        return setting
+    proofs: dict[str, list[str]] = {"day-first": [], "month-first": []}
+    doubtful = []
+    for date in dates:
+        first, second = int(date["a"]), int(date["b"])
         if (first > 12) != (second > 12):
-            proof.setdefault("day-first" if first > 12 else "month-first", text)
-        elif first != second:
-            doubtful = doubtful or text
-    if doubtful and len(proof) != 1:
-        both = " (the file has both {!r} and {!r})".format(*proof.values()) if proof else ""
+            proofs["day-first" if first > 12 else "month-first"].append(date[0])
+        elif first != second and date["mark"] != ".":
+            doubtful.append(date[0])
+    likely = max(proofs, key=lambda order: (len(proofs[order]), order == setting))
+    if setting:
+        if likely != setting:
+            raise InputError(f"{where}: the date {proofs[likely][0]!r} is {likely}, but `date_order` is {setting}")
+        return setting
+    # In 24-05-13, 24-05-14, 24-05-15 it is hardly the year that runs fastest.
+    short = [date for date in dates if len(date["c"]) == 2]
+    if len({date["c"] for date in short}) > len({date["a"] for date in short}):
+        doubtful, proofs = [short[0][0]], {}
+    if sum(map(bool, proofs.values())) == 1:
+        return likely
+    if doubtful:
         raise InputError(
-            f"{where}: the date {doubtful!r} is ambiguous{both}; "
-            'set date_order = "day-first" or "month-first" under [files] in the site file'
+            f"{where}: the date {doubtful[0]!r} is ambiguous; "
+            'set date_order = "day-first", "month-first" or "year-first" under [files] in the site file'
         )
-    return next(iter(proof)) if len(proof) == 1 else None
+    return None
 
 
 def _from_datetime(moment: datetime) -> int:
@@ -166,13 +177,13 @@ def _from_parts(match: re.Match[str], order: str | None) -> int:
 
 def _date(match: re.Match[str], order: str | None) -> datetime:
     first, second, year = match["a"], match["b"], match["c"]
-    if len(first) == 4 and first.isdigit():
+    if first.isdigit() and (len(first) == 4 or (order == "year-first" and len(year) < 4)):
         year, month, day = first, second, year
     elif first.isalpha() or second.isalpha():
         month, day = (first, second) if first.isalpha() else (second, first)
-    elif order:
+    elif order in ("day-first", "month-first"):
         day, month = (first, second) if order == "day-first" else (second, first)
-    elif match["mark"] == "." or int(first) > 12 or int(first) == int(second):  # nobody writes month.day.year
+    elif match["mark"] == "." or int(first) > 12 or int(first) == int(second):  # dots are day-first by custom
         day, month = first, second
     elif int(second) > 12:
         month, day = first, second

@@ -52,9 +52,10 @@ def status_words(settings: FileSettings) -> dict[str, Status]:
 
 
 def find_notation(cells: Iterable[str], decimal: str | None, separator: str, where: str) -> Notation:
-    """The decimal mark that is set, or else that of most of the cells which leave no doubt."""
-    if decimal:
-        return Notation(decimal, grouped=True)
+    """The decimal mark of most of the cells that leave no doubt, or else the one that is set.
+
+    The cells come first because one site has files from several programs: an office's commas and a logger's points.
+    """
     clear, grouped, doubtful = Counter[str](), set(), {}
     for cell in map(str.strip, cells):
         if _EITHER_MARK.match(cell):
@@ -62,15 +63,16 @@ def find_notation(cells: Iterable[str], decimal: str | None, separator: str, whe
         elif match := _DECIMAL_MARK.fullmatch(cell):
             clear[match[2]] += 1
             grouped |= {".", ","} & {*match[1]}
-    if "," in doubtful and not clear:
-        # Semicolons part the cells because the comma is taken.
-        if separator != ";" or "." in doubtful:
-            raise InputError(
-                f"{where}: the number {doubtful[',']!r} is ambiguous; "
-                'set decimal = "," or "." under [files] in the site file'
-            )
-        return Notation(",")
-    return Notation(",", "." in grouped) if clear[","] > clear["."] else Notation(".", "," in grouped)
+    if clear[","] != clear["."]:
+        mark = "," if clear[","] > clear["."] else "."
+    elif "," not in doubtful:
+        mark = "."
+    elif decimal or (separator == ";" and "." not in doubtful):  # semicolons part the cells because the comma is taken
+        mark = decimal or ","
+    else:
+        fix = 'set decimal = "," or "." under [files] in the site file'
+        raise InputError(f"{where}: the number {doubtful[',']!r} is ambiguous; {fix}")
+    return Notation(mark, bool(grouped - {mark}) or mark == decimal == ".")
 
 
 def read_value(written: object, words: dict[str, Status], notation: Notation = Notation()) -> Value:  # noqa: B008

@@ -12,14 +12,14 @@ class _Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_
     pass
 
 
-class Bounds(_Part):
+class Bounds(_Part, frozen=True):
     warning_low: float | None = None
     warning_high: float | None = None
     critical_low: float | None = None
     critical_high: float | None = None
 
 
-class Calibration(_Part):
+class Calibration(_Part, frozen=True):
     """value = offset + scale × (gauge_factor × polynomial(R − zero_reading) + thermal_factor × (T − zero_temperature))
 
     R is the raw reading, in digits (Hz² / 1000) for a vibrating wire. T is the value of `temperature_channel`.
@@ -36,7 +36,7 @@ class Calibration(_Part):
     zero_temperature: float = 0.0
 
 
-class Feed(_Part):
+class Feed(_Part, frozen=True):
     """Where a channel's values come from and how they are read, from `since` until its next feed."""
 
     since: int = NEVER
@@ -48,7 +48,7 @@ class Feed(_Part):
     missing: tuple[float, ...] = ()  # besides the codes that every logger uses
 
 
-class Channel(_Part, kw_only=True):
+class Channel(_Part, frozen=True, kw_only=True):
     """What loads and points have in common."""
 
     id: str
@@ -62,18 +62,18 @@ class Channel(_Part, kw_only=True):
     feeds: tuple[Feed, ...] = (Feed(),)  # in time order
 
 
-class Load(Channel, kw_only=True):
+class Load(Channel, frozen=True, kw_only=True):
     role: str  # reservoir_level, air_temperature, rainfall, tailwater_level, or a name of the site's own
 
 
-class Point(Channel, kw_only=True):
+class Point(Channel, frozen=True, kw_only=True):
     quantity: str
     position: tuple[float, float, float] | None = None
     foundation_distance: float | None = None
     importance: float = 1.0
 
 
-class ModelSettings(_Part):
+class ModelSettings(_Part, frozen=True):
     """`pipeline = "paper"` gives the RCM paper: equation 5, ISODATA-GMM groups and Swamy's estimator."""
 
     pipeline: Literal["default", "paper"] = "default"
@@ -86,11 +86,11 @@ class ModelSettings(_Part):
     outlook_days: tuple[int, ...] = (1, 7, 30)
 
 
-class AlarmSettings(_Part):
+class AlarmSettings(_Part, frozen=True):
     response: dict[str, str] = {}  # by kind of alarm, where a channel has no text of its own
 
 
-class FileSettings(_Part):
+class FileSettings(_Part, frozen=True):
     """How the site's files are written, where that cannot be seen from them."""
 
     time: tuple[str, ...] = ()  # names of columns
@@ -100,12 +100,12 @@ class FileSettings(_Part):
     dry: tuple[str, ...] = ()  # words in a status column, or in place of a value
     not_read: tuple[str, ...] = ()
     measured: tuple[str, ...] = ()
-    date_order: Literal["day-first", "month-first"] | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
 
 
-class Site(_Part, kw_only=True, dict=True):
+class Site(_Part, frozen=True, kw_only=True, dict=True):
     id: str
     structure: Literal["arch", "gravity", "embankment"]
     timezone: str = "UTC"

@@ -1,0 +1,94 @@
+"""SenML, LoRaWAN uplinks and Telegraf."""
+
+import json
+
+import pytest
+
+from damstream import clock
+from damstream.intake.messages import Decoder
+from tests.intake.dam import NOW, T, dam
+
+EPOCH = 1715580000
+SITE = dam('device = "70B3D57BA0003BB8"\nchannel = "pressure"\ncalibration = { scale = 10 }')
+
+
+def chirpstack(decoded, device="70b3d57ba0003bb8"):
+    return {"time": T, "deviceInfo": {"devEui": device, "deviceName": "toe"}, "fPort": 1, "object": decoded}
+
+
+def things_stack(decoded, device="70B3D57BA0003BB8"):
+    ids = {"device_id": "toe", "dev_eui": device}
+    return {"end_device_ids": ids, "uplink_message": {"received_at": T, "decoded_payload": decoded}}
+
+
+@pytest.fixture(params=[chirpstack, things_stack, lambda *given: {"result": things_stack(*given)}])
+def uplink(request):
+    return request.param
+
+
+@pytest.mark.parametrize("pressure", [1.5, "1.5", {"value": 1.5, "unit": "bar"}])
+def test_an_uplinks_field_feeds_the_point_that_names_it(decode, uplink, pressure):
+    assert decode(uplink({"pressure": pressure, "battery": 3.1}), site=SITE) == ([("P2", T, 15)], [])
+
+
+def test_nested_fields_have_dotted_names(decode, uplink):
+    site = dam('device = "toe"\nchannel = "probes.1.kpa"')
+    assert decode(uplink({"probes": [{"kpa": 1}, {"kpa": 2}]}), site=site)[0] == [("P2", T, 2)]
+
+
+@pytest.mark.parametrize(
+    ("given", "reason"),
+    [((None,), "no_codec"), (({"battery": 3},), "unknown_point"), (({"pressure": 1, "H": 2}, "ff"), "unknown_device")],
+)
+def test_an_uplink_with_nothing_for_us_is_rejected(decode, uplink, given, reason):
+    readings, (rejection,) = decode(uplink(*given), site=SITE)
+    assert (readings, rejection.reason) == ([], reason)
+
+
+def test_the_device_says_which_site():
+    decoder = Decoder({"weir": dam(id="weir"), "dam": SITE})
+    (batch,), _ = decoder.decode([json.dumps(chirpstack({"pressure": 1})).encode()], NOW, str)
+    assert batch.site == "dam"
+
+
+def test_senml_base_fields_hold_until_they_are_replaced(decode):
+    pack = [
+        {"bn": "dam/", "bt": EPOCH - 60, "bv": 1800},
+        {"n": "H", "t": 60, "v": 80.5, "u": "m"},
+        {"n": "P1", "t": 60, "vs": "dry"},
+        {"bn": "70B3D57BA0003BB8:pressure", "bv": 0, "bt": EPOCH, "v": 2},
+        {"t": -1.5, "bs": 1, "s": 2},
+    ]
+    earlier = "2024-05-13T05:59:58.500000Z"
+    assert decode(pack, site=SITE) == ([("H", T, 1880.5), ("P1", T, "dry"), ("P2", T, 20), ("P2", earlier, 30)], [])
+
+
+def test_small_senml_times_count_from_now(decode):
+    readings, _ = decode([{"n": "P1", "v": 1, "t": -60}, {"n": "P1", "v": 2}])
+    assert [time for _, time, _ in readings] == [clock.rfc3339(NOW - clock.MINUTE), clock.rfc3339(NOW)]
+
+
+@pytest.mark.parametrize(
+    ("record", "reason"),
+    [
+        ({"v": 1, "scale_": 10}, "bad_message"),
+        ({"v": 1, "bver": 11}, "bad_message"),
+        ({"v": 1, "bn": "weir/"}, "unknown_device"),
+        ({"vb": True}, "bad_value"),
+    ],
+)
+def test_senml_that_might_mean_something_else_is_rejected(decode, record, reason):
+    readings, (rejection,) = decode([{"n": "P1", "t": EPOCH} | record])
+    assert (readings, rejection.reason) == ([], reason)
+
+
+def test_telegraf_names_a_point_by_field_by_tag_or_by_device(decode):
+    metrics = [
+        {"name": "modbus", "tags": {"host": "pc"}, "fields": {"H": 1, "uptime": 9}, "timestamp": EPOCH},
+        {"name": "pendulum", "tags": {"site": "dam", "id": "P1"}, "fields": {"value": 2}, "timestamp": EPOCH * 1000},
+        {"name": "lora", "tags": {"eui": "70b3d57ba0003bb8"}, "fields": {"pressure": 3}, "timestamp": T},
+        {"name": "modbus", "tags": {"site": "weir"}, "fields": {"H": 4}, "timestamp": EPOCH},
+    ]
+    for messages in (metrics, [{"metrics": metrics}]):
+        readings, (rejection,) = decode(*messages, site=SITE)
+        assert (readings, rejection.reason) == ([("H", T, 1), ("P1", T, 2), ("P2", T, 30)], "unknown_site")

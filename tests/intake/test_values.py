@@ -1,0 +1,139 @@
+"""The rules on values and calibration, through files and messages alike."""
+
+import pytest
+
+from damstream.errors import InputError
+from tests.intake.dam import T, dam
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("204.1", 204.1),
+        (" +204.1 ", 204.1),
+        ("2.041E2", 204.1),
+        ("−3.5", -3.5),
+        ("204,1", 204.1),
+        ("1,204.5", 1204.5),
+        ("1.204,5", 1204.5),
+        ("1 204,5", 1204.5),
+        (0, 0),
+        (1e12, 1e12),
+        ("DRY", "dry"),
+        ("Not read", "not_read"),
+    ],
+)
+def test_values_as_they_are_written(take, written, meant):
+    assert take((T, "P1", written)) == ([("P1", T, meant)], [])
+
+
+@pytest.mark.parametrize("code", ["NAN", "INF", "-inf", float("nan"), -6999, -7999, "-9999.0", -99999, -999, 9.9e37])
+def test_failure_codes_are_not_measurements(take, code):
+    assert take((T, "P1", code), (T, "P2", 1)) == ([("P2", T, 1)], ["not_measured"])
+
+
+def test_minus_999_is_a_real_strain(take):
+    assert take((T, "P2", -999)) == ([("P2", T, -999)], [])
+
+
+@pytest.mark.parametrize("written", ["about 5", "<0.1", "0x10", "1,2,3", True, "#DIV/0!"])
+def test_what_is_not_clearly_a_number_is_rejected(take, written):
+    assert take((T, "P1", written)) == ([], ["bad_value"])
+
+
+def test_a_points_own_codes_add_to_the_usual(take):
+    site = dam("missing = [0, 65535]")
+    rows = [(T, "P2", 0), (T, "P2", 65535), (T, "P2", -9999), (T, "P1", 0)]
+    assert take(*rows, site=site) == ([("P1", T, 0)], ["not_measured"] * 3)
+
+
+@pytest.mark.parametrize(
+    ("raw", "outcome"), [(5, "dry"), (5.05, 10.1), (50, 100), (50.5, "out_of_range"), (-1, "out_of_range")]
+)
+def test_valid_range_and_dry_level_apply_after_calibration(take, raw, outcome):
+    site = dam("valid = [0, 100]\ndry_level = 10\ncalibration = { scale = 2 }")
+    assert take((T, "P2", raw), site=site) == (
+        ([], [outcome]) if outcome == "out_of_range" else ([("P2", T, outcome)], [])
+    )
+
+
+def test_a_polynomial_has_its_constant_first(take):
+    site = dam("calibration = { polynomial = [1, 2, 0.5], offset = 100 }")
+    assert take((T, "P2", 4), site=site)[0] == [("P2", T, 100 + 1 + 8 + 8)]
+
+
+WIRE = dam("""
+    channel = "VW"
+    [points.calibration]
+    hertz = true
+    gauge_factor = -0.1
+    zero_reading = 9000
+    temperature_channel = "Therm"
+    thermal_factor = 0.5
+    zero_temperature = 20
+    scale = 0.1
+    offset = 900
+""")
+
+
+def test_a_vibrating_wire_is_corrected_for_its_temperature(take):
+    # 2000 Hz is 4000 digits: 500 kPa, less 4 for being 8 degrees colder.
+    assert take((T, "VW", 2000), (T, "Therm", 12), site=WIRE) == ([("P2", T, pytest.approx(949.6))], [])
+
+
+def test_a_vibrating_wire_is_never_left_uncorrected(take):
+    assert take((T, "VW", 2000), site=WIRE) == ([], ["no_temperature"])
+    assert take((T, "VW", 2000), (T, "Therm", -7999), site=WIRE) == ([], ["no_temperature", "not_measured"])
+
+
+def test_a_point_fed_by_a_channel_takes_values_in_its_own_units_under_its_id(take):
+    assert take((T, "P2", 949.6), site=WIRE) == ([("P2", T, 949.6)], [])
+
+
+def test_each_reading_gets_the_channel_and_calibration_of_its_date(take):
+    site = dam("""
+        channel = "A"
+        [[points.changes]]
+        from = 2022-01-01
+        channel = "B"
+        [[points.changes]]
+        from = 2021-01-01
+        calibration = { scale = 10 }
+        [[points.changes]]
+        from = 2023-01-01
+        channel = ""
+    """)
+    rows = [(f"{year}-01-01", name, value) for year in range(2020, 2024) for name, value in (("A", 1), ("B", 2))]
+    readings, reasons = take(*rows, site=site)
+    assert [(time[:4], value) for _, time, value in readings] == [("2020", 1), ("2021", 10), ("2022", 20)]
+    assert reasons == ["not_connected"] * 5
+
+
+def test_one_channel_can_feed_two_points(take):
+    site = dam('channel = "P1"\ncalibration = { scale = 3 }')
+    assert take((T, "P1", 2), site=site)[0] == [("P1", T, 2), ("P2", T, 6)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,234", "5,5"], [1.234, 5.5]),
+        (["1,234", "5,678"], [1.234, 5.678]),
+        (["1.234", "5.678,5"], [1234, 5678.5]),
+        (["1,234", "5,678.5"], [1234, 5678.5]),
+        (["1.234", "5.5", "6.25", "7,5"], [1.234, 5.5, 6.25, 7.5]),
+        (["1.234", "5,5"], [5.5]),
+        (["1,234", "5.5"], [5.5]),
+    ],
+)
+def test_three_digits_after_a_mark_are_read_by_the_rest_of_the_file_or_rejected(read, cells, values):
+    table = read("time;P1\n" + "".join(f"2024-01-0{day};{cell}\n" for day, cell in enumerate(cells, 1)))
+    assert [value for *_, value in table.readings] == values
+    assert len(table.rejected) == len(cells) - len(values)
+
+
+def test_an_ambiguous_comma_names_the_setting_that_settles_it(read):
+    text = 'time,P1\n2024-01-01,"1,234"\n'
+    with pytest.raises(InputError, match=r"'1,234' is ambiguous; set decimal"):
+        read(text)
+    assert [read(text, site=dam(f'[files]\ndecimal = "{mark}"')).readings[0][2] for mark in ",."] == [1.234, 1234]
