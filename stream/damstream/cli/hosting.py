@@ -11,12 +11,13 @@ from damstream.cli.options import group, option
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
-    from damstream.service.host import Settings, SiteFile
+    from damstream.service.host import Settings
+    from damstream.store.catalog import SiteFile
 
 
 def read_site_files(paths: Sequence[Path]) -> list["SiteFile"]:
-    from damstream.service.host import SiteFile
     from damstream.site.file import load_site
+    from damstream.store.catalog import SiteFile
 
     files: dict[str, SiteFile] = {}
     for path in paths:

@@ -18,12 +18,13 @@ from damstream.demo.tally import tally
 from damstream.intake.messages import encode
 from damstream.readings import Readings
 from damstream.records import AlarmChange, Forecast, Membership
-from damstream.service.host import Host, Settings, SiteFile
+from damstream.service.host import Host, Settings
 from damstream.service.http_client import HttpClient
 from damstream.service.listener import Listener
 from damstream.service.standalone import Standalone
 from damstream.simulate import END, KINDS, Simulation, simulate
 from damstream.store import open_store
+from damstream.store.catalog import SiteFile
 
 Record = TypeVar("Record")
 

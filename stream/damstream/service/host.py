@@ -15,15 +15,10 @@ from damstream.service.health import Health
 from damstream.service.refresher import Refresher
 from damstream.service.tenure import Tenure
 from damstream.service.turn import Turn
-from damstream.site import Site
 from damstream.store import Store, catalog
+from damstream.store.catalog import SiteFile
 
 log = logging.getLogger(__name__)
-
-
-class SiteFile(NamedTuple):
-    site: Site
-    written: int  # when the file was last saved
 
 
 class Settings(NamedTuple):

@@ -1,12 +1,18 @@
 """Each site's configuration in force. It is kept in the store, so that workers cannot disagree about it."""
 
 import hashlib
+from typing import NamedTuple
 
 import msgspec
 
 from damstream.clock import FOREVER, wall
 from damstream.site import Site
 from damstream.store.base import Store
+
+
+class SiteFile(NamedTuple):
+    site: Site
+    written: int  # when the file was last saved
 
 
 class _Entry(msgspec.Struct):
