@@ -28,7 +28,7 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 
 def option(flag: str, *names: str, **settings: Any) -> Decorator:
     variable = "DAMSTREAM_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, *names, envvar=variable, **{"show_default": True} | settings)
+    return click.option(flag, *names, envvar=variable, show_default=True, **settings)
 
 
 def group(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:

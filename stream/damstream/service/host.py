@@ -11,6 +11,7 @@ from typing import NamedTuple
 from damstream.metrics import Metrics
 from damstream.notify.notifier import Destinations, Notifier
 from damstream.service.commit import Outlet, Step, commit
+from damstream.service.footprint import give_memory_back, load_numba
 from damstream.service.health import Health
 from damstream.service.refresher import Refresher
 from damstream.service.tenure import Tenure
@@ -31,6 +32,7 @@ class Host:
     """Enter `notifier` before owning any site."""
 
     def __init__(self, files: Iterable[SiteFile], store: Store, settings: Settings) -> None:
+        load_numba()
         self.files, self.store, self._settings = list(files), store, settings
         self.tenure: Tenure | None = None
         self.metrics = Metrics(lambda: list(self.tenure.engines.values()) if self.tenure else [])
@@ -55,6 +57,7 @@ class Host:
         try:
             await self.commit(tenure, tenure.follow_catalog)
             tenure.spawn(self._refresher.run())
+            tenure.spawn(give_memory_back())
             log.info("Scoring %s", ", ".join(tenure.engines) or "no site for now")
             self.health.clear("tenure")
             self.health.ready = True

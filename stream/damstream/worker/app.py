@@ -9,12 +9,13 @@ import logging
 import tempfile
 from collections.abc import AsyncIterable
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import faust
 import mode
 from aiohttp import web
 from aiokafka.errors import KafkaError
+from faust.app import BootStrategy
 
 from damstream.batches import consume_bare_records
 from damstream.commands import Answer, Command
@@ -32,7 +33,7 @@ from damstream.worker.outlet import KafkaOutlet
 log = logging.getLogger(__name__)
 
 
-class _AgentsOnly(faust.App.BootStrategy):
+class _AgentsOnly(BootStrategy):
     enable_kafka = False
     enable_sensors = False
 
@@ -76,7 +77,7 @@ class Worker:
     def _build(self, folder: str) -> faust.App:
         # By default an agent that fails is restarted, and its batch skipped.
         app = _App("damstream", web_enabled=False, agent_supervisor=mode.CrashingSupervisor, datadir=folder)
-        self._batches = app.channel(maxsize=1)
+        self._batches: Any = app.channel(maxsize=1)
         app.agent(self._batches, name="score")(self._score)
         interval = min(5, self._host.health.patience / 4)
         app.timer(interval, name="watch_kafka")(self._watch_kafka)
