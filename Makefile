@@ -4,7 +4,7 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bench-gateway demo test lint servers
+.PHONY: bench-gateway bench-intake demo test lint servers
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
@@ -14,6 +14,9 @@ test: $(INSTALLED)
 
 servers: $(INSTALLED)
 	exec $(BIN)/python -m tests.servers
+
+bench-intake: $(INSTALLED)
+	POLARS_MAX_THREADS=1 $(BIN)/python -m benchmarks.intake
 
 bench-gateway: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gateway

@@ -79,7 +79,7 @@ class Translator:
         if status is None:
             raise Refused(Reason.BAD_MESSAGE, "`status` is dry or not_read, or is left out", site)
         time, flags = _time(part.get("time"), site), (_flag(part, "history"), _flag(part, "calibrated"))
-        for name, written in chain([] if point is None else [(str(point), part.get("value"))], values.items()):
+        for name, written in chain([] if point is None else [(str(point), part.get("value"))], at_most(values.items())):
             yield _reading(
                 site, time, name, written, Value(status=status) if status else read_value(written, words), flags
             )

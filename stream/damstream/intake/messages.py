@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from damstream.intake.columns import Columns
 from damstream.intake.dialects import Translator
-from damstream.intake.message import MOST_READINGS, Message
+from damstream.intake.message import LARGEST_MESSAGE, MOST_READINGS, Message
 from damstream.intake.rejections import LONGEST_QUOTE, Reason, as_json, explain, reject
 from damstream.intake.text import some
 from damstream.intake.wiring import Raw, Wired, Wiring
@@ -20,7 +20,7 @@ from damstream.records import Rejection
 from damstream.site import Site
 
 _ENCODED_BYTES = 250_000  # a quarter of what a Kafka broker takes by default
-_PLAINLY_SMALL = 5 * MOST_READINGS  # bytes; a reading takes more than five, so no limit can be passed within them
+_PLAINLY_SMALL = MOST_READINGS  # bytes, within which no limit can be passed
 
 # Not strict, so that numbers may be in quotes.
 _decode_own: Callable[[Any], Any] = msgspec.json.Decoder(Message | list[Message], strict=False).decode
@@ -99,11 +99,9 @@ def _parse(payloads: Sequence[Any], translate: Callable[[int], list[Message]]) -
     """Each payload as a message or a list of them. Each is parsed alone, so none can disturb another."""
     try:
         small = max(map(len, payloads), default=0) <= _PLAINLY_SMALL
-    except TypeError:
+    except TypeError:  # a tombstone
         small = False
-    remaining = iter(
-        payloads if small else [each if each and len(each) <= _PLAINLY_SMALL else b"" for each in payloads]
-    )
+    remaining = iter(payloads if small else [each if _within_limits(each) else b"" for each in payloads])
     parsed: list[Any] = []
     while len(parsed) < len(payloads):
         try:
@@ -111,6 +109,11 @@ def _parse(payloads: Sequence[Any], translate: Callable[[int], list[Message]]) -
         except (ValueError, RecursionError):
             parsed.append(translate(len(parsed)))
     return parsed
+
+
+def _within_limits(payload: bytes | None) -> bool:
+    """True if that is sure without parsing: readings are parted by commas. The translator counts the others."""
+    return payload is not None and len(payload) <= LARGEST_MESSAGE and payload.count(b",") < MOST_READINGS
 
 
 def _flatten(parsed: list[Any]) -> tuple[list[Message], NDArray[np.intp]]:

@@ -96,7 +96,7 @@ def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
         header, device = Header(split_line([*text.split("\n", 2), ""][1], ","), 2, ","), top[1]
     else:
         header = find_header(text, recognise)
-    body = [*text.split("\n", header.line), ""][header.line]
+    body = "".join(text.split("\n", header.line)[header.line :])
     schema = {str(number): pl.String for number in range(len(header.names) + 1)}
     # A first row of full width, since polars takes the number of columns from it.
     data = (header.separator.join(schema) + "\n" + body).encode()
