@@ -77,7 +77,7 @@ def test_state_from_a_newer_engine_is_refused(saved, tmp_path):
     copy = backup.read(saved)
     copy.dump.entries["layout"] = b'{"format": 99}'
     backup.write(copy, saved)
-    assert "newer" in refused("restore", saved, "--data", tmp_path / "new")
+    assert "upgrade" in refused("restore", saved, "--data", tmp_path / "new")
     assert not (tmp_path / "new").exists()
 
 
