@@ -8,24 +8,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice, repeat
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from aiokafka import AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.partitioner import murmur2
 
 from damstream import clock
+from damstream.batches import Headers, fill
 from damstream.errors import InputError, Unreachable
+
+if TYPE_CHECKING:
+    from damstream.worker.framing import RecordBatch
 
 log = logging.getLogger(__name__)
 
 TOPICS = ("readings", "commands", "answers", "forecasts", "outlook", "alarms", "regions", "rejected")
 PARTITIONS = 8
-_BATCH_BYTES = 1_000_000  # just under what a broker takes by default
-
-Headers = list[tuple[str, bytes]]
-Record = tuple[bytes, bytes, Headers]
+BATCH_BYTES = 1_000_000  # just under what a broker takes by default
+_BATCH_RECORDS = 10_000
+_TOO_LARGE = errors.MessageSizeTooLargeError, errors.RecordListTooLargeError
 
 
 @lru_cache(maxsize=4096)
@@ -103,6 +105,17 @@ class Parcel(NamedTuple):
     headers: Sequence[Headers] | None = None  # for each value
 
 
+class _Lane(NamedTuple):
+    """The records for one partition, as columns."""
+
+    keys: list[bytes]
+    values: list[bytes]
+    headers: list[Headers]
+
+    def part(self, start: int, end: int) -> "_Lane":
+        return _Lane(self.keys[start:end], self.values[start:end], self.headers[start:end])
+
+
 class Publisher:
     """Publishes at least once and in order. Use it as `async with`.
 
@@ -114,7 +127,7 @@ class Publisher:
         self._kafka = kafka
 
     async def __aenter__(self) -> Self:
-        self._producer = AIOKafkaProducer(**self._kafka.client(), acks="all", max_batch_size=_BATCH_BYTES)
+        self._producer = AIOKafkaProducer(**self._kafka.client(), acks="all", max_batch_size=BATCH_BYTES)
         try:
             await self._producer.start()
         except BaseException:
@@ -125,14 +138,21 @@ class Publisher:
     async def __aexit__(self, *exception: object) -> None:
         await self._producer.stop()
 
-    async def publish(self, parcels: Iterable[Parcel]) -> list[Parcel]:
-        """Return once the broker has acknowledged everything, with the records that it can never take, one a parcel."""
-        lanes: dict[tuple[str, int], list[Record]] = defaultdict(list)
+    async def publish(self, parcels: Iterable[Parcel], ready: Iterable[Iterable["RecordBatch"]] = ()) -> list[Parcel]:
+        """Return once the broker has acknowledged everything, with the records that it can never take, one a parcel.
+
+        `ready` has further partitions' records, each partition's as batches.
+        """
+        lanes: dict[tuple[str, int], _Lane] = defaultdict(lambda: _Lane([], [], []))
         for topic, partition, key, values, headers in parcels:
             if values:
-                lanes[topic, partition] += zip(repeat(key), values, headers or repeat([]), strict=False)
+                lane = lanes[topic, partition]
+                lane.keys.extend([key] * len(values))
+                lane.values.extend(values)
+                lane.headers.extend(headers or [[]] * len(values))
         refused: list[Parcel] = []
-        sends = [self._send(*lane, records, refused) for lane, records in lanes.items()]
+        sends = [self._send(*where, lane, refused) for where, lane in lanes.items()]
+        sends += [self._send_ready(batches, refused) for batches in ready]
         if len(sends) == 1:
             await sends[0]  # spares a task where latency shows most
         else:
@@ -141,23 +161,26 @@ class Publisher:
                 raise failure
         return refused
 
-    async def _send(self, topic: str, partition: int, records: list[Record], refused: list[Parcel]) -> None:
-        now, end = clock.wall() // 1000, 0
-        while end < len(records):
+    async def _send_ready(self, batches: Iterable["RecordBatch"], refused: list[Parcel]) -> None:
+        for batch in batches:
+            try:
+                await (await self._producer.send_batch(batch, batch.topic, partition=batch.partition))
+            except _TOO_LARGE:
+                refused.extend(await self.publish(batch.parcels()))
+
+    async def _send(self, topic: str, partition: int, lane: _Lane, refused: list[Parcel]) -> None:
+        end = 0
+        while end < len(lane.values):
             batch = self._producer.create_batch()
-            append = batch.append
-            for key, value, headers in islice(records, end, None):
-                if append(timestamp=now, key=key, value=value, headers=headers) is None:
-                    break
-            start, end = end, end + batch.record_count()
+            start, end = end, end + fill(batch, clock.wall() // 1000, *lane.part(end, end + _BATCH_RECORDS))
             try:
                 await (await self._producer.send_batch(batch, topic, partition=partition))
-            except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
+            except _TOO_LARGE:
                 if end - start == 1:
-                    key, value, headers = records[start]
-                    log.error("A record of %d bytes is too large for %s: raise max.message.bytes", len(value), topic)
-                    refused.append(Parcel(topic, partition, key, [value], [headers]))
+                    (key,), values, headers = lane.part(start, end)
+                    log.error("A record of %d bytes is too large for %s", len(values[0]), topic)
+                    refused.append(Parcel(topic, partition, key, values, headers))
                 else:
                     middle = (start + end) // 2
-                    await self._send(topic, partition, records[start:middle], refused)
-                    await self._send(topic, partition, records[middle:end], refused)
+                    await self._send(topic, partition, lane.part(start, middle), refused)
+                    await self._send(topic, partition, lane.part(middle, end), refused)

@@ -2,27 +2,28 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import repeat
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from damstream import flags
 from damstream.alarms import Scored
 from damstream.clock import rfc3339
 from damstream.commands import Answer
+from damstream.engine.forecast_json import Template
 from damstream.engine.rings import Array
 from damstream.records import AlarmChange, AuditEntry, Forecast, Membership, Outlook, Rejection
+from damstream.texts import Texts
 
 BAND = 1.959964  # standard deviations either side that hold 95%
 
-_encoder = msgspec.json.Encoder()
 _time_text = lru_cache(4096)(rfc3339)
 
 
-class Labels(NamedTuple):
+@dataclass
+class Labels:
     """What forecasts say of each channel, as arrays of objects so that a batch can pick from them at once."""
 
     site: str
@@ -30,23 +31,35 @@ class Labels(NamedTuple):
     region: Array
     model: Array
 
+    @cached_property
+    def template(self) -> Template:
+        return Template.of(self.site, self.point, self.region, self.model)
+
 
 class _Block(NamedTuple):
     labels: Labels
     scored: Scored
     revision: Array
 
+    def numbers(self) -> Array:
+        scored = self.scored
+        residual, half = scored.value - scored.expected, BAND * scored.sd
+        band = scored.expected - half, scored.expected + half
+        return np.array([scored.value, scored.expected, *band, scored.predicted, residual, residual / scored.sd])
+
+    def texts(self) -> Texts:
+        scored = self.scored
+        return self.labels.template.fill(scored.channel, scored.time, self.numbers().T, self.revision, scored.flags)
+
     def records(self) -> list[Forecast]:
         labels, scored = self.labels, self.scored
-        residual, half = scored.value - scored.expected, BAND * scored.sd
-        numbers = scored.value, scored.expected, scored.expected - half, scored.expected + half, scored.predicted
         return list(
             map(
                 Forecast,
                 repeat(labels.site),
                 map(_time_text, scored.time.tolist()),
                 labels.point[scored.channel].tolist(),
-                *np.array([*numbers, residual, residual / scored.sd]).tolist(),
+                *self.numbers().tolist(),
                 labels.region[scored.channel].tolist(),
                 labels.model[scored.channel].tolist(),
                 self.revision.tolist(),
@@ -70,8 +83,12 @@ class Forecasts:
         """A number not known is NaN here, and null once encoded."""
         return [record for block in self._blocks for record in block.records()]
 
+    def texts(self) -> list[Texts]:
+        """As JSON, in a few buffers."""
+        return [block.texts() for block in self._blocks]
+
     def encoded(self) -> list[bytes]:
-        return list(map(_encoder.encode, self.records()))
+        return [text for texts in self.texts() for text in texts.tolist()]
 
 
 @dataclass

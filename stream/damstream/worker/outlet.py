@@ -1,6 +1,7 @@
 """Where a worker's results go: steps 2 and 4 of its commit, and the outbox of alarms."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -10,13 +11,15 @@ from damstream.kafka import Kafka, Parcel, Publisher, home
 from damstream.records import Rejection
 from damstream.service.host import Host
 from damstream.service.turn import Turn
+from damstream.texts import Texts
+from damstream.worker.framing import RecordBatch, record_batches
 
 SINK = "kafka"
 _ALARMS_AT_ONCE = 2000
 
 
 class KafkaOutlet:
-    logs = ("alarms", "audit")
+    logs: tuple[str, ...] = ("alarms", "audit")
 
     def __init__(self, host: Host, kafka: Kafka, publisher: Publisher, partitions: Mapping[str, int]) -> None:
         self._host, self._kafka, self._publisher, self._partitions = host, kafka, publisher, partitions
@@ -29,11 +32,11 @@ class KafkaOutlet:
         parcels = [
             self._parcel(kind, site, records)
             for site in turn.outputs
-            for kind in ("forecasts", "outlook", "regions")
+            for kind in ("outlook", "regions")
             if (records := turn.records(site, kind))
         ]
         parcels += [self._parcel("rejected", each.site or "", [msgspec.json.encode(each)]) for each in turn.rejected]
-        await self._send([*parcels, *turn.forwards])
+        await self._send([*parcels, *turn.forwards], self._forecasts(turn))
 
     async def confirm(self, turn: Turn) -> None:
         self.positions |= turn.positions
@@ -89,13 +92,22 @@ class KafkaOutlet:
             for site in backlogs:
                 notifier.backlog.remove(site, SINK)
 
+    def _forecasts(self, turn: Turn) -> list[Iterator[RecordBatch]]:
+        """Each partition's batches."""
+        runs: dict[int, list[tuple[bytes, Texts]]] = defaultdict(list)
+        for site, outputs in turn.outputs.items():
+            for output in outputs:
+                for texts in output.forecasts.texts():
+                    runs[home(site, self._partitions["forecasts"])].append((site.encode(), texts))
+        return [record_batches(self._kafka.topic("forecasts"), *each) for each in runs.items()]
+
     def _parcel(self, kind: str, site: str, records: Sequence[bytes]) -> Parcel:
         return Parcel(self._kafka.topic(kind), home(site, self._partitions[kind]), site.encode(), records)
 
-    async def _send(self, parcels: list[Parcel]) -> None:
+    async def _send(self, parcels: list[Parcel], ready: Sequence[Iterator[RecordBatch]] = ()) -> None:
         """A record that Kafka can never take is reported in its place: trying again would stop every site."""
         notices = []
-        for topic, _, key, (value,), _ in await self._publisher.publish(parcels):
+        for topic, _, key, (value,), _ in await self._publisher.publish(parcels, ready):
             message = f"A record was too large for {topic}, and was dropped: raise the topic's max.message.bytes"
             self._host.health.warn("output_dropped", message)
             site = key.decode() or None
