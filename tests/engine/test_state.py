@@ -56,7 +56,8 @@ def test_one_changed_cell_writes_one_cell():
     window = state.table("window", CELL, WIDTH)
     commit(state, entries)
     window.touch(77)
-    assert [len(data) for data in commit(state, entries).put.values()] == [4 + CELL.itemsize]
+    (entry,) = commit(state, entries).put.values()
+    assert len(entry) < 2 * CELL.itemsize
     assert commit(state, entries) == ({}, [])
 
 
