@@ -13,6 +13,10 @@ from dammodels.normals import guess
 
 ONE, TIME, LOG_TIME, SINE, COSINE, SINE2, COSINE2, CLOCKS = range(8)  # factors; the signals follow them
 TERM = np.dtype([("first", "i8"), ("second", "i8"), ("load", "i8"), ("part", "i8"), ("block", "i8")])
+# A moment's row of doubts is not zero; a load is overdue; it has rained more than ever in the record.
+DOUBTFUL, OLD, STORMY = 1, 2, 4
+# Soaked ground takes little more: this share of the rain beyond the record counts, give or take as much again.
+SOAKED = 0.3
 
 
 class Part(IntEnum):
@@ -25,8 +29,7 @@ class Part(IntEnum):
 class Design(NamedTuple):
     terms: Floats  # (moments, terms)
     doubt: Floats  # (moments, terms) how far each term would move if the loads not read were a deviation off
-    doubtful: NDArray[np.bool_]  # (moments,) whether that row is other than zero
-    old: NDArray[np.bool_]  # (moments,) a load is overdue
+    condition: NDArray[np.uint8]  # (moments,) bits: DOUBTFUL, OLD, STORMY
     level: Floats  # (moments,) scaled; 0 for a site with none
 
 
@@ -100,9 +103,9 @@ def _design(
     times: Floats,
     values: Floats,
     ages: Floats,
-) -> tuple[Floats, Floats, NDArray[np.bool_], NDArray[np.bool_], Floats]:
+) -> tuple[Floats, Floats, NDArray[np.uint8], Floats]:
     terms, doubts = np.empty((len(times), len(table))), np.empty((len(times), len(table)))
-    doubtful, old, level = np.zeros(len(times), np.bool_), np.zeros(len(times), np.bool_), np.zeros(len(times))
+    condition, level = np.zeros(len(times), np.uint8), np.zeros(len(times))
     now, factor, error = np.empty((2, len(signals))), np.ones(CLOCKS + len(signals)), np.zeros(CLOCKS + len(signals))
     for m in range(len(times)):
         time = times[m]
@@ -129,7 +132,7 @@ def _design(
                     now[0, s], now[1, s] = history[row, 0, s], history[row, 1, s]
             if age > 1:
                 load, doubt = guess(normal, time, age, load, np.inf, 0.0)
-                old[m] |= age > 2 * normal["cadence"] + 1
+                condition[m] |= OLD * (age > 2 * normal["cadence"] + 1)
             if normal["is_level"]:
                 level[m] = load
             elapsed = min(max(time - day, 0.0), 1.0)
@@ -140,14 +143,19 @@ def _design(
                 if normal["is_rain"]:
                     factor[CLOCKS + s] = now[0, s] + signal["rate"] * (target - elapsed * now[0, s])
                     error[CLOCKS + s] = now[1, s] + signal["rate"] * (miss - elapsed * now[1, s])
+                    excess = factor[CLOCKS + s] - 1.001 * signal["ceiling"]
+                    if excess > 0:
+                        factor[CLOCKS + s] -= (1 - SOAKED) * excess
+                        error[CLOCKS + s] += SOAKED * excess + 0.2 * min(excess, signal["ceiling"])
+                        condition[m] |= STORMY
                 else:
                     share = 1.0 if signal["rate"] == 1 else elapsed * signal["rate"]
                     factor[CLOCKS + s] = now[0, s] + share * (target - now[0, s])
                     error[CLOCKS + s] = now[1, s] + share * (miss - now[1, s])
-                doubtful[m] |= abs(error[CLOCKS + s]) > 0.01
+                condition[m] |= DOUBTFUL * (abs(error[CLOCKS + s]) > 0.01)
 
         for k in range(len(table)):
             a, b = table[k]["first"], table[k]["second"]
             terms[m, k] = factor[a] * factor[b]
-            doubts[m, k] = error[a] * factor[b] if doubtful[m] else 0.0
-    return terms, doubts, doubtful, old, level
+            doubts[m, k] = error[a] * factor[b] if condition[m] & DOUBTFUL else 0.0
+    return terms, doubts, condition, level

@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dammodels import cycle, hst, paper
+from dammodels import cycle, hst, kalman, paper
 from dammodels.basis import Basis, Design, Part
 from dammodels.data import Floats, Indices, Loads, Moments, Panel
 from dammodels.forecaster import Forecaster
 from dammodels.normals import SPIKE
 from dammodels.point import Curve, PointModel, fit_alone, fit_point
-from dammodels.pooling import Pool
-from dammodels.record import Record, binned, resolution_of
+from dammodels.pooling import Pool, trust_in
+from dammodels.record import FEWEST_ROWS, Record, resolution_of
 from dammodels.regression import Prior, Series
 from dammodels.tables import BASELINE, CURVE, EXPECTED, NEXT, POINT
 from dammodels.terms import USUAL, default_basis, paper_basis
 
-FEWEST_ROWS = 5
 # A point is young until it has seen every season, and this many days' readings.
 YOUNG_DAYS, YOUNG_ROWS = 365, 20
 # After a break, or on a new point, the baseline starts from at least this much.
@@ -70,6 +69,8 @@ def fit(
     times = daily.time if len(daily.value) else np.array([float(loads.start)])
     basis = paper_basis(loads, times.min(), structure) if pipeline == "paper" else default_basis(loads, times.max())
     site = _Site(basis, loads, daily, recent, facts, structure)
+    if previous is not None and previous_rows is not None and pipeline != "paper":
+        site.recall(previous, previous_rows, loads)
     for group in site.groups():
         for point, record, model in site.paper_models(group) if pipeline == "paper" else site.pooled_models(group):
             site.keep(point, record, model)
@@ -89,6 +90,7 @@ class _Site:
         # Damage is not shared: a neighbour's drift must not become what is expected of this point.
         self.shared = basis.terms["part"] != Part.IRREVERSIBLE
         self.metric = np.cov(self.design.terms[sound], rowvar=False) if sound.sum() > 1 else np.eye(len(blocks))
+        self.known: dict[int, Floats] = {}
         count = len(daily.start) - 1
         points = np.zeros(count, POINT)
         points["trend"] = points["trend_sd"] = points["rmse"] = points["hst_rmse"] = np.nan
@@ -103,13 +105,29 @@ class _Site:
 
     def pooled_models(self, group: list[int]) -> Iterator[tuple[int, Record, PointModel]]:
         # Records are built twice, since those of a large group would fill the memory.
-        fits = [fit_alone(self.record(point), self.prior) for point in group]
-        pool = Pool([binned(self.record(point).daily)[0] for point in group], fits, self.metric, self.shared)
-        for member, (point, alone) in enumerate(zip(group, fits, strict=True)):
-            record = self.record(point).doubting(self.design, alone.coefficients)
+        rough, trust = np.empty((len(group), len(self.metric))), np.empty(len(group))
+        for member, point in enumerate(group):
+            record = self.record(point)
+            rough[member] = self.known[point] / record.scale if point in self.known else fit_alone(record, self.prior)
+            trust[member] = trust_in(record.daily, rough[member])
+        pool = Pool(rough, trust, self.metric, self.shared)
+        for member, point in enumerate(group):
+            record = self.record(point).doubting(self.design, rough[member])
             kinship = pool.kinship(member, record.daily)
-            prior = kinship.prior(self.prior, self.shared)
-            yield point, record, fit_point(record, alone, kinship, prior, self.baseline_rows(point, record.daily))
+            prior, rows = kinship.prior(self.prior, self.shared), self.baseline_rows(point, record.daily)
+            yield point, record, fit_point(record, rough[member], kinship, prior, rows)
+
+    def recall(self, previous: Forecaster, rows: Indices, loads: Loads) -> None:
+        """Take grown points' rough coefficients from the previous model, whose terms were scaled a little differently."""
+        sample = np.unique(self.daily.moment)[:: 1 + len(self.daily.moments.time) // 500]
+        if len(sample) < YOUNG_ROWS:
+            return
+        old = previous.basis.design(previous.lags(loads), Moments(*(column[sample] for column in self.daily.moments)))
+        new = self.design.terms[sample] - self.design.terms[sample].mean(axis=0)
+        translation = np.linalg.solve(new.T @ new + np.diag(1e-4 / self.prior.usual), new.T @ old.terms)
+        for point, row in enumerate(rows.tolist()):
+            if row >= 0 and previous.fitted[row] and not previous.points[row]["young"]:
+                self.known[point] = translation @ previous.coefficients[row, EXPECTED]
 
     def paper_models(self, group: list[int]) -> Iterator[tuple[int, Record, PointModel]]:
         records = {point: record for point in group if paper.is_determined((record := self.record(point)).daily)}
@@ -135,13 +153,16 @@ class _Site:
         """Write a point's model into the forecaster, in the point's own unit."""
         kept, scale, time = self.forecaster.points[point], record.scale, record.daily.time
         coefficients = self.forecaster.coefficients[point]
-        coefficients[:] = scale * np.array([model.expected.coefficients, model.baseline.coefficients, model.following])
+        coefficients[:] = scale * np.array(
+            [model.expected.coefficients, model.baseline.coefficients, model.following.coefficients]
+        )
         kept["fitted"], kept["young"] = (
             True,
             time[-1] - time[0] < YOUNG_DAYS or len(time) < YOUNG_ROWS or record.unseen_break,
         )
         kept["floor"], kept["reach"] = (RESOLUTION_SD * record.resolution) ** 2, REACH
-        kept["noise"] = cycle.kalman.rescaled(model.noise, scale**2)
+        kept["belief"], kept["lasting"] = model.following.belief, model.following.lasting
+        kept["spread"], kept["noise"] = scale, kalman.rescaled(model.following.noise, scale**2)
         kept["trend"], kept["trend_sd"] = np.multiply(scale, model.trend)
         if any(len(miss) for _, miss in model.misses):
             kept["rmse"] = scale * np.sqrt(np.mean(np.concatenate([miss for _, miss in model.misses]) ** 2))

@@ -4,20 +4,19 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from dammodels import scoring
 from dammodels.basis import TERM, Basis, Part
 from dammodels.data import Floats, Indices, Loads, Moments
 from dammodels.lags import SIGNAL, Lags
 from dammodels.normals import NORMAL
-from dammodels.tables import BASELINE, CURVE, EXPECTED, HORIZONS, HOURS, NEXT, POINT
-from dammodels.tracking import SEEN, STATE_WIDTH, TIME, follow, foresee
+from dammodels.scoring import EXTRAPOLATED, OLD_LOAD, UNFITTED, YOUNG
+from dammodels.tables import CURVE, EXPECTED, HORIZONS, HOURS, POINT
+from dammodels.tracking import STATE, STATE_WIDTH
 
 __all__ = ["EXTRAPOLATED", "OLD_LOAD", "STATE_WIDTH", "UNFITTED", "YOUNG", "Forecaster", "Lags", "Scores"]
 
-EXTRAPOLATED, OLD_LOAD, YOUNG, UNFITTED = 1, 2, 4, 8
-T = np.array([3.0, 0.1, 0.3, 0.4, 1.0])
 _TABLES = {"normals": NORMAL, "signals": SIGNAL, "terms": TERM, "curves": CURVE, "points": POINT}
 
 
@@ -42,6 +41,11 @@ class Forecaster(NamedTuple):
     @property
     def fitted(self) -> NDArray[np.bool_]:
         return self.points["fitted"]
+
+    @property
+    def spread(self) -> Floats:
+        """The robust standard deviation of each point's readings."""
+        return self.points["spread"]
 
     @property
     def trend(self) -> Floats:
@@ -91,19 +95,16 @@ class Forecaster(NamedTuple):
         state: Floats,
     ) -> Scores:
         """Score readings in order. A tracked one gets `predicted`, and then updates its point's row of `state`."""
-        numbers, flags = _score(
-            self.coefficients,
-            self.curves,
-            self.points,
-            self.basis.terms,
-            np.ascontiguousarray(moments.time, np.float64),
-            *self.basis.design(lags, moments),
+        numbers, flags = np.empty((6, len(point))), np.empty(len(point), np.uint16)
+        scoring.score(
+            *self._inputs(lags, moments),
             np.ascontiguousarray(moment, np.int64),
             np.ascontiguousarray(point, np.int64),
             np.ascontiguousarray(value, np.float64),
             np.ascontiguousarray(track, np.bool_),
-            state,
-            T,
+            state.view(STATE),
+            numbers,
+            flags,
         )
         return Scores(numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5], flags)
 
@@ -124,8 +125,9 @@ class Forecaster(NamedTuple):
         """
         times = issued + np.asarray(horizons, np.float64)
         ahead, moments = self.basis.planned(lags, loads, int(np.floor(issued)), times, planned)
-        design = self.basis.design(ahead, moments)
-        return _outlook(self.coefficients, self.curves, self.points, self.basis.terms, times, *design, state)
+        values, sds = np.full((2, len(self.points), len(times)), np.nan)
+        scoring.outlook(*self._inputs(ahead, moments), state.view(STATE), values, sds)
+        return values, sds
 
     def parts(self, lags: Lags, moments: Moments, point: int) -> dict[str, Floats]:
         """A point's expected value as the sum of its causes. The irreversible part carries the instrument's zero."""
@@ -136,141 +138,6 @@ class Forecaster(NamedTuple):
         parts["irreversible"] += np.interp(np.abs(moments.time - curve["end"]), HORIZONS, curve["offset"])
         return parts if record["fitted"] else {name: np.full(len(terms), np.nan) for name in parts}
 
-
-@njit(cache=True, fastmath={"reassoc", "contract"})
-def _dots(coefficients: Floats, point: int, terms: Floats, moment: int) -> tuple[float, float, float]:
-    expected = baseline = following = 0.0
-    for k in range(terms.shape[1]):
-        expected += coefficients[point, EXPECTED, k] * terms[moment, k]
-        baseline += coefficients[point, BASELINE, k] * terms[moment, k]
-        following += coefficients[point, NEXT, k] * terms[moment, k]
-    return expected, baseline, following
-
-
-@njit(cache=True)
-def _load_variance(
-    coefficients: Floats, point: int, fit: int, table: NDArray[np.void], doubts: Floats, m: int
-) -> float:
-    """The variance that loads not read add. One load's terms err together, and different loads independently."""
-    variance = error = 0.0
-    for k in range(len(table)):
-        if k and table[k]["load"] != table[k - 1]["load"]:
-            variance, error = variance + error**2, 0.0
-        error += coefficients[point, fit, k] * doubts[m, k]
-    return variance + error**2
-
-
-@njit(cache=True, error_model="numpy", inline="always")
-def _band(curve: np.void, time: float, level: float) -> tuple[float, float, float]:
-    """The offset and variance at a time, and the variance added by a level outside the fitted range."""
-    since = abs(time - curve["end"])
-    h = 1
-    while h < len(HORIZONS) - 1 and since > HORIZONS[h]:
-        h += 1
-    share = (since - HORIZONS[h - 1]) / (HORIZONS[h] - HORIZONS[h - 1])
-    offset = curve["offset"][h - 1] + min(share, 1.0) * (curve["offset"][h] - curve["offset"][h - 1])
-    variance = curve["variance"][h - 1] + share * (curve["variance"][h] - curve["variance"][h - 1])
-    beyond = max(curve["lowest"] - level, 0.0) * curve["below"] + max(level - curve["highest"], 0.0) * curve["above"]
-    return offset, variance, beyond**2
-
-
-@njit(cache=True, inline="always")
-def _cycle(record: np.void, fit: int, time: float) -> float:
-    place = (time - np.floor(time)) * (HOURS - 1)
-    hour = min(int(place), HOURS - 2)
-    return record["cycle"][fit, hour] + (place - hour) * (record["cycle"][fit, hour + 1] - record["cycle"][fit, hour])
-
-
-@njit(cache=True, error_model="numpy")
-def _score(
-    coefficients: Floats,
-    curves: NDArray[np.void],
-    points: NDArray[np.void],
-    table: NDArray[np.void],
-    times: Floats,
-    terms: Floats,
-    doubts: Floats,
-    doubtful: NDArray[np.bool_],
-    old: NDArray[np.bool_],
-    levels: Floats,
-    moment: Indices,
-    point: Indices,
-    value: Floats,
-    track: NDArray[np.bool_],
-    state: Floats,
-    T: Floats,
-) -> tuple[Floats, NDArray[np.uint16]]:
-    out, flags = np.empty((6, len(point))), np.empty(len(point), np.uint16)
-    for row in range(len(point)):
-        m, p = moment[row], point[row]
-        record, time, level = points[p], times[m], levels[m]
-        for column in range(6):
-            out[column, row] = np.nan
-        if not record["fitted"]:
-            flags[row] = UNFITTED
-            continue
-        expected, baseline, following = _dots(coefficients, p, terms, m)
-        unread = _load_variance(coefficients, p, EXPECTED, table, doubts, m) if doubtful[m] else 0.0
-
-        offset, variance, beyond = _band(curves[p, BASELINE], time, level)
-        out[4, row], out[5, row] = (
-            baseline + offset + _cycle(record, BASELINE, time),
-            np.sqrt(variance + beyond + unread),
-        )
-        offset, variance, beyond = _band(curves[p, EXPECTED], time, level)
-        out[0, row], out[1, row] = (
-            expected + offset + _cycle(record, EXPECTED, time),
-            np.sqrt(variance + beyond + unread),
-        )
-        outside = not curves[p, EXPECTED]["lowest"] <= level <= curves[p, EXPECTED]["highest"]
-        flags[row] = EXTRAPOLATED * outside + OLD_LOAD * old[m] + YOUNG * record["young"]
-
-        if track[row] and np.isfinite(value[row]):
-            following += _cycle(record, NEXT, time)
-            error, variance = follow(
-                state[p],
-                record["noise"],
-                time,
-                value[row] - following,
-                np.sqrt(beyond + unread),
-                out[0, row] - following,
-                out[1, row] ** 2,
-                T,
-            )
-            out[2, row], out[3, row] = following + error, np.sqrt(max(variance, record["floor"]))
-    return out, flags
-
-
-@njit(cache=True, error_model="numpy")
-def _outlook(
-    coefficients: Floats,
-    curves: NDArray[np.void],
-    points: NDArray[np.void],
-    table: NDArray[np.void],
-    times: Floats,
-    terms: Floats,
-    doubts: Floats,
-    doubtful: NDArray[np.bool_],
-    old: NDArray[np.bool_],
-    levels: Floats,
-    state: Floats,
-) -> tuple[Floats, Floats]:
-    values, sds = np.full((len(points), len(times)), np.nan), np.full((len(points), len(times)), np.nan)
-    for m in range(len(times)):
-        for p in range(len(points)):
-            record = points[p]
-            if not record["fitted"]:
-                continue
-            expected, _, following = _dots(coefficients, p, terms, m)
-            offset, variance, beyond = _band(curves[p, EXPECTED], times[m], levels[m])
-            value = expected + offset + _cycle(record, EXPECTED, times[m])
-            following += _cycle(record, NEXT, times[m])
-            if state[p, SEEN]:
-                error, tracked = foresee(state[p], record["noise"], times[m])
-                weight = np.exp(-max(times[m] - state[p, TIME], 0.0) / record["reach"])
-                variance = weight * tracked + (1 - weight) * (variance + (following + error - value) ** 2 / 2)
-                value += weight * (following + error - value)
-            unread = _load_variance(coefficients, p, EXPECTED, table, doubts, m) if doubtful[m] else 0.0
-            values[p, m] = value
-            sds[p, m] = np.sqrt(max(variance, record["floor"]) + beyond + unread)
-    return values, sds
+    def _inputs(self, lags: Lags, moments: Moments) -> tuple[NDArray[Any], ...]:
+        times, design = np.ascontiguousarray(moments.time, np.float64), self.basis.design(lags, moments)
+        return self.coefficients, self.curves, self.points, self.basis.terms, times, *design

@@ -17,6 +17,7 @@ SIGNAL = np.dtype(
         ("knot", "f8"),
         ("rate", "f8"),  # the share of the way to the load that it goes in a day; 1 for no lag
         ("gain", "f8"),  # a long lag averages the weather's errors out: the share of them that is left
+        ("ceiling", "f8"),  # for rain, the most that the signal reached in the record
     ]
 )
 # How far a bend is rounded, in the load's scales. Beyond that it is straight, so it cannot run away in a flood.

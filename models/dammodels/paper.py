@@ -4,7 +4,7 @@ import numpy as np
 
 from dammodels.data import Floats
 from dammodels.kalman import rescaled
-from dammodels.point import Curve, PointModel
+from dammodels.point import USUALLY_LASTING, Curve, Following, PointModel
 from dammodels.rcm import swamy
 from dammodels.record import Record
 from dammodels.regression import Series
@@ -30,7 +30,7 @@ def fit_group(records: list[Record], baseline_rows: list[int]) -> list[PointMode
         rate[1:3] = 1, 1 / design[-1, 1]  # of c₁t + c₂ ln t, at the last reading
         trend = rate[1:] @ curve.coefficients, np.sqrt(variance) * np.linalg.norm(rate @ np.linalg.pinv(design))
         noise = rescaled(CARRIED, variance)
-        models.append(PointModel(curve, past, curve.coefficients, noise, trend, []))
+        models.append(PointModel(curve, past, Following(curve.coefficients, noise, 1.0, USUALLY_LASTING), trend, []))
     return models
 
 

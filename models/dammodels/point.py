@@ -15,9 +15,13 @@ from dammodels.shrinkage import posterior
 from dammodels.tables import HORIZONS
 
 MONTHS_AHEAD = Errors(typical=(1, 3, 100, 0.01, 1e-7, 300), latitude=(0, 10, 3, 10, 0, 0), limit=4.0, memory=1500.0)
-NEXT_READING = Errors(typical=(1, 1, 10, 0.02, 1e-4, 10), latitude=(0, 10, 3, 10, 30, 3), limit=3.0, memory=700.0)
-NEXT_ROWS = 730
-NEXT_ROUNDS = 3
+NEXT_READING = Errors(typical=(1, 1, 10, 0.5, 1e-3, 10), latitude=(0, 10, 3, 10, 30, 3), limit=3.0, memory=1500.0)
+# The model for the next reading sees this many rows. With fewer than the second number, it is shrunk more.
+NEXT_ROWS, AMPLE_ROWS = 730, 500
+# A model fitted on next to nothing overstates changes: this share of them comes true.
+LEAST_BELIEF = 0.7
+# A row counts as a surprise if its variance had to grow by this factor. Until some are seen, this share will last.
+SURPRISE, USUALLY_LASTING = 2.0, 0.4
 
 
 class Curve(NamedTuple):
@@ -30,42 +34,47 @@ class Curve(NamedTuple):
     variance: Floats
 
 
+class Following(NamedTuple):
+    """A model of the next reading, on the record's scale. See `dammodels.tables.POINT`."""
+
+    coefficients: Floats
+    noise: Floats
+    belief: float
+    lasting: float
+
+
 class PointModel(NamedTuple):
     """On the record's scale."""
 
     expected: Curve
     baseline: Curve
-    following: Floats  # the coefficients for the next reading
-    noise: Floats  # of what they leave
+    following: Following
     trend: tuple[float, float]  # per year, and its standard deviation
     misses: list[tuple[slice, Floats]]  # daily rows held out, and the errors in forecasting them
 
 
-def fit_alone(record: Record, prior: Prior) -> Fit:
-    return learn(binned(record.daily)[0], prior, MONTHS_AHEAD, rounds=2)
+def fit_alone(record: Record, prior: Prior) -> Floats:
+    series = binned(record.daily)[0]
+    fit = learn(series, prior, MONTHS_AHEAD, rounds=3)
+    return hindcast(series, prior, fit).coefficients[-1]
 
 
-def fit_point(record: Record, alone: Fit, kinship: Kinship, prior: Prior, baseline_rows: int) -> PointModel:
+def fit_point(record: Record, rough: Floats, kinship: Kinship, prior: Prior, baseline_rows: int) -> PointModel:
     daily = kinship.series(record.daily)
-    expected, fit, series, errors = _curve(daily, prior, kinship.start(alone, prior), kinship)
+    expected, fit, series, errors = _curve(daily, prior, kinship.departure(rough), kinship)
     baseline = expected
     if baseline_rows < len(daily.time):
-        baseline = _curve(daily.take(slice(baseline_rows)), prior, kinship.start(alone, prior), kinship)[0]
+        baseline = _curve(daily.take(slice(baseline_rows)), prior, kinship.departure(rough), kinship)[0]
 
-    near = Prior(prior.block, np.sqrt(prior.usual * fit.sizes))
-    short = learn(daily.take(slice(-NEXT_ROWS, None)), near, NEXT_READING, NEXT_ROUNDS, fit)
-    noise = kalman.rescaled(short.noise, short.variance)
-    return PointModel(
-        expected, baseline, kinship.coefficients(short.coefficients), noise, _trend(series, fit), errors.misses
-    )
+    return PointModel(expected, baseline, _following(daily, prior, fit, kinship), _trend(series, fit), errors.misses)
 
 
-def _curve(daily: Series, prior: Prior, start: Fit, kinship: Kinship) -> tuple[Curve, Fit, Series, Band]:
+def _curve(daily: Series, prior: Prior, start: Floats, kinship: Kinship) -> tuple[Curve, Fit, Series, Band]:
     series, first = binned(daily)
     fit = learn(series, prior, MONTHS_AHEAD, 2, start)
     model = hindcast(series, prior, fit)
     errors = band(daily, first, series, fit, model)
-    variance = errors.variance + kinship.own * youth(daily.time[-1] - daily.time[0])
+    variance = errors.variance + max(kinship.own, 0.3) * youth(daily.time[-1] - daily.time[0])
     return (
         Curve(
             series.time[-1], len(daily.time), kinship.coefficients(model.coefficients[-1]), model.offset[-1], variance
@@ -74,6 +83,18 @@ def _curve(daily: Series, prior: Prior, start: Fit, kinship: Kinship) -> tuple[C
         series,
         errors,
     )
+
+
+def _following(daily: Series, prior: Prior, months_ahead: Fit, kinship: Kinship) -> Following:
+    daily = daily.take(slice(-NEXT_ROWS, None))
+    ample = min(len(daily.time) / AMPLE_ROWS, 1.0)
+    prior = Prior(prior.block, ample * np.sqrt(prior.usual * months_ahead.sizes))
+    fit = learn(daily, prior, NEXT_READING, 3, months_ahead.coefficients)
+    steps, _ = kalman.steps(daily.time, fit.noise, np.zeros_like(fit.extra))
+    surprises = fit.extra[fit.extra.sum(axis=1) > SURPRISE * steps[:, kalman.VARIANCE]]
+    lasting = (np.sum(surprises[:, 1] / surprises.sum(axis=1)) + 2 * USUALLY_LASTING) / (len(surprises) + 2)
+    belief = LEAST_BELIEF + (1 - LEAST_BELIEF) * ample
+    return Following(kinship.coefficients(fit.coefficients), kalman.rescaled(fit.noise, fit.variance), belief, lasting)
 
 
 def _trend(series: Series, fit: Fit) -> tuple[float, float]:

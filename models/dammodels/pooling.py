@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dammodels.data import Floats
-from dammodels.regression import Fit, Prior, Series
+from dammodels.regression import Prior, Series
 
 DIRECTIONS = 4
 # More neighbours than this add time and nothing else.
@@ -22,7 +22,12 @@ MOST_NEIGHBOURS = 40
 GAIN_VARIANCE = 0.3
 # The least share of the usual sizes that is left on the diagonal, however alike the neighbours are.
 LEAST_OWN = 0.03
-OWN_FACTOR = 3.0
+OWN_FACTOR = 2.0
+# With few neighbours a group looks more alike than it is, so this much of a wholly different member is imagined.
+STRANGER = 0.3
+# The pull of the group fades over this many days of the point's own record, down to this share of Δ's directions.
+# Held on to for longer it costs accuracy: neighbours' models share their mistakes.
+INDEPENDENCE_DAYS, LASTING_PULL = 1000.0, 0.2
 
 
 class Kinship(NamedTuple):
@@ -45,9 +50,9 @@ class Kinship(NamedTuple):
             block, np.concatenate([alone.usual * self.scale**2 * np.where(shared, self.own, 1), np.ones(count)])
         )
 
-    def start(self, alone: Fit, prior: Prior) -> Fit:
-        coefficients = np.concatenate([alone.coefficients - self.mean, np.zeros(self.directions.shape[1])])
-        return alone._replace(coefficients=coefficients, sizes=prior.usual)
+    def departure(self, coefficients: Floats) -> Floats:
+        """From the site's terms to those of `series`."""
+        return np.concatenate([coefficients - self.mean, np.zeros(self.directions.shape[1])])
 
     def coefficients(self, fitted: Floats) -> Floats:
         """Back to the site's terms."""
@@ -57,12 +62,12 @@ class Kinship(NamedTuple):
 class Pool:
     """The points of one region and quantity, each fitted alone."""
 
-    def __init__(self, series: list[Series], fits: list[Fit], metric: Floats, shared: np.ndarray) -> None:
+    def __init__(self, coefficients: Floats, trust: Floats, metric: Floats, shared: np.ndarray) -> None:
         """`metric` is the terms' covariance over the site's record. Only the `shared` terms are pooled."""
-        shapes = np.array([fit.coefficients for fit in fits]) * shared
+        shapes = coefficients * shared
         swing = np.sqrt(np.einsum("pk,pk->p", shapes @ metric, shapes).clip(1e-12))
         self._shapes, self._metric = shapes / swing[:, None], metric
-        trust = np.array([_trust(*pair) for pair in zip(series, fits, strict=True)]) * (swing > 1e-3)
+        trust = trust * (swing > 1e-3)
         # A member far from the rest is a broken sensor or a stranger, and is discounted like any other outlier.
         distance = self._squares(self._shapes - np.median(self._shapes[trust >= trust.max() / 2], axis=0))
         self._weight = trust / np.maximum(1, distance / (4 * np.median(distance) + 1e-3))
@@ -79,19 +84,24 @@ class Pool:
         spreads, mixtures = np.linalg.eigh(deviations @ self._metric @ deviations.T)
         count = min(DIRECTIONS, len(others) - 1)
         directions = np.column_stack([np.sqrt(GAIN_VARIANCE) * mean, deviations.T @ mixtures[:, len(others) - count :]])
-        # With few neighbours the group looks more alike than it is, so one wholly different member is imagined.
-        own = np.clip((OWN_FACTOR * total * spreads.sum() + 1) / (total + 1) / (total + 1) ** 0, LEAST_OWN, 1.0)
+        own = np.clip((OWN_FACTOR * total * spreads.sum() + STRANGER) / (total + STRANGER), LEAST_OWN, 1.0)
+        youth = max(1 - (series.time[-1] - series.time[0]) / INDEPENDENCE_DAYS, 0)
         shown = np.sqrt(weight @ (series.columns[:, :-1] @ shapes.T).var(axis=0) / total)
         scale = 1 / max(shown, 0.05)
-        return Kinship(scale * mean, scale * directions, max(scale, 1.0), own)
+        return Kinship(
+            youth * scale * mean,
+            scale * directions * (LASTING_PULL + (1 - LASTING_PULL) * youth),
+            max(scale, 1.0),
+            own**youth,
+        )
 
     def _squares(self, shapes: Floats) -> Floats:
         return np.einsum("pk,pk->p", shapes @ self._metric, shapes)
 
 
-def _trust(series: Series, fit: Fit) -> float:
+def trust_in(series: Series, coefficients: Floats) -> float:
     """From 0 to 1: whether the loads explain the point, and over enough of a year to have shown how."""
-    residual = series.residual(fit.coefficients)
+    residual = series.residual(coefficients)
     left = np.median(np.abs(residual - np.median(residual))) / 0.6745
     return float(
         max(1 - left**2, 0.0) ** 2 * min((series.time[-1] - series.time[0]) / 365, len(residual) / 30, 1.0) ** 2

@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dammodels.basis import Design
+from dammodels.basis import DOUBTFUL, OLD, Design
 from dammodels.data import Floats, Indices
 from dammodels.regression import Series
 
 # Fitting every day's reading for the next day's spoils the year ahead, so the months-ahead model sees bins.
 LONGEST_BIN = 10
 FEWEST_BINS = 70
+FEWEST_ROWS = 5
+# A row is left out if a load that was not read may have moved it by this share of the point's spread.
+BLIND = 0.1
 
 
 class Record(NamedTuple):
@@ -42,9 +45,14 @@ class Record(NamedTuple):
 
     def doubting(self, design: Design, coefficients: Floats) -> "Record":
         """With the doubt that gaps in the loads cast on each row, given rough coefficients."""
-        doubt, rows = np.zeros(len(self.moment)), design.doubtful[self.moment]
+        doubt, rows = np.zeros(len(self.moment)), design.condition[self.moment] & DOUBTFUL > 0
         doubt[rows] = np.abs(design.doubt[self.moment[rows]] @ coefficients)
-        return self._replace(daily=self.daily._replace(doubt=doubt))
+        daily = self.daily._replace(doubt=doubt)
+        # While a load that matters is not being read, its changes would be taken for the point's own.
+        keep = (design.condition[self.moment] & OLD == 0) | (doubt < BLIND)
+        if keep.all() or keep.mean() < 0.5 or daily.regime[keep][-1] != daily.regime[-1] or keep.sum() < FEWEST_ROWS:
+            return self._replace(daily=daily)
+        return self._replace(daily=daily.take(keep), moment=self.moment[keep])
 
 
 def binned(daily: Series) -> tuple[Series, Indices]:

@@ -18,7 +18,7 @@ class Series(NamedTuple):
     doubt: Floats  # how far loads that were not read may have moved the row, on the response's scale
     floor: float  # the variance of rounding
 
-    def take(self, rows: slice) -> "Series":
+    def take(self, rows: slice | np.ndarray) -> "Series":
         return Series(self.time[rows], self.columns[rows], self.regime[rows], self.doubt[rows], self.floor)
 
     def residual(self, coefficients: Floats) -> Floats:
@@ -48,14 +48,14 @@ class Fit(NamedTuple):
     extra: Floats  # (rows, 2) added white noise and jumps, relative to `variance`
 
 
-def learn(series: Series, prior: Prior, errors: Errors, rounds: int, start: Fit | None = None) -> Fit:
-    """Fit from nothing, or from the coefficients of `start`."""
+def learn(series: Series, prior: Prior, errors: Errors, rounds: int, start: Floats | None = None) -> Fit:
+    """Fit from nothing, or from the coefficients `start`."""
     typical, latitude = np.array(errors.typical, float), np.array(errors.latitude, float)
-    fit = (start or Fit(np.zeros(len(prior.usual)), prior.usual, 0.0, typical, 1.0, typical))._replace(noise=typical)
+    fit = Fit(np.zeros(len(prior.usual)) if start is None else start, prior.usual, 0.0, typical, 1.0, np.empty((0, 2)))
     weight = recency(series.time, errors.memory)
     for round_ in range(rounds):
         fit = screened(series, fit, errors.limit)
-        if start or round_:  # before any coefficient is known, the residuals say nothing of the noise
+        if start is not None or round_:  # before any coefficient is known, the residuals say nothing of the noise
             step = 1.4 if round_ < 2 else 0.7
             residual = series.residual(fit.coefficients)
             noise = kalman.search(series.time, residual, fit.noise, fit.extra, weight, typical, latitude, step)

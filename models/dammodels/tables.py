@@ -28,9 +28,12 @@ POINT = np.dtype(
         ("fitted", "?"),
         ("young", "?"),
         ("noise", "f8", NOISE_WIDTH),  # of what NEXT leaves
+        ("belief", "f8"),  # the share of a change foreseen by NEXT that should come true
+        ("lasting", "f8"),  # the share of surprises that were jumps and not gross errors
         ("reach", "f8"),  # days for which that noise says something
         ("cycle", "f8", (3, HOURS)),
         ("floor", "f8"),  # the least variance that the instrument's resolution allows
+        ("spread", "f8"),  # the robust standard deviation of the readings fitted
         ("trend", "f8"),
         ("trend_sd", "f8"),
         ("rmse", "f8"),

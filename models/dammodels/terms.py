@@ -63,13 +63,13 @@ class _Draft:
         self.normals = normals_of(loads)
         # A load that never moved explains nothing.
         self.roles = {role: load for load, role in enumerate(loads.roles) if self.normals[load]["spread"] > 1e-9}
-        self.signals: list[tuple[int, int, float, float, float]] = []
+        self.signals: list[tuple[int, int, float, float, float, float]] = []
         self.terms: list[tuple[int, int, int, int, int]] = []
 
     def signal(self, load: int, lag: float = 0, *, power: int = 1, knot: float = 0.0) -> int:
         """The factor for a load, lagged by `lag` days."""
         memory = self.normals[load]["memory"]
-        signal = load, power, knot, 1 - np.exp(-1 / lag) if lag else 1.0, np.sqrt(memory / (memory + lag))
+        signal = load, power, knot, 1 - np.exp(-1 / lag) if lag else 1.0, np.sqrt(memory / (memory + lag)), np.inf
         if signal not in self.signals:
             self.signals.append(signal)
         return CLOCKS + self.signals.index(signal)
@@ -114,7 +114,11 @@ def default_basis(loads: Loads, last_reading: float) -> Basis:
         else:
             part = Part.THERMAL if "temperature" in role else Part.HYDROSTATIC
             draft.add(part, Block.OTHER, *(draft.signal(load, lag) for lag in OTHER_LAGS))
-    return draft.basis(last_reading, YEAR)
+    basis = draft.basis(last_reading, YEAR)
+    if RAIN in draft.roles:
+        wet = basis.signals["load"] == draft.roles[RAIN]
+        basis.signals["ceiling"][wet] = basis.lags(loads).signal[:, 0, wet].max(axis=0)
+    return basis
 
 
 def _add_level(draft: _Draft, load: int) -> None:
