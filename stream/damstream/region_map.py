@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.gridspec import SubplotSpec
+from matplotlib.gridspec import GridSpecBase
 
 from dammodels.data import Floats, Indices
 from dammodels.regions.features import principal
@@ -27,9 +27,9 @@ def draw_map(path: Path, site: Site, label: Indices, series: Series) -> None:
     rows = -(-len(regions) // columns)
     below = rows * min(1.8, 9 / columns)
     figure = Figure(figsize=(13, 6 + below), layout="constrained")
-    top, bottom = figure.add_gridspec(2, height_ratios=(6, below))
-    _draw_points(figure.add_subplot(top), site, label, series)
-    _draw_series(figure, bottom, (rows, columns), regions, label, series)
+    halves = figure.add_gridspec(2, height_ratios=(6, below))
+    _draw_points(figure.add_subplot(halves[0]), site, label, series)
+    _draw_series(figure, halves[1].subgridspec(rows, columns), regions, label, series)
     figure.savefig(path, dpi=110)
 
 
@@ -39,11 +39,12 @@ def _draw_points(axes: Axes, site: Site, label: Indices, series: Series) -> None
     few = shown.sum() <= _MOST_NAMED
     for region in np.unique(label[shown]):
         inside, colour = shown & (label == region), _colour(region)
+        x, y = place[inside].T
         marker = _MARKERS[region // len(_COLOURS) % len(_MARKERS)]
-        axes.scatter(*place[inside].T, color=colour, marker=marker, s=70 if few else 16, label=f"region {region}")
+        axes.scatter(x, y, color=colour, marker=marker, s=70 if few else 16, label=f"region {region}")
         if not few:
             box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": colour, "linewidth": 1.5}
-            axes.annotate(str(region), np.median(place[inside], axis=0), ha="center", va="center", bbox=box, size=9)
+            axes.annotate(str(region), (np.median(x), np.median(y)), ha="center", va="center", bbox=box, size=9)
     if few:
         for point, at in zip(site.points, place, strict=True):
             axes.annotate(point.id, at, xytext=(6, 4), textcoords="offset points", size=8, parse_math=False)
@@ -66,11 +67,9 @@ def _places(site: Site, series: Series) -> tuple[Floats, tuple[str, str], str]:
     return np.column_stack([along, position[:, 2]]), ("Along the longest horizontal axis (m)", "Elevation (m)"), note
 
 
-def _draw_series(
-    figure: Figure, space: SubplotSpec, shape: tuple[int, int], regions: Indices, label: Indices, series: Series
-) -> None:
-    for cell, region in zip(space.subgridspec(*shape), regions, strict=False):
-        axes, inside = figure.add_subplot(cell, xticks=[], yticks=[]), label == region
+def _draw_series(figure: Figure, grid: GridSpecBase, regions: Indices, label: Indices, series: Series) -> None:
+    for cell, region in enumerate(regions):
+        axes, inside = figure.add_subplot(grid[cell], xticks=[], yticks=[]), label == region
         lines = [
             np.column_stack([np.flatnonzero(seen), own[seen]]) for own, seen in zip(*series.take(inside), strict=True)
         ]

@@ -9,7 +9,7 @@ from dammodels.regions import methods
 from dammodels.regions.features import Weights, encode, features, principal
 from dammodels.regions.measures import Compactness, compactness
 from dammodels.regions.partition import Survey
-from dammodels.regions.series import Mask, prepare
+from dammodels.regions.series import CODE, Mask, prepare
 
 
 class Comparison(NamedTuple):
@@ -41,7 +41,7 @@ def compare(
     given = min(rivals_count or len(np.unique(labels["npa"])), len(unit))
     labels["tsda-kmeans"] = methods.kmeans(latent.joined, given)
     labels["tsda-gmm"] = methods.gmm(latent.joined, given).argmax(axis=1)
-    labels["pca-kmeans"] = methods.kmeans(features(principal(unit, latent.code.shape[1]), *spatial).joined, given)
+    labels["pca-kmeans"] = methods.kmeans(features(principal(unit, CODE), *spatial).joined, given)
     if np.isfinite(position := survey.position[compared]).all():
         labels["position"] = methods.kmeans(position, given)
     if survey.indicators is not None:

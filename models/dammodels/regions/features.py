@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dammodels.data import Floats
-from dammodels.regions.series import LENGTH, Series
+from dammodels.regions.series import CODE, LENGTH, Series
 
 Weights = NDArray[np.float32]
 
@@ -34,11 +34,14 @@ class Features(NamedTuple):
 
 def encode(
     series: Series, weights: Weights | None = None, seed: int = 0, *, learn: bool = True
-) -> tuple[Floats, Weights]:
+) -> tuple[Floats, Weights | None]:
     """Train TSDA, from earlier weights if there are any, and give the codes and the new weights."""
+    points, length = series.values.shape
+    if points <= CODE:
+        # So few series fit in a code without loss, and `_true_to_scale` would bring any network's codes to these.
+        return principal(series.values, CODE) / np.sqrt(length), weights
     from dammodels.regions import tsda  # torch takes seconds to import
 
-    points, length = series.values.shape
     stretch = np.arange(LENGTH) * length // LENGTH
     values = _emphasised(series.values)[:, stretch]
     network = tsda.untrained(_FOLDED, seed) if weights is None else tsda.Autoencoder(_FOLDED, weights)
@@ -51,7 +54,7 @@ def encode(
 
 def features(code: Floats, position: Floats, quantity: Sequence[str], importance: Floats) -> Features:
     """`position` is (points, 3) in metres. Where it is NaN, that of the point with the nearest code stands in."""
-    known = np.isfinite(position).all(axis=1)
+    known = np.isfinite(position.sum(axis=1))
     if known.any():
         nearest = np.argmin((code[known] ** 2).sum(axis=1) - 2 * code @ code[known].T, axis=1)
         place = scaled_position(np.where(known[:, None], position, position[known][nearest]))
@@ -90,11 +93,13 @@ def principal(values: Floats, count: int) -> Floats:
 def _emphasised(values: Floats) -> Floats:
     """Turn down the few shapes that all series share, such as the seasons.
 
-    They hold 99% of the variance, so a network would learn little else, and regions differ in the remainder.
+    They hold nearly all the variance, so a network would learn little else, and regions differ in the remainder.
     """
     left, size, right = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
-    # A small dam has few shapes to tell apart, and flattening them all would leave only noise.
-    floor = size[min(max(len(values) // 25, 2), 7, len(size) - 1)]
+    # Shapes are levelled down to the eighth. Less so in a small dam, whose short training would not remove the noise
+    # that this brings up.
+    rest = size[min(7, len(size) - 1) :]
+    floor = max(rest[0], np.linalg.norm(rest) * 150 / len(values))
     flattened = left * (size / np.maximum(np.hypot(size, floor), 1e-9)) @ right
     return flattened / (flattened.std() or 1)
 
@@ -103,4 +108,4 @@ def _true_to_scale(code: Floats, values: Floats) -> Floats:
     """A network's code has arbitrary axes. Map it linearly so that distances and angles are those of the series."""
     design = np.column_stack([np.ones(len(code)), code - code.mean(axis=0)])
     explained = design @ np.linalg.lstsq(design, values, rcond=1e-6)[0]
-    return principal(explained, code.shape[1]) / np.sqrt(values.shape[1]) * values.any(axis=1, keepdims=True)
+    return principal(explained, CODE) / np.sqrt(values.shape[1]) * values.any(axis=1, keepdims=True)

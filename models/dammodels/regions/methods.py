@@ -41,7 +41,11 @@ def by_npa(latent: Features, count: int | None, prior: Prior, previous: Indices 
     sizes, shares = np.bincount(start), None
     if prior is not None:
         shares = np.sort(prior)[::-1][np.argsort(np.argsort(-sizes, kind="stable"))]
-    return npa(whitened(latent.joined, start), confidence(latent.placed, start), shares)
+    first = confidence(latent.placed, start)
+    refined = npa(whitened(latent.joined, start), first, shares)
+    # The softmax's flat boundaries can swallow a very small region, or leave one point of it.
+    kept = np.bincount(refined.argmax(axis=1), minlength=len(sizes)) >= np.minimum(sizes, 2)
+    return refined if kept.all() else first
 
 
 def by_kmeans(latent: Features, count: int | None, prior: Prior, previous: Indices | None, seed: int) -> Floats:

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from dammodels.data import Floats, Indices
 from dammodels.regions.features import Weights, encode, features
 from dammodels.regions.methods import CLUSTERINGS, by_isodata
-from dammodels.regions.placing import place
+from dammodels.regions.placing import changed, place
 from dammodels.regions.series import Mask, Series, prepare
 
 METHODS = (*CLUSTERINGS, "isodata-gmm", "one", "none")
@@ -62,6 +62,8 @@ def partition(
     founding, weights = series.telling(), previous.weights
     if not founding.any():
         return extend(survey, previous)
+    # Half of one behaviour and half of another would found a region of its own.
+    founding &= ~changed(series, np.where(founding, previous.label, -1))
     quantity = np.asarray(survey.quantity)[founding].tolist()
     before = np.where(previous.founding, previous.label, -1)[founding]
     if founding.sum() == 1 or count == 1:
@@ -82,7 +84,7 @@ def partition(
 
 
 def extend(survey: Survey, current: Partition) -> Partition:
-    """Place the points that did not shape the regions: the new, the young and the constant. The others stay."""
+    """Place the points that did not shape the regions: the new, young, constant or changed. The others stay."""
     if current.founding.all():
         return current
     if current.founding.any():

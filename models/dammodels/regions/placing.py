@@ -6,10 +6,21 @@ import numpy as np
 from scipy.special import softmax
 
 from dammodels.data import Floats, Indices
-from dammodels.regions.series import Series, correlation
+from dammodels.regions.series import Mask, Series, correlation
 
 _INDEPENDENT = 20  # readings follow one another closely, so more than this many say little more
 _TO_MOVE = 2.0  # log odds, so that a point between two regions does not change at every refit
+_RECENT = 0.25  # of the window
+_STRANGE = 5.0  # times the misfit of a region's usual member
+
+
+def changed(series: Series, member: Indices) -> Mask:
+    """The points that no region explains over the whole window, but one does lately: they stepped, or changed ways."""
+    if not (member >= 0).any():
+        return np.zeros(len(member), bool)
+    lately = Series(series.values, series.seen & _recent(series))
+    enough = lately.seen.sum(axis=1) >= _INDEPENDENT / 2
+    return enough & (_oddness(series, member) > _STRANGE) & (_oddness(lately, member) < _STRANGE)
 
 
 def place(
@@ -19,26 +30,51 @@ def place(
 
     `member` has the region of each point that defines one, and -1 for the rest. A point is compared with each
     region's mean series over the steps that it has, with the region's extent, and with its types of instrument.
+    A point that has `changed` is judged on its recent steps alone, wherever it lies.
     """
-    regions = np.unique(member[member >= 0])
-    inside = np.equal.outer(regions, member).astype(float)
-    size = inside.sum(axis=1)
-
-    likeness = np.maximum(correlation(*series, inside @ series.values / size[:, None]), 0)
+    regions, inside = _regions(member)
+    turned = changed(series, member)[:, None]
+    series = Series(series.values, series.seen & (_recent(series) | ~turned))
     readings = np.clip(series.seen.sum(axis=1, keepdims=True) - 2, 0, _INDEPENDENT)
-    odds = -readings / 2 * np.log(1.001 - likeness**2)
+    odds = -readings / 2 * np.log(_misfit(series, inside))
 
     types = np.equal.outer(np.asarray(quantity), np.unique(quantity))
     odds += np.log(types @ (inside @ types).T + 0.1)
-    odds += _nearness(position, inside)
+    odds += _nearness(position, inside) * ~turned
     odds += _TO_MOVE * np.equal.outer(previous, regions)
     probability = softmax(odds, axis=1)
     return regions[probability.argmax(axis=1)], probability.max(axis=1)
 
 
+def _regions(member: Indices) -> tuple[Indices, Floats]:
+    """The regions' ids, and who is in each as (regions, points)."""
+    regions = np.unique(member[member >= 0])
+    return regions, np.equal.outer(regions, member).astype(float)
+
+
+def _recent(series: Series) -> Mask:
+    steps = series.seen.shape[1]
+    return np.arange(steps) >= (1 - _RECENT) * steps
+
+
+def _misfit(series: Series, inside: Floats) -> Floats:
+    """(points, regions): the share of a point's variance that the region's mean series leaves unexplained."""
+    means = inside @ series.values / inside.sum(axis=1, keepdims=True)
+    return 1.001 - np.maximum(correlation(*series, means), 0) ** 2
+
+
+def _oddness(series: Series, member: Indices) -> Floats:
+    """Each point's least misfit to any region, in units of that region's usual misfit."""
+    inside = _regions(member)[1]
+    misfit = _misfit(series, inside)
+    usual = np.array([np.median(column[members > 0]) for column, members in zip(misfit.T, inside, strict=True)])
+    best = misfit.argmin(axis=1)
+    return misfit.min(axis=1) / np.maximum(usual, np.median(usual))[best]
+
+
 def _nearness(position: Floats, inside: Floats) -> Floats:
     """(points, regions): a log density of position, with a heavy tail so that behaviour can outvote it."""
-    known = np.isfinite(position).all(axis=1)
+    known = np.isfinite(position.sum(axis=1))
     inside, position = inside * known, np.nan_to_num(position)
     located = inside.any(axis=1)
     if not located.any():

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from dammodels.data import Floats, Panel
 
 LENGTH = 384  # steps: a year of days, rounded up so that it folds into a matrix that can be halved three times
+CODE = 15  # numbers that a series is compressed to
 _BLOCKS = 12  # of about a month, by which a point's cover of the window is judged
 _LEAST_READINGS = 4  # any two shorter series are alike by chance
 _READINGS_WANTED = 48  # a step grows beyond a day until the window holds about this many

@@ -17,9 +17,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from dammodels.data import Floats
-from dammodels.regions.series import Mask
+from dammodels.regions.series import CODE, Mask
 
-CODE = 15
 NOISE = 0.05  # added to the input, which has variance 1
 _CHANNELS = (1, 8, 16, 16)
 _BATCH = 32

@@ -90,7 +90,7 @@ def simulate(
     for number, point in enumerate(site.points):
         lost = _lost(times[read], gaps, gap_rng)
         for fault in planted:
-            if fault.point == point.id:
+            if fault.point == point.id and fault.onset is not None:
                 plant(fault, times[read], values[number])
                 lost &= times[read] < fault.onset  # or the fault could begin unseen
         rounded = values[number].round(layout.instrument[number].decimals)
