@@ -120,6 +120,14 @@ def test_a_point_is_taken_out_of_service_and_returned(page):
     expect(page.locator("#point h2")).to_contain_text("No alarm")
 
 
+def test_the_keyboard_sorts_the_table_and_keeps_its_place(page):
+    page.locator("#points th").get_by_role("button", name="Point").focus()
+    page.keyboard.press("Enter")
+    ascending = rows(page).all_inner_texts()
+    page.keyboard.press("Enter")
+    assert rows(page).all_inner_texts() == ascending[::-1]
+
+
 def test_it_fits_a_phone(page):
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.locator("html").evaluate("root => root.scrollWidth") <= 390

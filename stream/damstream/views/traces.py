@@ -37,7 +37,7 @@ class Trace(Struct):
     flags: list[int]
     hindcast: Column  # by the model now in use, for readings that had no forecast
     corrected: Column  # the reading less the parts that the loads explain
-    parts: dict[str, Column] | None  # with a "time" of their own
+    parts: dict[str, list[int | float | None]] | None  # with a "time" of their own
     thinned: bool
     tally: Tally
     outlook: dict[str, Column] | None = None

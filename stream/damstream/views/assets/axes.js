@@ -7,12 +7,12 @@ const scale =
 
 /** About `wanted` ticks, each as [value, label]. */
 function valueTicks([low, high], wanted) {
-  const rough = (high - low) / wanted;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.75);
+  const power = 10 ** Math.floor(Math.log10((high - low) / wanted));
+  const number = (step) => Math.floor(high / step) - Math.ceil(low / step) + 1;
+  const step = power * ([10, 5, 2].find((factor) => number(factor * power) >= Math.max(3, 0.7 * wanted)) ?? 1);
   const decimals = Math.min(12, Math.max(0, -Math.floor(Math.log10(step) + 1e-9)));
   const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => (first + i) * step).map((value) => [
+  return Array.from({ length: number(step) }, (_, i) => (first + i) * step).map((value) => [
     value,
     fixed(value, decimals),
   ]);

@@ -12,7 +12,11 @@ function furnish(element, attributes, children) {
 function fill(element, ...children) {
   const fragment = new DocumentFragment();
   for (const child of children.flat(Infinity)) if (child != null && child !== false) fragment.append(child);
+  const focused = element.contains(document.activeElement) && document.activeElement.textContent;
   element.replaceChildren(fragment);
+  // Someone on the keyboard keeps their place when the button that they are on is drawn again.
+  const twins = focused ? [...element.querySelectorAll("button")].filter((b) => b.textContent === focused) : [];
+  if (twins.length === 1) twins[0].focus({ preventScroll: true });
   return element;
 }
 

@@ -24,7 +24,7 @@ const fixed = (value, decimals) =>
         .toFixed(decimals)
         .replace(/^-(?=[0.]*$)/, "")
         .replace("-", "−");
-const signed = (value, decimals) => (value > 0 ? "+" : "") + fixed(value, decimals);
+const signed = (value, decimals) => (value >= 0.5 * 10 ** -decimals ? "+" : "") + fixed(value, decimals);
 const percent = (share) => (share == null ? UNKNOWN : `${Math.round(100 * share)}%`);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");

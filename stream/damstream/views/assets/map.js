@@ -7,14 +7,16 @@ const MANY_REGIONS = 24;
 /** The projections in which the points differ, those that hide many behind each other last. */
 function projectionsOf(points) {
   const placed = points.filter((point) => point.position);
+  // Positions closer than a cell of this grid look like one.
+  const cell = [0, 1, 2].map((axis) => scale(extent(placed.map(({ position }) => position[axis])), [0, 16]));
   const places = (axes) =>
-    new Set(placed.map(({ position }) => axes.map((axis) => Math.round(position[axis])).join())).size;
+    new Set(placed.map(({ position }) => axes.map((axis) => Math.round(cell[axis](position[axis]))).join())).size;
   const flat = (axes) => axes.some((axis) => places([axis]) < 2);
   const all = Object.entries(PROJECTIONS);
   const full = all.filter(([, axes]) => !flat(axes));
   const usable = full.length ? full : all.filter(([, axes]) => places(axes) > 1);
   const most = Math.max(...usable.map(([, axes]) => places(axes)));
-  const crowded = ([, axes]) => places(axes) < 0.7 * most;
+  const crowded = ([, axes]) => places(axes) < 0.75 * most;
   return usable.sort((a, b) => crowded(a) - crowded(b)).map(([name]) => name);
 }
 
@@ -81,7 +83,7 @@ function regionLabels(spots) {
 
 /** Points without a position, in a row for each region. */
 function tiled(points, top, size, named) {
-  const [pitch, row, left] = [named ? 132 : 18 * size, named ? 24 : 18 * size, 96];
+  const [pitch, row, left] = [named ? 134 : 18 * size, named ? 24 : 18 * size, 96];
   const perRow = Math.floor((MAP.width - left) / pitch);
   const [spots, scenery] = [[], []];
   let y = top;
@@ -105,6 +107,8 @@ function sensorMap(points, { projection, matches, selected, select }) {
   if (rest.length) layouts.push(tiled(rest, layouts[0]?.height ?? 0, size, named));
 
   const short = (id) => (id.length > 16 ? `${id.slice(0, 15)}…` : id);
+  const spots = layouts.flatMap((layout) => layout.spots);
+  const hasRoom = (x, y, id) => !spots.some((s) => s.x > x && s.x < x + 18 + 7 * id.length && Math.abs(s.y - y) < 11);
   const marker = ({ point, x, y }) =>
     svg(
       "g",
@@ -120,12 +124,10 @@ function sensorMap(points, { projection, matches, selected, select }) {
         d: STATES[point.state].outline,
         transform: `scale(${isAlarmed(point) ? Math.max(size, 0.9) : size})`,
       }),
-      named && svg("text", { class: "tick", x: 14, y: 4 }, short(point.id)),
+      named && hasRoom(x, y, short(point.id)) && svg("text", { class: "tick", x: 14, y: 4 }, short(point.id)),
     );
   // The most urgent are drawn last, and so on top.
-  const spots = layouts
-    .flatMap((layout) => layout.spots)
-    .sort((a, b) => urgency(b.point.state) - urgency(a.point.state));
+  spots.sort((a, b) => urgency(b.point.state) - urgency(a.point.state));
   const height = layouts.reduce((sum, layout) => sum + layout.height, 0);
   return [
     svg(

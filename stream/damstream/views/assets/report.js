@@ -18,7 +18,7 @@ const view = new SiteView({
 view.show(report.overview, report.journal);
 
 const { site, points, period, model, timezone, structure } = view.site;
-const qualityTable = pointTable(QUALITY_COLUMNS, "Point", (id) => view.select(id));
+const qualityTable = pointTable(QUALITY_COLUMNS, "Point", 50, (id) => view.select(id));
 const tallied = points.map((point) => ({ ...point, tally: traceOf.get(point.id).tally }));
 const everySheet = html("input", { type: "checkbox", checked: points.length <= MOST_SHEETS });
 const sheets = html("div", { id: "sheets" });

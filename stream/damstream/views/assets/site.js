@@ -16,7 +16,7 @@ class SiteView {
     ]),
   );
   tiles = html("dl", { class: "tiles" });
-  table = pointTable(STATE_COLUMNS, "State", (id) => this.select(id));
+  table = pointTable(STATE_COLUMNS, "State", 12, (id) => this.select(id));
 
   constructor(host) {
     this.host = host;
@@ -78,7 +78,9 @@ class SiteView {
     const subject = (alarm) =>
       this.points.has(alarm.point) ? link(alarm.point, () => this.select(alarm.point)) : subjectOf(alarm);
     fill(this.tiles, summary(site));
-    folds.alarms(site.alarms, (alarms) => alarmList(alarms, this.points, subject, this.host.alarmActions));
+    // No critical alarm is folded away until someone has seen it.
+    const unseen = site.alarms.findLastIndex((alarm) => alarm.level === "critical" && !alarm.acknowledged_by) + 1;
+    folds.alarms(site.alarms, (alarms) => alarmList(alarms, this.points, subject, this.host.alarmActions), unseen);
     folds.episodes(
       journal.episodes.toSorted((a, b) => seconds(b.since) - seconds(a.since)),
       (episodes) => episodeTable(episodes, subject),
@@ -116,7 +118,8 @@ class SiteView {
       sensorMap(points, { projection: this.projection, matches, selected, select: (id) => this.select(id) }),
     );
     fill(boxes.legend, this.legend());
-    fill(boxes.table, this.table(points.filter(matches), printing ? null : selected));
+    const table = this.table(points.filter(matches), printing ? null : selected);
+    if (!table.parentNode) boxes.table.append(table);
   }
 
   legend() {
@@ -179,7 +182,8 @@ class SiteView {
       Object.assign(this, { range, zoomed });
       this.drawCharts();
     };
-    const frame = { span: this.span(traces), zoom: (span) => reframe(this.range, span) };
+    const width = Math.min(CHART_WIDTH, boxes.sheet.clientWidth || CHART_WIDTH); // so that axes stay legible on a phone
+    const frame = { span: this.span(traces), width, zoom: (span) => reframe(this.range, span) };
     fill(
       boxes.loads,
       loads.length ? loads.map((load, i) => loadChart(load, traces[i], frame)) : note("The site file names no loads."),

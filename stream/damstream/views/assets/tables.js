@@ -2,14 +2,14 @@
 
 let printing = false;
 
-/** Gives `show(rows, draw)`, which remembers from one drawing to the next how far the list was unfolded. */
+/** Gives `show(rows, draw, atLeast)`, which remembers from one drawing to the next how far the list was unfolded. */
 function folding(first) {
   const box = html("div");
   let limit = first;
-  return function show(rows, draw) {
-    const shown = printing ? rows : rows.slice(0, limit);
+  return function show(rows, draw, atLeast = 0) {
+    const shown = printing ? rows : rows.slice(0, Math.max(limit, atLeast));
     const unfold = () => {
-      limit = Math.max(50, 4 * limit);
+      limit = Math.max(50, 4 * shown.length);
       show(rows, draw);
     };
     return fill(
@@ -49,9 +49,9 @@ const QUALITY_COLUMNS = {
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** Gives `show(points, selected)` for a table that sorts by the heading last pressed. */
-function pointTable(moreColumns, sortedBy, select) {
+function pointTable(moreColumns, sortedBy, firstRows, select) {
   const columns = { Point: [(p) => link(p.id, () => select(p.id)), (p) => p.id], ...moreColumns };
-  const fold = folding(12);
+  const fold = folding(firstRows);
   let direction = 1;
   return function show(points, selected) {
     const key = columns[sortedBy][1];

@@ -131,8 +131,7 @@ const trendOf = (point) =>
 
 function pointSheet(point, trace, frame) {
   const facts = {
-    [`Reading of ${minuteOf(point.time)}`]:
-      point.time != null && point.value == null ? "Dry" : amount(point, point.value),
+    [`Read ${minuteOf(point.time)}`]: point.time != null && point.value == null ? "Dry" : amount(point, point.value),
     "Expected, 95% band":
       point.expected == null ? UNKNOWN : `${fixed(point.expected, point.decimals)} ± ${amount(point, BAND * point.sd)}`,
     "Trend, 95% interval": trendOf(point),
@@ -160,7 +159,8 @@ const pointTitle = (point) => [
 ];
 
 function loadChart(load, trace, frame) {
+  const width = Math.min(440, frame.width ?? CHART_WIDTH);
   const [plain, ...marked] = readingLayers(trace, trace.value, load.id);
   const layers = [{ ...plain, shape: load.role === "rainfall" ? "bars" : "line", style: "load" }, ...marked];
-  return chart({ ...frame, title: words(load.role), channel: load, layers, rules: limitRules(load), width: 440 });
+  return chart({ ...frame, title: words(load.role), channel: load, layers, rules: limitRules(load), width });
 }
