@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from damstream.service.client import Client
     from damstream.site import Site
 
-_READINGS_AT_ONCE = 50_000  # a megabyte or two
+_READINGS_AT_ONCE = 25_000  # fits in one request, whatever the names
 _LISTED = 10  # rejections
 
 

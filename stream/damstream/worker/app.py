@@ -61,6 +61,7 @@ class Worker:
                 await self._run(self._build(folder))
 
     async def _run(self, app: faust.App) -> None:
+        await self._watch_redis()
         app.flow_control.resume()  # or putting into the channel blocks without a word
         await app.start()
         member, crash = asyncio.create_task(self._stay_in_group()), asyncio.create_task(app.wait_until_stopped())

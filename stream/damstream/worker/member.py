@@ -165,7 +165,8 @@ class Member(ConsumerRebalanceListener):
     async def watch_progress(self) -> None:
         """Compare what is committed with what the broker holds: consumers are known to stop without a word."""
         health, tenure = self._host.health, self._host.tenure
-        if not tenure or not tenure.claims:
+        if not (tenure and tenure.claims and health.ready):
+            self._stalled = False
             self._host.metrics.lag.set(0)
             health.clear("progress")
             health.clear("probe")
