@@ -124,18 +124,22 @@ class Forecaster(NamedTuple):
         It uses the loads of the days before `issued`. `planned` has a row a day from that day on, NaN where no plan is.
         """
         times = issued + np.asarray(horizons, np.float64)
-        ahead, moments = self.basis.planned(lags, loads, int(np.floor(issued)), times, planned)
+        ahead, moments = self.basis.planned(lags, int(np.floor(issued)), times, planned)
         values, sds = np.full((2, len(self.points), len(times)), np.nan)
         scoring.outlook(*self._inputs(ahead, moments), state.view(STATE), values, sds)
         return values, sds
 
     def parts(self, lags: Lags, moments: Moments, point: int) -> dict[str, Floats]:
-        """A point's expected value as the sum of its causes. The irreversible part carries the instrument's zero."""
+        """A point's expected value as the sum of its causes.
+
+        The irreversible part carries the instrument's zero, and before a break it is that of the time.
+        """
         terms = self.basis.design(lags, moments).terms * self.coefficients[point, EXPECTED]
         parts = {part.name.lower(): terms[:, self.basis.terms["part"] == part].sum(axis=1) for part in Part}
         record, curve = self.points[point], self.curves[point, EXPECTED]
         parts["thermal"] += np.interp(moments.time % 1, np.linspace(0, 1, HOURS), record["cycle"][EXPECTED])
         parts["irreversible"] += np.interp(np.abs(moments.time - curve["end"]), HORIZONS, curve["offset"])
+        parts["irreversible"] -= (moments.time[:, None] < record["break_time"]) @ record["break_step"]
         return parts if record["fitted"] else {name: np.full(len(terms), np.nan) for name in parts}
 
     def _inputs(self, lags: Lags, moments: Moments) -> tuple[NDArray[Any], ...]:

@@ -13,7 +13,7 @@ from dammodels.normals import ABSURD, guess, is_spike
 SIGNAL = np.dtype(
     [
         ("load", "i8"),
-        ("power", "i8"),  # 0: bent at the knot
+        ("power", "i8"),  # 1 to 4, or 0: bent at the knot
         ("knot", "f8"),
         ("rate", "f8"),  # the share of the way to the load that it goes in a day; 1 for no lag
         ("gain", "f8"),  # a long lag averages the weather's errors out: the share of them that is left
@@ -38,7 +38,7 @@ def shaped(signal: np.void, load: float) -> float:
         return load
     if signal["power"] == 0:
         return np.sqrt((load - signal["knot"]) ** 2 + ROUNDING**2)
-    return load ** signal["power"]
+    return load**2 * (1.0 if signal["power"] == 2 else load if signal["power"] == 3 else load**2)
 
 
 @njit(cache=True, inline="always")
@@ -84,6 +84,15 @@ def cross(
 
 
 @njit(cache=True)
+def settle(normals: NDArray[np.void], signals: NDArray[np.void], now: NDArray[np.float32]) -> None:
+    """Before the record starts, each load is taken to have stood at its mean, give or take its spread."""
+    for s in range(len(signals)):
+        normal = normals[signals[s]["load"]]
+        now[0, s] = shaped(signals[s], normal["mean"])
+        now[1, s] = signals[s]["gain"] * (shaped(signals[s], normal["mean"] + normal["spread"]) - now[0, s])
+
+
+@njit(cache=True)
 def run(
     normals: NDArray[np.void],
     signals: NDArray[np.void],
@@ -93,18 +102,18 @@ def run(
     history: NDArray[np.float32],
     reads: Floats,
 ) -> None:
-    """Fill `history` and `reads` (see `Lags`) from their row 0. Load `l` has the signals `bounds[l]:bounds[l + 1]`."""
+    """Fill `history` and `reads` (see `Lags`) from their row 0. `bounds` is as in `Basis`."""
     now = np.empty((2, len(signals)))
-    for l in range(len(normals)):  # noqa: E741
-        normal, first, last = normals[l], bounds[l], bounds[l + 1]
+    for column in range(len(normals)):
+        normal, first, last = normals[column], bounds[column], bounds[column + 1]
         for s in range(first, last):
             now[0, s], now[1, s] = history[0, 0, s], history[0, 1, s]
-        read_on, read = reads[0, l, 0], reads[0, l, 1]
+        read_on, read = reads[0, column, 0], reads[0, column, 1]
         earlier_on, earlier = -np.inf, np.nan
         for row in range(len(daily)):
             day = start + row
-            load, doubt = scaled(normal, daily[row, l]), 0.0
-            if np.isnan(daily[row, l]) or abs(load) > ABSURD:
+            load, doubt = scaled(normal, daily[row, column]), 0.0
+            if np.isnan(daily[row, column]) or abs(load) > ABSURD:
                 load, doubt = guess(normal, float(day), day - read_on, read, np.inf, 0.0)
             else:
                 if not normal["is_rain"] and is_spike(earlier, read, load):
@@ -115,4 +124,4 @@ def run(
             _step(signals, first, last, now, load, doubt)
             for s in range(first, last):
                 history[row + 1, 0, s], history[row + 1, 1, s] = now[0, s], now[1, s]
-            reads[row + 1, l, 0], reads[row + 1, l, 1] = read_on, read
+            reads[row + 1, column, 0], reads[row + 1, column, 1] = read_on, read

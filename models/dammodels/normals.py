@@ -118,9 +118,7 @@ def guess(
     """
     if normal["is_rain"]:
         # A gauge gives the depth since its previous reading, so a short gap loses nothing.
-        if since < 2 * normal["cadence"] + 5 and np.isfinite(until):
-            return 0.0, 0.0
-        if since < normal["cadence"]:
+        if since < normal["cadence"] or since + until < 2 * normal["cadence"] + 6:
             return 0.0, 0.0
         return max(seasonal(normal, time), 0.0), normal["spread"]
     back, ahead = np.exp(-since / normal["memory"]), np.exp(-until / normal["memory"])

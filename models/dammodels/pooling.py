@@ -27,7 +27,7 @@ OWN_FACTOR = 2.0
 STRANGER = 0.3
 # The pull of the group fades over this many days of the point's own record, down to this share of Δ's directions.
 # Held on to for longer it costs accuracy: neighbours' models share their mistakes.
-INDEPENDENCE_DAYS, LASTING_PULL = 1000.0, 0.2
+INDEPENDENCE_DAYS, LASTING_PULL = 1000.0, 0.1
 
 
 class Kinship(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dammodels.basis import DOUBTFUL, OLD, Design
+from dammodels.design import DOUBTFUL, OLD, Design
 from dammodels.data import Floats, Indices
 from dammodels.regression import Series
 
@@ -21,7 +21,7 @@ class Record(NamedTuple):
 
     daily: Series
     moment: Indices  # of each daily row
-    centre: float
+    centres: Floats  # by regime
     scale: float
     resolution: float
     unseen_break: bool  # nothing has been read since the latest break
@@ -32,16 +32,20 @@ class Record(NamedTuple):
     ) -> "Record":
         time = times[moment]
         regime = np.searchsorted(np.sort(breaks), time, "right")
-        response = np.empty(len(value))
+        centres = np.zeros(regime[-1] + 1)
         for rows in np.split(np.arange(len(value)), np.flatnonzero(np.diff(regime)) + 1):
-            centre = np.sort(value[rows])[len(rows) // 2]
-            response[rows] = value[rows] - centre
+            centres[regime[rows[0]]] = np.sort(value[rows])[len(rows) // 2]
+        response = value - centres[regime]
         ordered, tail = np.sort(response), len(value) // 10
         scale = max((ordered[-1 - tail] - ordered[tail]) / 2.56, resolution)
         # No response is a million spreads off but a gross error, and its square must not swamp the sums.
         columns = np.column_stack([design.terms[moment], np.clip(response / scale, -1e6, 1e6)])
         daily = Series(time, columns, regime, np.zeros(len(time)), (resolution / scale) ** 2 / 12 + 1e-10)
-        return cls(daily, moment, centre, scale, resolution, len(breaks) > regime[-1])
+        return cls(daily, moment, centres, scale, resolution, len(breaks) > regime[-1])
+
+    @property
+    def centre(self) -> float:
+        return self.centres[-1]
 
     def doubting(self, design: Design, coefficients: Floats) -> "Record":
         """With the doubt that gaps in the loads cast on each row, given rough coefficients."""

@@ -4,12 +4,15 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from dammodels.basis import DOUBTFUL, OLD, STORMY
 from dammodels.data import Floats, Indices
+from dammodels.design import DOUBTFUL, OLD, STORMY
 from dammodels.tables import BASELINE, EXPECTED, HORIZONS, HOURS, NEXT
 from dammodels.tracking import follow, foresee, start
 
 EXTRAPOLATED, OLD_LOAD, YOUNG, UNFITTED = 1, 2, 4, 8
+# In scales of the level, a quarter of its range each. Few readings hold the ends of the level curve, so the band
+# starts to widen this far inside the fitted range. The flag is set only this far outside it.
+THIN, MARGIN = 0.15, 0.08
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})
@@ -50,8 +53,8 @@ def _band(curve: np.void, time: float, level: float) -> tuple[float, float, floa
     share = (since - HORIZONS[h - 1]) / (HORIZONS[h] - HORIZONS[h - 1])
     offset = curve["offset"][h - 1] + min(share, 1.0) * (curve["offset"][h] - curve["offset"][h - 1])
     variance = curve["variance"][h - 1] + share * (curve["variance"][h] - curve["variance"][h - 1])
-    beyond = max(curve["lowest"] - level, 0.0) * curve["below"] + max(level - curve["highest"], 0.0) * curve["above"]
-    return offset, variance, beyond**2
+    below, above = max(curve["lowest"] + THIN - level, 0.0), max(level - curve["highest"] + THIN, 0.0)
+    return offset, variance, (below * curve["below"] + above * curve["above"]) ** 2
 
 
 @njit(cache=True, error_model="numpy")
@@ -91,7 +94,8 @@ def score(
         expected += offset
         out[0, row], out[1, row] = expected, np.sqrt(variance + beyond + unsure)
         # A record storm is an extrapolation only for the points that feel the rain.
-        outside = beyond > 0 or (conditions[m] & STORMY > 0 and unsure > variance)
+        outside = conditions[m] & STORMY > 0 and unsure > variance
+        outside |= not curves[p, EXPECTED]["lowest"] - MARGIN <= level <= curves[p, EXPECTED]["highest"] + MARGIN
         flags[row] = EXTRAPOLATED * outside + OLD_LOAD * (conditions[m] & OLD > 0) + YOUNG * record["young"]
 
         if track[row] and np.isfinite(value[row]):

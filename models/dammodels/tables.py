@@ -10,6 +10,8 @@ EXPECTED, BASELINE, NEXT = range(3)
 HORIZONS = np.array([0.0, 7, 30, 90, 180, 365, 730, 1460])
 # The daily cycle is tabulated every two hours, from midnight to midnight UTC.
 HOURS = 13
+# How many of its latest breaks a point keeps, to explain its past.
+BREAKS = 8
 
 # One for EXPECTED and one for BASELINE.
 CURVE = np.dtype(
@@ -34,6 +36,8 @@ POINT = np.dtype(
         ("cycle", "f8", (3, HOURS)),
         ("floor", "f8"),  # the least variance that the instrument's resolution allows
         ("spread", "f8"),  # the robust standard deviation of the readings fitted
+        ("break_time", "f8", BREAKS),
+        ("break_step", "f8", BREAKS),
         ("trend", "f8"),
         ("trend_sd", "f8"),
         ("rmse", "f8"),

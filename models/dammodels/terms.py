@@ -5,13 +5,14 @@ from enum import IntEnum
 import numpy as np
 
 from dammodels import hst
-from dammodels.basis import CLOCKS, COSINE, COSINE2, LOG_TIME, ONE, SINE, SINE2, TERM, TIME, Basis, Part
+from dammodels.basis import TERM, Basis, Part
+from dammodels.design import CLOCKS, COSINE, COSINE2, LOG_TIME, ONE, SINE, SINE2, TIME
 from dammodels.data import Loads
 from dammodels.lags import SIGNAL
 from dammodels.normals import RAIN, TEMPERATURE, YEAR, normals_of
 
 # Time constants in days. Neighbours are close enough that their mixtures stand for anything between.
-LEVEL_LAGS = (1.5, 4, 10, 25, 60, 150)
+LEVEL_LAGS = (1.5, 4, 10, 25, 60, 150, 400)
 BENT_LAGS = (5, 20, 80)
 TEMPERATURE_LAGS = (0, 1.5, 4, 10, 25, 60, 150)
 CROSS_LAGS = (10, 60)
@@ -41,17 +42,17 @@ class Block(IntEnum):
 
 # The usual variance of a coefficient, when the point's readings and the loads all have a spread of about 1.
 USUAL = {
-    Block.TREND: 0.003,
+    Block.TREND: 0.0015,
     Block.SEASON: 0.01,
-    Block.HALF_YEAR: 0.0005,
+    Block.HALF_YEAR: 0.001,
     Block.LEVEL: 0.3,
     Block.CURVE: 0.04,
     Block.LEVEL_LAG: 0.03,
-    Block.CURVE_LAG: 0.008,
-    Block.LEVEL_SEASON: 0.002,
-    Block.TEMPERATURE: 0.02,
-    Block.LEVEL_TEMPERATURE: 0.002,
-    Block.RAIN: 0.02,
+    Block.CURVE_LAG: 0.012,
+    Block.LEVEL_SEASON: 0.005,
+    Block.TEMPERATURE: 0.05,
+    Block.LEVEL_TEMPERATURE: 0.001,
+    Block.RAIN: 0.03,
     Block.OTHER: 0.02,
     Block.LEVEL_TREND: 0.0002,
 }
