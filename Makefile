@@ -4,13 +4,16 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bench-gateway bench-intake demo test lint servers
+.PHONY: bench-regions bench-gateway bench-intake demo test test-faults lint servers
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+test-faults: $(INSTALLED)
+	$(BIN)/python -m tests.faults
 
 servers: $(INSTALLED)
 	exec $(BIN)/python -m tests.servers
@@ -20,6 +23,9 @@ bench-intake: $(INSTALLED)
 
 bench-gateway: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gateway
+
+bench-regions: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.regions
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

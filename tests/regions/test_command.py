@@ -62,6 +62,12 @@ def test_wrong_options_get_a_message(run, options, message):
     assert result.exit_code == 2 and message in result.output
 
 
+def test_a_prior_that_contradicts_the_count_gets_a_message(run):
+    Path("site.toml").write_text(Path("site.toml").read_text() + "[model]\nregion_count = 3\nregion_prior = [1, 2]\n")
+    result = run()
+    assert result.exit_code == 2 and "one share for each" in result.output
+
+
 def test_a_file_of_loads_alone_gets_a_message(run):
     Path("readings.csv").write_text("time,point,value\n2024-01-01,level,1090\n")
     result = run()

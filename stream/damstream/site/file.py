@@ -151,6 +151,8 @@ def _model(given: Any) -> ModelSettings:
         raise InputError("[model]: each of `outlook_days` must be from 1 to 366")
     if model.region_prior is not None and min(model.region_prior, default=0) <= 0:
         raise InputError("[model]: `region_prior` must be a list of shares above zero")
+    if model.region_prior and model.region_count not in (None, len(model.region_prior)):
+        raise InputError("[model]: `region_prior` needs one share for each of `region_count`; set only one of them")
     return model
 
 
