@@ -1,11 +1,15 @@
 """Run damstream with a fault: `python -m tests.service.faulty FAULT ARGUMENT...`.
 
-crash-after-step-N   kill -9 after that step of the commit order, in the first commit that has a forecast
-crash-while-waiting  a command overtakes the readings; kill -9 once it is committed as waiting
-deaf                 the consumer returns nothing, and says nothing
-slow-output          forecasts take seconds to be acknowledged
-refresh-crashes      the refresh process ends at once
-refresh-hangs        the refresh process never answers
+crash-after-step-N     kill -9 after that step of the commit order, in the first commit that has a forecast
+freeze-after-step-N    SIGSTOP there instead, once
+freeze-before-reading  SIGSTOP once, when the sites are loaded and no input has been read
+crash-while-waiting    a command overtakes the readings; kill -9 once it is committed as waiting
+deaf                   the consumer returns nothing, and says nothing
+slow-output            forecasts take seconds to be acknowledged
+output-refused         Kafka refuses forecasts, as for want of a permission
+engine-trips           the engine raises an exception after taking in a reading of 66
+refresh-crashes        the refresh process ends at once
+refresh-hangs          the refresh process never answers
 """
 
 import asyncio
@@ -14,30 +18,44 @@ import signal
 import sys
 
 from aiokafka import AIOKafkaConsumer
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from damstream.cli import main
+from damstream.engine import Engine
 from damstream.service import refresher
 from damstream.service.standalone import Standalone
 from damstream.worker import member
+from damstream.worker.feed import Feed
 from damstream.worker.outlet import KafkaOutlet
 from damstream.worker.position import Position
 
+SESSION = 3  # seconds, so that the next worker soon gets a killed one's partitions
 
-def crash_after(step, when):
+
+def crash_after(step, when, number=signal.SIGKILL):
     """Steps 2 and 4 are calls to the outlet, so every gap between steps is just before or just after one."""
     name, before = ("publish" if step <= 2 else "confirm"), step % 2
 
     def crashing(real):
         async def call(self, turn):
-            if not (before and when(turn)):
+            if not before:
                 await real(self, turn)
             if when(turn):
-                os.kill(os.getpid(), signal.SIGKILL)
+                setattr(type(self), name, real)
+                os.kill(os.getpid(), number)
+            if before:
+                await real(self, turn)
 
         return call
 
     for outlet in (KafkaOutlet, Standalone):
         setattr(outlet, name, crashing(getattr(outlet, name)))
+
+
+async def freeze_and_seek(self, seek=Feed.seek):
+    Feed.seek = seek
+    os.kill(os.getpid(), signal.SIGSTOP)
+    await seek(self)
 
 
 def has_forecast(turn):
@@ -62,15 +80,30 @@ async def publish_slowly(self, turn, publish=KafkaOutlet.publish):
     await publish(self, turn)
 
 
+async def publish_nothing(self, turn):
+    if has_forecast(turn):
+        raise TopicAuthorizationFailedError("forecasts")
+
+
+def step_and_trip(self, readings, now, *, history=False, step=Engine.step):
+    output = step(self, readings, now, history=history)
+    if 66 in readings.value:
+        raise ZeroDivisionError("a fault in the engine")
+    return output
+
+
 def program(fault):
     return sys.executable, "-m", __name__, fault
 
 
-if __name__ == "__main__":
-    member.SESSION = 3  # so that the next worker soon gets a killed one's partitions
-    match sys.argv.pop(1).split("-"):
+def inject(fault):
+    match fault.split("-"):
         case ["crash", "after", "step", step]:
             crash_after(int(step), has_forecast)
+        case ["freeze", "after", "step", step]:
+            crash_after(int(step), has_forecast, signal.SIGSTOP)
+        case ["freeze", "before", "reading"]:
+            Feed.seek = freeze_and_seek
         case ["crash", "while", "waiting"]:
             AIOKafkaConsumer.getmany = hear_only_commands
             crash_after(3, has_waiting_command)
@@ -78,10 +111,19 @@ if __name__ == "__main__":
             AIOKafkaConsumer.getmany = hear_nothing
         case ["slow", "output"]:
             KafkaOutlet.publish = publish_slowly
+        case ["output", "refused"]:
+            KafkaOutlet.publish = publish_nothing
+        case ["engine", "trips"]:
+            Engine.step = step_and_trip
         case ["refresh", "crashes"]:
             refresher.COMMAND = sys.executable, "-c", "raise SystemExit(3)"
         case ["refresh", "hangs"]:
             refresher.COMMAND = sys.executable, "-c", "import sys; sys.stdin.read()"
         case other:
             sys.exit(f"no such fault: {other}")
+
+
+if __name__ == "__main__":
+    member.SESSION = SESSION
+    inject(sys.argv.pop(1))
     main()

@@ -100,6 +100,21 @@ def test_a_stalled_consumer_fails_its_health_check_and_blames_no_instrument(tmp_
     eventually(lambda: stale() != before, timeout=30)  # once there really is nothing to read
 
 
+def test_a_worker_that_loads_its_sites_but_commits_no_input_fails_its_health_check(tmp_path, worker, topics):
+    service = worker(site_file(tmp_path), "--stall-timeout", "6s", program=faulty.program("output-refused"))
+    topics.send([reading(0)], partition=HOME)
+    eventually(lambda: "TopicAuthorizationFailedError" in str(service.request("/healthz")[1]["problems"]), timeout=30)
+
+
+def test_a_reading_that_trips_the_engine_stops_no_other(tmp_path, worker, topics):
+    service = worker(site_file(tmp_path), program=faulty.program("engine-trips"))
+    topics.send([[reading(0), reading(1, 66), reading(2)], reading(3)])
+    await_forecasts(topics, 3)
+    assert [each["reason"] for each in topics.await_records("rejected", 1)] == ["engine_fault"]
+    assert "ZeroDivisionError" in warnings(service)
+    assert service.stop() == 0
+
+
 def test_a_slow_output_slows_the_intake(tmp_path, worker, topics):
     names = [f"P{number}" for number in range(500)]
     service = worker(site_file(tmp_path, points=names), program=faulty.program("slow-output"))

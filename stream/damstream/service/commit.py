@@ -65,7 +65,7 @@ async def save(tenure: Tenure, turn: Turn, logs: tuple[str, ...]) -> None:
         put, delete = tenure.engines[site].changes()
         if put or delete or append:
             writes[site] = Write(put, delete, append | appends.get(site, {}))
-        tenure.next_ticks[site] = tenure.engines[site].next_tick()
+        tenure.schedule_tick(site)
 
     homes = {tenure.home(site) for site in writes if site != NO_SITE}
     claims = [

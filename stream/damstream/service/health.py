@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Gauge
 
 log = logging.getLogger(__name__)
 
-WARNINGS = ("store_unsafe", "state_lost", "input_lost", "output_dropped")
+WARNINGS = ("store_unsafe", "state_lost", "input_lost", "output_dropped", "engine_fault")
 
 
 class Health:

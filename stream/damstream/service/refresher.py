@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
+from damstream.engine import Engine, Output
 from damstream.metrics import Metrics
 from damstream.service.commit import Step
 from damstream.service.refresh_process import HEADER, Job
@@ -60,28 +61,23 @@ class Refresher:
             await self._stop_process()
 
     async def _refresh(self, site: str) -> None:
-        engine, started = self._tenure.engines[site], time.monotonic()
-        if not engine.refresh_due():
+        engines, started = self._tenure.engines, time.monotonic()
+        if not engines[site].refresh_due():
             del self._due[site]
             return
         try:
             async with asyncio.timeout(self._timeout):
                 version, why = await self._ask_process(site), ""
         except TimeoutError:
-            version, why = None, f"it took more than {self._timeout:g} s; see --refresh-timeout"
+            version, why = b"", f"it took more than {self._timeout:g} s; see --refresh-timeout"
         except (RefreshFailed, OSError) as error:
-            version, why = None, str(error)
+            version, why = b"", str(error) or repr(error)
         seconds = time.monotonic() - started
         self._metrics.refresh_seconds.observe(seconds)
 
-        async def conclude(turn: Turn) -> None:
-            turn.add(site, engine.take_up(version, turn.now) if version else engine.refresh_failed(why, turn.now))
-
-        if version:
-            await self._commit(conclude)
-            log.info(
-                "%s: refreshed in %.1f s; model %s is in use", site, seconds, engine.version and engine.version.number
-            )
+        if not why and not (why := await self._tell(site, lambda engine, now: engine.take_up(version, now))):
+            in_use = engines[site].version
+            log.info("%s: refreshed in %.1f s; model %s is in use", site, seconds, in_use and in_use.number)
             self._failures.pop(site, None)
             del self._due[site]
             self.consider(site)
@@ -91,7 +87,18 @@ class Refresher:
             delay = min(FIRST_RETRY * 2 ** (self._failures[site] - 1), LAST_RETRY)
             self._due[site] = time.monotonic() + delay
             log.error("%s: the refresh failed (%s). It is not tried again for %d s", site, why, delay)
-            await self._commit(conclude)
+            await self._tell(site, lambda engine, now: engine.refresh_failed(why, now))
+
+    async def _tell(self, site: str, call: Callable[[Engine, int], Output]) -> str:
+        """Commit a call to the site's engine. Gives why it failed, if it did."""
+        why = None
+
+        async def step(turn: Turn) -> None:
+            nonlocal why
+            why = await self._tenure.containment.attempt(site, turn, lambda engine: call(engine, turn.now))
+
+        await self._commit(step)
+        return why or ""
 
     async def _ask_process(self, site: str) -> bytes:
         if not self._process:

@@ -72,7 +72,7 @@ class Standalone:
                 expected = isinstance(error, StoreError)
                 if not (expected or self.loaded.is_set()):
                     raise
-                # Input that trips a fault in the engine is not stored, so the other sites can go on.
+                # The input of a turn that failed is not stored, so what comes next can go on.
                 log.error("%s. The sites are loaded again from their last commit", error, exc_info=not expected)
                 self._fail(self._inputs, error)
                 await asyncio.sleep(1)
@@ -137,9 +137,9 @@ class Standalone:
             for site, in_order in batches.items():
                 for history, run in groupby(in_order, lambda batch: batch.history):
                     readings = Readings.join([batch.readings for batch in run])
-                    turn.add(site, tenure.engines[site].step(readings, turn.now, history=history))
+                    await tenure.containment.step(site, turn, readings, history=history)
             if not self._inputs:
-                tenure.tick(turn)
+                await tenure.tick(turn)
 
         try:
             await self.host.commit(tenure, step, self._inputs[0].arrived if self._inputs else None)

@@ -5,6 +5,7 @@ import logging
 import uuid
 from collections.abc import Callable, Collection, Coroutine, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,6 +13,7 @@ from damstream import clock
 from damstream.commands import Answer, Command, Configure
 from damstream.engine import Engine
 from damstream.intake.messages import Decoder
+from damstream.service.containment import Containment
 from damstream.service.health import Health
 from damstream.service.turn import Turn
 from damstream.site import Site
@@ -20,6 +22,7 @@ from damstream.store import Claim, Store, catalog
 log = logging.getLogger(__name__)
 
 GRACE = 4  # seconds. Well inside the ten that Docker and a Kafka rebalance allow
+_TICK_RETRY = clock.MINUTE  # after a timer has tripped a fault
 
 
 class Tenure:
@@ -33,7 +36,9 @@ class Tenure:
         self.engines: dict[str, Engine] = {}
         self.sites: dict[str, Site] = {}  # those of other workers too
         self.decoder = Decoder({})
-        self.next_ticks: dict[str, int] = {}
+        self.containment = Containment(self.engines, lambda name: self._load(self.sites[name]), health)
+        self._next_ticks: dict[str, int] = {}
+        self._no_tick_before: dict[str, int] = {}
         self.lock = asyncio.Lock()  # held through each commit
         self.ended = False
         self.error: BaseException | None = None
@@ -51,21 +56,26 @@ class Tenure:
             if self.home(name) not in self.claims:
                 continue
             if name not in self.engines:
-                engine = await asyncio.to_thread(self._load, site)
-                engine.resume(turn.now)
-                self.engines[name] = engine
+                self.engines[name] = await asyncio.to_thread(self._load, site)
                 turn.outputs.setdefault(name, [])
+                await self.containment.attempt(name, turn, partial(Engine.resume, now=turn.now))
             if self.engines[name].site != site:
-                output = self.engines[name].command(Configure(site=name, id=uuid.uuid4().hex, config=site), turn.now)
-                turn.add(name, output)
-                for answer in output.answers:
-                    log.log(logging.INFO if answer.ok else logging.ERROR, "%s: %s", name, answer.message)
+                await self._carry_out(Configure(site=name, id=uuid.uuid4().hex, config=site), turn)
+                _, answer = turn.answers[-1]
+                log.log(logging.INFO if answer.ok else logging.ERROR, "%s: %s", name, answer.message)
         self.sites |= {name: engine.site for name, engine in self.engines.items()}
         self.decoder = Decoder(self.sites)
         self.catalog_revision = revision
         # An emptied or restored store shows here first. Using every claim makes this commit find it out.
         turn.positions = {partition: claim.position for partition, claim in self.claims.items()} | turn.positions
         return True
+
+    async def check_claim(self, partition: int) -> None:
+        """Raise `Fenced` if the partition has been taken over, by making a commit that changes nothing."""
+        async with self.lock:
+            claim = self.claims[partition]
+            await asyncio.to_thread(self.store.commit, [claim], {})
+            self.claims[partition] = claim._replace(commits=claim.commits + 1)
 
     def _load(self, site: Site) -> Engine:
         entries = self.store.entries(site.id)
@@ -80,20 +90,29 @@ class Tenure:
             message = f"there is no site {command.site!r}; the service has {', '.join(sorted(self.sites))}"
             turn.answers.append((command.site, Answer(command.id, False, message)))
             return
-        engine = self.engines[command.site]
-        turn.add(command.site, engine.command(command, turn.now))
-        if engine.site != self.sites[command.site]:
-            await asyncio.to_thread(catalog.offer, self.store, engine.site)
+        await self._carry_out(command, turn)
+        if (site := self.engines[command.site].site) != self.sites[command.site]:
+            await asyncio.to_thread(catalog.offer, self.store, site)
             await self.follow_catalog(turn)
 
-    def tick(self, turn: Turn, behind: Collection[int] = ()) -> None:
+    async def _carry_out(self, command: Command, turn: Turn) -> None:
+        if why := await self.containment.attempt(command.site, turn, lambda engine: engine.command(command, turn.now)):
+            message = f"The service failed on this command ({why}), and nothing has changed."
+            turn.answers.append((command.site, Answer(command.id, False, message)))
+
+    async def tick(self, turn: Turn, behind: Collection[int] = ()) -> None:
         """Run the timers that are due, but not where unread input may hold the very readings that they miss."""
-        for site, due in self.next_ticks.items():
-            if due <= turn.now and self.home(site) not in behind:
-                turn.add(site, self.engines[site].tick(turn.now))
+        for site in [site for site, due in self._next_ticks.items() if due <= turn.now]:
+            if self.home(site) in behind:
+                continue
+            if await self.containment.attempt(site, turn, partial(Engine.tick, now=turn.now)):
+                self._next_ticks[site] = self._no_tick_before[site] = turn.now + _TICK_RETRY
+
+    def schedule_tick(self, site: str) -> None:
+        self._next_ticks[site] = max(self.engines[site].next_tick(), self._no_tick_before.get(site, clock.NEVER))
 
     def seconds_to_tick(self) -> float:
-        return max(min(self.next_ticks.values(), default=clock.FOREVER) - clock.wall(), 0) / clock.SECOND
+        return max(min(self._next_ticks.values(), default=clock.FOREVER) - clock.wall(), 0) / clock.SECOND
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run something for as long as the tenure lasts. If it fails, the tenure ends."""

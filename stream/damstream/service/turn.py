@@ -1,13 +1,14 @@
 """What one commit carries."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from damstream.commands import Answer
-from damstream.engine import Output
+from damstream.engine import Engine, Output
 from damstream.records import Rejection
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ class Turn:
     answers: list[tuple[str, Answer]] = field(default_factory=list)  # each with its site
     positions: dict[int, bytes] = field(default_factory=dict)  # by partition: how far the input has been read
     forwards: list["Parcel"] = field(default_factory=list)
+    # What each site's engine has done since its last commit, in case it must be loaded again.
+    calls: dict[str, list[Callable[[Engine], object]]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, site: str, output: Output) -> None:
         self.outputs[site].append(output)

@@ -36,7 +36,7 @@ class Batch(NamedTuple):
         for partition, poll in self.polls.items():
             await self.router.take(partition, poll, turn)
         if time.monotonic() - self.arrived < _FRESH:
-            self.tenure.tick(turn, self.behind)
+            await self.tenure.tick(turn, self.behind)
 
 
 class Feed:
@@ -71,6 +71,7 @@ class Feed:
             for name, source in inputs.items():
                 stored, told = position.offsets.get(name), await self._consumer.committed(source)
                 if told and told > (stored or 0):
+                    await self._tenure.check_claim(partition)  # or they are a later owner's commits
                     self._health.warn(
                         "state_lost",
                         "Redis has lost commits: it was emptied, or restarted without `appendfsync always`. What Kafka "

@@ -103,6 +103,7 @@ class Member(ConsumerRebalanceListener):
         delay = 0.5
         while True:
             self._outlet = outlet = KafkaOutlet(host, self._kafka, self._publisher, self._partitions)
+            tenure = None
             try:
                 await self._check_partitions()
                 async with host.owning(assigned, lambda site: home(site, count), outlet) as tenure:
@@ -119,6 +120,10 @@ class Member(ConsumerRebalanceListener):
                 log.error("%s. Trying again in %g s, from the last commit", error, delay)
                 await asyncio.sleep(delay)
                 delay = min(2 * delay, 5)
+            finally:
+                # Loading can succeed and the first batch fail, over and over, too briefly for the watch to see it.
+                if tenure and tenure.error:
+                    host.health.trouble("progress", f"no input has been committed: {tenure.error!r}")
 
     async def _check_partitions(self) -> None:
         topic = self._kafka.topic("readings")
@@ -168,8 +173,9 @@ class Member(ConsumerRebalanceListener):
         if not (tenure and tenure.claims and health.ready):
             self._stalled = False
             self._host.metrics.lag.set(0)
-            health.clear("progress")
             health.clear("probe")
+            if health.ready:
+                health.clear("progress")
             return
         committed = {
             TopicPartition(self._kafka.topic(name), partition): Position.decode(claim.position).offsets.get(name, 0)
@@ -183,7 +189,8 @@ class Member(ConsumerRebalanceListener):
             health.clear("probe")
             lags = {source: max(end - max(committed[source], starts[source]), 0) for source, end in ends.items()}
             self._host.metrics.lag.set(sum(lags.values()))
-            self._stalled = any(lag and committed[source] == self._progress.get(source) for source, lag in lags.items())
+            moved = {source for source, offset in self._progress.items() if committed.get(source) != offset}
+            self._stalled = any(lag and source not in moved for source, lag in lags.items())
             if self._stalled:
                 health.trouble("progress", f"input has waited and none was committed; the lag is {sum(lags.values())}")
             else:

@@ -54,7 +54,7 @@ class Router:
         elsewhere: dict[int, set[int]] = defaultdict(set)  # by home partition: the messages with something for it
         for batch in decoded.batches:
             if (target := home(batch.site, self._partitions)) == partition:
-                turn.add(batch.site, tenure.engines[batch.site].step(batch.readings, turn.now, history=batch.history))
+                await tenure.containment.step(batch.site, turn, batch.readings, history=batch.history)
             else:
                 elsewhere[target].update(batch.message.tolist())
         for rejection in decoded.rejected:
