@@ -74,7 +74,7 @@ def test_a_step_is_raised_in_three_readings_and_no_refit_or_restart_clears_it(da
     assert alarm.since[:10] == rfc3339(ONSET)[:10]
     assert alarm.value - alarm.expected == pytest.approx(0.6 * HEALTHY.spread[0], rel=0.3)
     assert alarm.message.startswith(f"{P} reads ")
-    assert alarm.message.endswith(f"high since {alarm.since[:10]}; no neighbour has departed so far.")
+    assert alarm.message.endswith(f"high since {alarm.since[:10]}; no neighbour does so yet.")
     dam.restart()
     dam.live(readings, END - DAY)
     assert dam.engine.version.number > 10
@@ -107,6 +107,12 @@ def test_a_gross_departure_is_told_on_its_first_reading_and_is_critical_on_its_s
     assert dam.told() == [f"residual {P} changed critical"]
 
 
+def test_an_absurd_reading_is_suspect_at_first_and_critical_once_the_next_bears_it_out(dam):
+    dam.live(spoiled(50), ONSET + DAY)
+    assert dam.told() == [f"suspect {P} raised warning", f"suspect {P} cleared", f"residual {P} raised critical"]
+    assert dam.last.since == dam.changes[0].time
+
+
 def test_a_lone_gross_reading_is_put_down_to_the_instrument(dam):
     dam.live(spoiled(2, end=ONSET + DAY), ONSET + 10 * DAY)
     assert dam.told() == [f"residual {P} raised warning", f"residual {P} cleared"]
@@ -122,8 +128,8 @@ def test_a_creep_that_each_refit_would_absorb_is_a_drift(dam):
 
 def test_points_that_step_together_raise_one_region_alarm(dam):
     dam.live(spoiled(0.6, points=range(4), end=ONSET + 10 * DAY), ONSET + 5 * DAY)
-    assert [kind for kind, _ in raised(dam)] == ["residual"] * 3 + ["region", "residual"]
-    assert "3 of its 5 neighbours depart too" in dam.changes[0].message
+    assert sorted(kind for kind, _ in raised(dam)) == ["region"] + ["residual"] * 4
+    assert "3 of its 5 neighbours do too" in dam.changes[-2].message
     assert dam.last.message.startswith("4 points")
     dam.live(HEALTHY.readings, ONSET + 15 * DAY)
     assert dam.standing == []
@@ -199,7 +205,7 @@ def test_in_a_record_flood_the_range_is_told_once_and_a_step_is_still_caught(dam
 def eventful():
     readings = spoiled(0.6, points=range(4), start=LIVE + 3 * DAY, end=LIVE + 8 * DAY)
     readings = readings.take((readings.time >= LIVE + DAY) & (readings.time < LIVE + 14 * DAY))
-    readings.value[[45, 60]] += 500
+    readings.value[[25, 45, 60]] += 500
     return readings
 
 

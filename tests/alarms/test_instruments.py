@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
-from damstream.clock import DAY, HOUR, MINUTE
+from damstream.clock import DAY, HOUR, MINUTE, SECOND
 from damstream.commands import Accept
+from damstream.flags import WILD
+from damstream.readings import Readings
 from damstream.site.schema import Bounds, Load
-from tests.alarms.timeline import Timeline, level, point, site_of, wavy
+from tests.alarms.timeline import START, Timeline, level, point, site_of, wavy
 
 
 def test_a_flat_line_is_stuck_until_it_moves_again():
@@ -85,3 +87,22 @@ def test_a_sudden_rise_is_believed_once_the_next_reading_bears_it_out():
     dam.series(H=[*wavy(126), 103, 106, 109, 111])
     assert dam.told() == ["suspect H raised warning", "suspect H cleared"]
     assert dam.last.value == 106
+
+
+def test_an_instrument_that_ends_its_history_stuck_is_told_on_its_first_live_reading():
+    dam = Timeline(site_of(point()))
+    dam.series(history=True, P=[*wavy(80), *[97.0] * 20])
+    assert dam.told() == []
+    dam.read(P=97.0)
+    assert dam.told() == ["stuck P raised warning"]
+
+
+def test_the_past_is_not_wild_for_lying_outside_a_few_live_hours():
+    dam = Timeline(site_of(level()))
+    dam.series(MINUTE, H=100 + np.random.default_rng(0).normal(0, 0.01, 100))
+    past = Readings.of([0] * 200, START - np.arange(300, 100, -1) * DAY, wavy(200, mean=80))
+    dam.step(past, history=True)
+    dam.read(0, taken=dam.now - 90 * SECOND, H=80)
+    record = dam.engine.record(0)
+    assert len(record) >= 300
+    assert record["time"][record["flags"] & WILD > 0].tolist() == [dam.now - 90 * SECOND]

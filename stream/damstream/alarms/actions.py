@@ -52,7 +52,7 @@ class Actions:
         self._clear(action.point, (*RULES, "stale"), finding, frontier)
         self._channels.set_in_service(channel, False, now)
         self._channels.silence.heard(channel, now)
-        self._departures.forget(channel)
+        self._departures.forget(channel, frontier)
         return f"{action.point} is out of service: its readings are kept and flagged, but raise no alarms."
 
     def _put_back(self, action: commands.ReturnToService, now: int) -> str:
@@ -78,7 +78,10 @@ class Actions:
         if since is None or channel < len(self._site.loads):
             return f"The readings of {action.point} are accepted as normal."
         self._spans.accept(action.point, since, frontier)
-        self._departures.accept(channel)
+        if doubted:  # the model has judged no reading of the new normal
+            self._departures.renew(channel, frontier)
+        else:
+            self._departures.accept(channel)
         return f"The change in {action.point} since {when(since, self._site)} is its new normal, and will be fitted."
 
     def _replace(self, action: commands.Replace, now: int, frontier: int) -> str:
@@ -91,7 +94,7 @@ class Actions:
         if channel < len(self._site.loads):
             return f"{action.point} is a new instrument; as a load, it must keep its datum through its calibration."
         self._spans.accept(action.point, since, frontier)
-        self._departures.renew(channel)
+        self._departures.renew(channel, frontier)
         return f"{action.point} has a new zero from {when(since, self._site)}, to be fitted on its next readings."
 
     def _clear(self, point: str, rules: tuple[str, ...], finding: Finding, frontier: int) -> None:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from damstream.alarms import instruments, limits, screening
-from damstream.alarms.departures import Departures
 from damstream.alarms.ledger import Finding, Ledger
 from damstream.alarms.neighbours import Neighbours
 from damstream.alarms.silence import Silence
@@ -19,10 +18,8 @@ RULES = ("limit", "rate", "wet", "stuck", "suspect")
 
 
 class Channels:
-    def __init__(
-        self, site: Site, state: State, ledger: Ledger, neighbours: Neighbours, departures: Departures
-    ) -> None:
-        self._site, self._ledger, self._neighbours, self._departures = site, ledger, neighbours, departures
+    def __init__(self, site: Site, state: State, ledger: Ledger, neighbours: Neighbours) -> None:
+        self._site, self._ledger, self._neighbours = site, ledger, neighbours
         self._table = state.table("screening", screening.ROW)
         self._rows = self._table.rows
         self._settings = screening.settings_of(site)
@@ -116,7 +113,8 @@ class Channels:
             else:
                 message, expected = word(channel, int(level), since, value)
             if level and channel >= len(self._site.loads) and rule != "stuck":
-                message += f"; {self._departures.agreement(channel)}"
+                alike = self._rows[rule]["level"] if rule in ("limit", "rate") else self._rows[rule]
+                message += f"; {self._neighbours.agreement(channel, alike != 0)}"
             finding = Finding(time, f"{message}.", value, expected, self._neighbours.region(channel))
             if level:
                 self._ledger.report(rule, subject, int(level), since, finding)
@@ -131,6 +129,8 @@ class Channels:
         if not level:
             return f"{self._reads(number, value)}, back within its limits", np.nan
         beyond = _beyond(channel, channel.limit, level)
+        if self._limit_level(number, value) != level:
+            beyond = f"close to {beyond.partition(' ')[2]}"
         return f"{self._reads(number, value)}, {beyond}, outside its limits since {when(since, self._site)}", np.nan
 
     def _rate(self, number: int, level: int, since: int, value: float) -> tuple[str, float]:

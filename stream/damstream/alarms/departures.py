@@ -10,6 +10,7 @@ from damstream.alarms.model_range import ModelRange
 from damstream.alarms.neighbours import DEPARTURES, Neighbours
 from damstream.alarms.spans import Spans
 from damstream.alarms.wording import amount, when
+from damstream.clock import NEVER
 from damstream.flags import OUT_OF_SERVICE, WILD
 from damstream.site import Site
 from damstream.state import State
@@ -31,11 +32,6 @@ class Departures:
         while (i := judging.judge(self._rows, self._range.back_at, i + 1, *scored)) < size:
             self._tell(scored, i)
         self._table.touch(scored.channel)
-
-    def agreement(self, channel: int) -> str:
-        rows = self._rows
-        departing = (rows["residual"]["readings"] > 0) | (rows["drift"]["level"] != 0)
-        return self._neighbours.agreement(channel, departing | (abs(rows["off"]) > DEPARTING * rows["sd"]))
 
     def starts(self) -> dict[str, int]:
         """When each point's standing departure began."""
@@ -79,15 +75,17 @@ class Departures:
         self.forget(channel)
         row["awaits"] = self._request_refit()
 
-    def renew(self, channel: int) -> None:
+    def renew(self, channel: int, frontier: int) -> None:
         """Take the next reading as the point's new zero."""
-        self.forget(channel)
+        self.forget(channel, frontier)
         row = self._rows[channel]
         row["settling"], row["awaits"] = judging.SETTLING_READINGS, _UNASKED
 
-    def forget(self, channel: int) -> None:
+    def forget(self, channel: int, until: int = NEVER) -> None:
+        """Drop the point's departure. Readings up to `until` that still wait for their loads will not be judged."""
         row = self._rows[channel]
         row["residual"], row["drift"], row["off"] = 0, 0, 0
+        row["time"] = max(row["time"], until)
         self._table.touch(channel)
 
     def end(self, point: str, finding: Finding, frontier: int) -> None:
@@ -142,8 +140,13 @@ class Departures:
         elif rule == "residual":
             side = "high" if level > 0 else "low"
             lasting = f"since {began}" if time > since else f"in one reading so far, on {began}"
-            message = f"{read} (±{amount(1.96 * sd, point, sd)}), {side} {lasting}; {self.agreement(channel)}."
+            message = f"{read} (±{amount(1.96 * sd, point, sd)}), {side} {lasting}; {self._agreement(channel)}."
         else:
             way = "up" if level > 0 else "down"
-            message = f"{read} from its earlier behaviour, creeping {way} since {began}; {self.agreement(channel)}."
+            message = f"{read} from its earlier behaviour, creeping {way} since {began}; {self._agreement(channel)}."
         return Finding(time, message, value, expected, self._neighbours.region(channel))
+
+    def _agreement(self, channel: int) -> str:
+        rows = self._rows
+        departing = (rows["residual"]["readings"] > 0) | (rows["drift"]["level"] != 0)
+        return self._neighbours.agreement(channel, departing | (abs(rows["off"]) > DEPARTING * rows["sd"]))

@@ -44,26 +44,30 @@ def is_incredible(row: Any, value: float, ranges: float) -> bool:
 
 
 @njit(cache=True)
-def is_wild(row: Any, is_load: bool, time: int, value: float) -> bool:
-    """A jump that the channel cannot have made in the time, and that the reading before does not bear out.
+def is_jump(row: Any, is_load: bool, time: int, value: float) -> bool:
+    """Further from the latest believed reading than the channel can have moved in the time.
 
     A load is doubted readily, as it moves every forecast. A point's jump is for its model to judge, unless absurd.
     """
     jump = abs(value - row.value)
-    if row.changes < KNOWN or jump <= JUMP * row.largest_change:
+    if row.changes < KNOWN or jump <= JUMP * row.largest_change * _cadences(row, time):
         return False
-    if jump <= JUMP * row.largest_change * _cadences(row, time):
+    return jump > LOAD_JUMP * (row.high - row.low) if is_load else is_incredible(row, value, 1.0)
+
+
+@njit(cache=True)
+def is_borne_out(row: Any, is_load: bool, value: float) -> bool:
+    """Whether a jump follows a doubted one the same way."""
+    if not row.suspect:
         return False
-    onward = (value - row.value) / (row.doubted - row.value) if row.suspect else 0.0
-    if not is_load:
-        return is_incredible(row, value, 1.0) and onward < 0.5
     # A dead gauge repeats its zero, so an incredible load is borne out only by going further.
-    return jump > LOAD_JUMP * (row.high - row.low) and onward < (1.25 if is_incredible(row, value, 0.5) else 0.5)
+    needed = 1.25 if is_load and is_incredible(row, value, 0.5) else 0.5
+    return (value - row.value) / (row.doubted - row.value) >= needed
 
 
 @njit(cache=True)
 def _cadences(row: Any, time: int) -> float:
-    return max((time - row.time) / max(row.cadence, 1.0), 1.0)
+    return max(abs(time - row.time) / max(row.cadence, 1.0), 1.0)
 
 
 @njit(cache=True)

@@ -8,7 +8,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from damstream.alarms import drift, residual
-from damstream.clock import DAY
+from damstream.clock import DAY, NEVER
 from damstream.flags import EXTRAPOLATED, IN_ALARM, LATE, OLD_LOAD, OUT_OF_SERVICE, WILD, YOUNG
 
 ROW = np.dtype(
@@ -32,7 +32,7 @@ ROW = np.dtype(
 SETTLING_READINGS = 3
 # Of a point's spread: however well it has been fitted so far, no model is trusted to do better.
 FLOOR = 0.06
-YOUNG_FLOOR = 0.5  # before it has seen every season
+YOUNG_DOUBT = 2.5  # times the band, until the model has seen every season
 # A baseline is no guide outside its range, without its loads or without a year behind it.
 _NO_DRIFT = EXTRAPOLATED | OLD_LOAD | YOUNG
 
@@ -73,19 +73,23 @@ def judge(
     It also stops where a point leaves or regains its model's range, and at a reading later than `stop_after`.
     """
     for i in range(start, len(time)):
-        if flags[i] & (LATE | WILD | OUT_OF_SERVICE) or np.isnan(expected[i]):
-            continue
         row = rows[channel[i]]
+        if flags[i] & (LATE | OUT_OF_SERVICE) or time[i] <= (row.time or NEVER) or np.isnan(expected[i]):
+            continue
+        if flags[i] & WILD:
+            if value[i] != row.value:  # or else it is stuck
+                residual.note_wild(row.residual, time[i], value[i] - expected[i] - row.shift)
+            continue
         before = row.residual.level, row.drift.level, row.extrapolated, row.settling
-        # A young point is often out of its short range, which says nothing of the reservoir.
+        # A young point is often out of its short range, which says nothing of the loads.
         row.extrapolated = flags[i] & (EXTRAPOLATED | YOUNG) == EXTRAPOLATED
         if row.settling == SETTLING_READINGS:
             row.shift = value[i] - expected[i]
         row.settling -= row.settling > 0
         days, moved = ((time[i] - row.time) / DAY, value[i] - row.value) if row.time else (0.0, 0.0)
         row.time, row.value = time[i], value[i]
-        floor = (YOUNG_FLOOR if flags[i] & YOUNG else FLOOR) * row.spread
-        row.off, row.sd = value[i] - expected[i] - row.shift, math.sqrt(sd[i] ** 2 + floor**2)
+        row.off = value[i] - expected[i] - row.shift
+        row.sd = math.sqrt(sd[i] ** 2 + (FLOOR * row.spread) ** 2) * (YOUNG_DOUBT if flags[i] & YOUNG else 1.0)
 
         residual.step(row.residual, time[i], days, row.off, row.sd, (value[i] - predicted[i]) / step_sd[i], moved)
         # A step is no drift, and neither is an accepted change that the baseline has yet to hear of.

@@ -41,13 +41,13 @@ def bound_at(bounds: Bounds, level: int) -> float | None:
 
 @njit(cache=True)
 def level_of(bounds: Any, value: float) -> int:
-    if value >= bounds.critical_high:
+    if value > bounds.critical_high:
         return 2
-    if value <= bounds.critical_low:
+    if value < bounds.critical_low:
         return -2
-    if value >= bounds.warning_high:
+    if value > bounds.warning_high:
         return 1
-    if value <= bounds.warning_low:
+    if value < bounds.warning_low:
         return -1
     return 0
 

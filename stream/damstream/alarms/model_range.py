@@ -1,4 +1,4 @@
-"""One notice when the reservoir leaves the range that the models were fitted on: wide bands must not pass for calm."""
+"""One notice when the loads leave the range that the models were fitted on: wide bands must not pass for calm."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,15 +27,15 @@ class ModelRange:
             self.back_at = FOREVER
             if not standing:
                 message = (
-                    f"The models are out of range: since {when(time, self._site)} the reservoir has been at levels "
-                    "that they were not fitted on, so bands are wider and small departures may be missed; limits "
-                    "still apply."
+                    f"The models are out of range: since {when(time, self._site)} the reservoir level or the rain has "
+                    "been beyond what they were fitted on, so bands are wider and small departures may be missed; "
+                    "limits still apply."
                 )
                 self._ledger.report("range", "", 1, time, Finding(time, message))
         elif time > self.back_at:
             self.back_at = FOREVER
             self._ledger.clear(
-                "range", "", Finding(time, f"The reservoir has been in the models' range for {span(HOLD)}.")
+                "range", "", Finding(time, f"The loads have been in the models' range for {span(HOLD)}.")
             )
         elif standing:
             self.back_at = min(self.back_at, time + HOLD)

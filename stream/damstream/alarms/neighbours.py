@@ -49,8 +49,8 @@ class Neighbours:
             return "it has no neighbours to compare with"
         others = circles[0][circles[0] != channel]
         if not (agree := [self._site.channels[other].id for other in others[departing[others]]]):
-            return "no neighbour has departed so far"  # their readings for this time may be still to come
-        verb = "departs" if len(agree) == 1 else "depart"
+            return "no neighbour does so yet"  # their readings for this time may be still to come
+        verb = "does" if len(agree) == 1 else "do"
         return f"{len(agree)} of its {len(others)} neighbours {verb} too ({listing(agree, 3)})"
 
     def departed(self, channel: int, time: int) -> None:

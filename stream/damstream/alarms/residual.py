@@ -4,6 +4,7 @@ Residuals wander for months, so their size alone is weak evidence. What marks a 
 one-step forecast shows sharply, that it is large beside that wandering, and that it lasts.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from numba import njit
 from damstream.clock import HOUR
 
 # In standard deviations of the residual, but for SUDDEN, which is in those of the one-step forecast.
-SUDDEN = 3.0
-JUMP = 3.0  # a sudden departure counts from this size,
+SUDDEN = 2.5
+JUMP = 2.5  # a sudden departure counts from this size,
 LARGE = 6.0  # and any departure from this one
 GROSS = 10.0
-STAYS = 0.6  # a departure lasts while it keeps this share of its size
+STAYS = 2 / 3  # a departure lasts while it keeps this share of its size
 # To be raised or to end, it takes both readings and time: readings minutes apart are not independent evidence.
 READINGS = 3
 TIME = 6 * HOUR
@@ -51,7 +52,7 @@ def step(state: Any, time: int, days: float, residual: float, sd: float, surpris
         large = abs(state.size) > LARGE * sd
         if gross or (state.readings >= READINGS - large and time - state.since >= (HOUR if large else TIME)):
             _raise(state, time, 1 + gross)
-    elif gross or (abs(away) > JUMP * sd and surprise * np.sign(away) > SUDDEN):
+    elif gross or (abs(away) > JUMP * sd and surprise * np.sign(away) > _sudden(days)):
         state.readings, state.since, state.size = 1, time, away
         if gross:
             _raise(state, time, max(abs(state.level), 1))
@@ -59,8 +60,21 @@ def step(state: Any, time: int, days: float, residual: float, sd: float, surpris
         state.readings, state.since, state.size, state.normal = 1, time, residual, 0.0
     else:
         state.readings = 0
-        # Within one deviation of the model, or the return from an outlier would be a step.
-        state.normal = min(max(state.normal + away * min(days, 1.0), -sd), sd)
+        # Kept close to the model, or the return from an outlier would be a step.
+        state.normal = min(max(state.normal + away * min(days, 1.0), -sd / 2), sd / 2)
+
+
+@njit(cache=True)
+def note_wild(state: Any, time: int, residual: float) -> None:
+    """A wild reading has an alarm of its own. Should the next bear it out, the departure began with it."""
+    if not state.readings:
+        state.readings, state.since, state.size = 1, time, residual - state.normal
+
+
+@njit(cache=True)
+def _sudden(days: float) -> float:
+    """Raised for frequent readings, so that noise passes it no more often in a day."""
+    return math.sqrt(SUDDEN**2 - 2 * math.log(min(max(days, 1e-6), 1.0)))
 
 
 @njit(cache=True)
@@ -71,7 +85,7 @@ def _raise(state: Any, time: int, level: int) -> None:
 @njit(cache=True)
 def _follow_alarm(state: Any, time: int, away: float, sd: float) -> None:
     side = 1 if state.size > 0 else -1
-    if side * away > min(STAYS * abs(state.size), JUMP * sd):
+    if side * away > min(STAYS * abs(state.size), LARGE * sd / 2):
         state.readings = min(state.readings + 1, READINGS)
         _raise(state, time, 2 if side * away > GROSS * sd else abs(state.level))
         return

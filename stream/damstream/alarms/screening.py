@@ -12,7 +12,7 @@ from damstream.flags import LATE, OUT_OF_SERVICE, WILD
 from damstream.readings import Status
 from damstream.site.schema import Bounds, Channel, Load, Site
 
-ROW = np.dtype([*limits.FIELDS, *instruments.FIELDS, *cadence.FIELDS, ("out_of_service", "u1")])
+ROW = np.dtype([*limits.FIELDS, *instruments.FIELDS, *cadence.FIELDS, ("in_history", "?"), ("out_of_service", "?")])
 SETTING = np.dtype(
     [
         ("limit", limits.BOUNDS),
@@ -71,7 +71,7 @@ def screen(
         changed = False
         if flags[i] & LATE:
             if status[i] == _MEASURED:
-                flags[i] |= WILD * (not setting.is_rain and _is_absurd(row, value[i]))
+                flags[i] |= WILD * _is_jump(row, setting, time[i], value[i])
                 changed = not history and _take_late(row, setting, time[i], value[i])
         else:
             changed = row.silence != cadence.HEARD
@@ -87,8 +87,8 @@ def screen(
 
 
 @njit(cache=True)
-def _is_absurd(row: Any, value: float) -> bool:
-    return row.changes >= instruments.KNOWN and instruments.is_incredible(row, value, 1.0)
+def _is_jump(row: Any, setting: Any, time: int, value: float) -> bool:
+    return not setting.is_rain and instruments.is_jump(row, setting.is_load, time, value)  # rain comes in bursts
 
 
 @njit(cache=True)
@@ -97,21 +97,19 @@ def _take_late(row: Any, setting: Any, time: int, value: float) -> bool:
         return limits.follow_late(row.limit, setting.limit, row.read_at, value)
     # The latest reading was corrected, so the value that it replaces was no noise to guard against.
     changed = limits.follow(row.limit, setting.limit, time, value, 0.0)
-    if row.suspect:
-        row.suspect = False
-        row.suspect = instruments.is_wild(row, setting.is_load, time, value)
-        changed |= not row.suspect
+    if row.suspect and not _is_jump(row, setting, time, value):
+        row.suspect, changed = False, True
     return changed
 
 
 @njit(cache=True)
 def _take_measured(row: Any, setting: Any, time: int, value: float, history: bool) -> bool:
-    # Rain comes in bursts between long runs of zeros: it is never wild or stuck.
-    wild = not setting.is_rain and instruments.is_wild(row, setting.is_load, time, value)
+    wild = _is_jump(row, setting, time, value) and not instruments.is_borne_out(row, setting.is_load, value)
     # Only a load's first absurd reading is spared its limits; its `suspect` alarm names the limit and takes its level.
     spared = wild and setting.is_load and not row.suspect and instruments.is_incredible(row, value, 0.5)
-    changed = wild != row.suspect
-    row.suspect = wild
+    # An instrument that ended the history wild or stuck has had no alarm yet.
+    changed = wild != row.suspect or (row.in_history and not history and (wild or row.stuck))
+    row.suspect, row.in_history = wild, history
     if not history:
         if not spared:
             changed |= limits.follow(row.limit, setting.limit, time, value, row.usual_change)

@@ -25,7 +25,7 @@ class Watch:
         self._ledger, self._spans = Ledger(site, state), Spans(state)
         self._neighbours = Neighbours(site, state, self._ledger)
         self._departures = Departures(site, state, self._ledger, self._neighbours, self._spans)
-        self._channels = Channels(site, state, self._ledger, self._neighbours, self._departures)
+        self._channels = Channels(site, state, self._ledger, self._neighbours)
         self._silence = self._channels.silence
         self._actions = Actions(site, self._ledger, self._channels, self._departures, self._spans)
         self._follows_site = False
