@@ -1,0 +1,87 @@
+import sys
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import click
+
+from damstream import clock, flags
+from damstream.errors import InputError
+from damstream.intake.files import read_files
+from damstream.predict import COLUMNS, Prediction, predict, what_if
+from damstream.readings import Readings
+from damstream.site import Site
+from damstream.site.file import load_site
+from damstream.tables import CsvWriter, write_csv
+
+_CAUTIONS = {
+    flags.UNFITTED: "have too few readings for a model, and their cells are empty",
+    flags.EXTRAPOLATED: "are predicted under loads outside those they were fitted on",
+    flags.YOUNG: "have less than a year's record",
+}
+
+
+@click.command("predict")
+@click.argument("site_file", metavar="SITE", type=Path)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=Path)
+@click.option("--loads", "loads_file", type=Path, help="A file of loads. There is a prediction for each of its times.")
+@click.option("--level", type=float, help="In place of --loads: a level that the reservoir moves steadily to.")
+@click.option("--in", "span", metavar="SPAN", help="When it gets there, from the record's last reading, e.g. 7d.")
+@click.option("--at", metavar="TIME", help="When it gets there, e.g. 2025-03-01, in the site's time zone.")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="CSV file. By default, standard output.")
+def command(
+    site_file: Path,
+    files: tuple[Path, ...],
+    loads_file: Path | None,
+    level: float | None,
+    span: str | None,
+    at: str | None,
+    out: Path | None,
+) -> None:
+    """Fit on the record in FILE..., and give every point's expected value and 95% band under loads of your choice."""
+    given = loads_file is not None, level is not None, (span is not None) + (at is not None)
+    if given not in ((True, False, 0), (False, True, 1)):
+        raise InputError("give either --loads FILE, or --level with one of --in and --at, as in --level 236 --in 7d")
+    if out and out.resolve() in {path.resolve() for path in (site_file, *files, loads_file) if path}:
+        raise InputError(f"--out {out} is one of the inputs, and would be overwritten; name another file")
+    site = load_site(site_file)
+    record = _read(site, files, clock.wall())
+    if level is not None:
+        time = int(record.time.max(initial=clock.NEVER)) + clock.duration(span) if span else _time(site, at or "")
+        prediction = what_if(site, record, level, time)
+    elif loads_file:
+        prediction = predict(site, record, _read(site, (loads_file,), clock.FOREVER))
+    _caution(prediction)
+    if not out:
+        CsvWriter(sys.stdout, COLUMNS).write(prediction.rows())
+        return
+    try:
+        write_csv(out, COLUMNS, prediction.rows())
+    except OSError as error:
+        raise InputError(f"cannot write the predictions to {out}: {error.strerror}") from error
+
+
+def _read(site: Site, files: tuple[Path, ...], now: int) -> Readings:
+    table = read_files(site, files, now=now)
+    for note in table.notes:
+        click.echo(note, err=True)
+    if table.rejected:
+        first = table.rejected[0]
+        click.echo(f"Left out {len(table.rejected):,} readings, such as {first.source}: {first.message}", err=True)
+    return table.readings
+
+
+def _time(site: Site, text: str) -> int:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"--at {text} is not a time; write it as 2025-03-01 or 2025-03-01T08:00Z") from None
+    return clock.from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(site.timezone)))
+
+
+def _caution(prediction: Prediction) -> None:
+    for flag, caution in _CAUTIONS.items():
+        marked = (prediction.flags & flag).any(axis=0)
+        if points := [point for point, mark in zip(prediction.points, marked, strict=True) if mark]:
+            names = ", ".join(points[:5]) + (", ..." if len(points) > 5 else "")
+            click.echo(f"{len(points)} of {len(marked)} points {caution}: {names}", err=True)

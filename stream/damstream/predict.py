@@ -1,0 +1,139 @@
+"""Fit on a record, and give every point's expected value under loads of the caller's choice."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dammodels.data import Floats, Indices, Loads, Moments
+from dammodels.fitting import Facts, fit
+from dammodels.forecaster import Forecaster
+from dammodels.hst import LEVEL
+from dammodels.normals import RAIN
+from dammodels.record import FEWEST_ROWS
+from damstream import flags
+from damstream.clock import DAY, YEAR, rfc3339
+from damstream.engine.history import History, history_of
+from damstream.engine.output import BAND
+from damstream.errors import InputError
+from damstream.readings import Readings, Status
+from damstream.refresh.regroup import regroup
+from damstream.site import Site
+
+COLUMNS = ("time", "point", "expected", "lower", "upper", "flags")
+# No model says anything of a time this far from its record, so such a time is a mistake.
+MOST_YEARS = 50
+MOST_VALUES = 20_000_000
+
+
+class Prediction(NamedTuple):
+    """The arrays are (times, points), with NaN for a point that has no model. The band is the 95% one."""
+
+    time: NDArray[np.int64]
+    points: tuple[str, ...]
+    expected: Floats
+    lower: Floats
+    upper: Floats
+    flags: NDArray[np.uint16]  # see `damstream.flags`
+
+    def rows(self) -> Iterator[tuple[str, str, float, float, float, tuple[str, ...]]]:
+        """One row of `COLUMNS` for each time and point."""
+        for time, *columns in zip(self.time.tolist(), *self[2:], strict=True):
+            stamp = rfc3339(time)
+            for point, expected, lower, upper, marks in zip(self.points, *(c.tolist() for c in columns), strict=True):
+                yield stamp, point, expected, lower, upper, flags.names(marks)
+
+
+def predict(site: Site, record: Readings, loads: Readings, times: Indices | None = None) -> Prediction:
+    """Fit on `record`, then predict at `times`, by default every time in `loads`.
+
+    The loads continue the record's own, and replace them where both have a reading for the same time.
+    """
+    times = np.unique(loads.time if times is None else times)
+    if not len(times):
+        raise InputError("there is no time to predict at: the loads have no readings")
+    if len(times) * len(site.points) > MOST_VALUES:
+        raise InputError(
+            f"{len(times):,} times for {len(site.points):,} points are more than {MOST_VALUES:,} values; "
+            "give fewer times at once"
+        )
+    history = _history(site, record)
+    _check_near(history, np.append(times, loads.time))
+    forecaster = fitted(site, history)
+    daily, moments = _joined(site, Readings.join([record, loads]), history.loads.start, times)
+    scores = forecaster.expect(forecaster.lags(daily), moments)
+    expected, half = scores.expected, BAND * scores.sd
+    points = tuple(point.id for point in site.points)
+    return Prediction(times, points, expected, expected - half, expected + half, scores.flags)
+
+
+def what_if(site: Site, record: Readings, level: float, time: int) -> Prediction:
+    """Predict at `time`, the reservoir having moved steadily from its last reading to `level`.
+
+    The other loads are taken as normal for the season, and the band allows for their being otherwise.
+    """
+    roles = [load.role for load in site.loads]
+    if LEVEL not in roles:
+        raise InputError(f"the site {site.id!r} has no reservoir level; name its channel as {LEVEL} under [loads]")
+    if not np.isfinite(level):
+        raise InputError(f"the level {level} is not a finite number")
+    channel = roles.index(LEVEL)
+    read = record.take((record.channel == channel) & (record.status == Status.MEASURED)).in_time_order()
+    if not read.size:
+        raise InputError(f"the record has no reading of the reservoir level, {site.loads[channel].id}")
+    last = int(read.time[-1])
+    if not last < time <= last + MOST_YEARS * YEAR:
+        raise InputError(f"the time must be in the {MOST_YEARS} years after the last level reading, {rfc3339(last)}")
+    times = np.arange(time, last, -DAY)[::-1]
+    course = np.interp(times, (last, time), (read.value[-1], level))
+    return predict(site, record, Readings.of(np.full(len(times), channel), times, course), np.array([time]))
+
+
+def fitted(site: Site, history: History, regions: Indices | None = None) -> Forecaster:
+    """The site's model of a whole history, with nothing left out. The regions are drawn unless they are given."""
+    regions = regroup(site, history, None, full=True).label if regions is None else regions
+    facts = Facts.plain([point.quantity for point in site.points], regions)._replace(
+        resolution=np.array([point.resolution for point in site.points], float), swing=history.swing
+    )
+    return fit(
+        history.loads, history.daily, history.recent, facts, structure=site.structure, pipeline=site.model.pipeline
+    )
+
+
+def _history(site: Site, record: Readings) -> History:
+    history = history_of(site, record) if record.size else None
+    if history is None or np.diff(history.daily.start).max(initial=0) < FEWEST_ROWS:
+        raise InputError(f"the record is too short to fit: no point has readings on {FEWEST_ROWS} days")
+    return history
+
+
+def _check_near(history: History, times: Indices) -> None:
+    last = int(history.daily.time.max() * DAY)
+    if (far := times[np.abs(times - last) > MOST_YEARS * YEAR]).size:
+        raise InputError(f"{rfc3339(far[0])} is more than {MOST_YEARS} years from the record's end, {rfc3339(last)}")
+
+
+def _joined(site: Site, readings: Readings, start: int, times: Indices) -> tuple[Loads, Moments]:
+    """The loads day by day, and as known at each time. Unlike a site's windows, these have no bound on their length."""
+    start = min(start, int(times[0] // DAY))
+    days = max(int(times[-1] // DAY) - start + 1, 1)
+    daily = np.full((days, len(site.loads)), np.nan)
+    value, age = np.full((len(times), len(site.loads)), np.nan), np.full((len(times), len(site.loads)), np.inf)
+    usable = (readings.status == Status.MEASURED) & (readings.time >= start * DAY) & (readings.time <= times[-1])
+    for channel, load in enumerate(site.loads):
+        own = readings.take(np.flatnonzero(usable & (readings.channel == channel))[::-1])
+        time, latest_given = np.unique(own.time, return_index=True)
+        read, day = own.value[latest_given], time // DAY - start
+        count, total = np.bincount(day, minlength=days), np.bincount(day, read, days)
+        daily[count > 0, channel] = (total if load.role == RAIN else total / count.clip(1))[count > 0]
+
+        upto = time.searchsorted(times, "right")
+        known = upto > 0
+        age[known, channel] = (times[known] - time[upto[known] - 1]) / DAY
+        if load.role == RAIN:
+            fallen = np.append(0.0, read.cumsum())
+            value[known, channel] = (fallen[upto] - fallen[time.searchsorted(times // DAY * DAY)])[known]
+        else:
+            value[known, channel] = read[upto[known] - 1]
+    return Loads(tuple(load.role for load in site.loads), start, daily), Moments(times / DAY, value, age)
