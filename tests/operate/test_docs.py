@@ -5,17 +5,12 @@ import shlex
 from pathlib import Path
 
 from tests.operate.terminal import run
+from tests.pages import DOCS, blocks
 from tests.servers.alertmanager import AlertmanagerServer
 from tests.servers.damstream import eventually
 from tests.servers.mosquitto import MosquittoServer
 from tests.servers.receiver import Receiver
 from tests.service.dams import reading, site_file
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
 def commands(page, replacements):
