@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from aiokafka import AIOKafkaProducer, errors
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.partitioner import murmur2
 
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 TOPICS = ("readings", "commands", "answers", "forecasts", "outlook", "alarms", "regions", "rejected")
 PARTITIONS = 8
+FAREWELL = 2  # seconds for what is only a courtesy, when the broker may be down
 BATCH_BYTES = 1_000_000  # just under what a broker takes by default
 _BATCH_RECORDS = 10_000
 _TOO_LARGE = errors.MessageSizeTooLargeError, errors.RecordListTooLargeError
@@ -93,6 +94,14 @@ def reaching(kafka: Kafka) -> Iterator[None]:
         yield
     except errors.KafkaError as error:
         raise Unreachable(f"cannot use Kafka at {kafka.servers} ({error}); check the address, TLS and login") from error
+
+
+async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
+    """While the broker is down, aiokafka's `stop` can hang, or give up half way with a `CancelledError` of its own."""
+    await asyncio.gather(asyncio.wait_for(consumer.stop(), FAREWELL), return_exceptions=True)
+    if consumer._fetcher:
+        await asyncio.gather(consumer._fetcher.close(), return_exceptions=True)
+    await consumer._client.close()
 
 
 class Parcel(NamedTuple):

@@ -1,13 +1,14 @@
 """A worker under each failure. Tests that stop or reconfigure a server have their own."""
 
+import asyncio
 import signal
 
 import pytest
 import redis
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 
-from damstream.kafka import home
+from damstream.kafka import home, stop_consumer
 from damstream.store import open_store
 from tests.servers import KafkaServer, RedisServer
 from tests.servers.damstream import damstream, eventually
@@ -167,6 +168,14 @@ def test_a_kafka_restart_is_ridden_out(tmp_path, start, redis_url, prefix):
 
         kafka.kill()
         assert service.stop() == 0
+
+
+async def test_a_consumer_stopped_during_an_outage_does_not_cancel_the_worker(kafka):
+    consumer = AIOKafkaConsumer(bootstrap_servers=kafka)
+    await consumer.start()
+    consumer._fetcher._pending_tasks.add(asyncio.create_task(asyncio.sleep(60)))  # as a fetch that waits to try again
+    await asyncio.create_task(stop_consumer(consumer))
+    assert not any(connection.connected() for connection in consumer._client._conns.values())
 
 
 def test_offsets_that_kafka_has_dropped_are_said(tmp_path, worker, topics):

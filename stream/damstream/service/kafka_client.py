@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from damstream.commands import Answer, Command
 from damstream.errors import InputError
-from damstream.kafka import Kafka, Parcel, Publisher, home, reaching
+from damstream.kafka import Kafka, Parcel, Publisher, home, reaching, stop_consumer
 from damstream.service.client import ANSWER_WAIT, Client
 
 
@@ -54,5 +54,5 @@ class KafkaClient(Client):
                             if (answer := msgspec.json.decode(record.value, type=Answer)).id == command.id:
                                 return answer
             finally:
-                await consumer.stop()
+                await stop_consumer(consumer)
         return None

@@ -6,7 +6,6 @@ import logging
 import signal
 import time
 from collections.abc import Coroutine
-from contextlib import suppress
 from typing import Any
 
 
@@ -48,7 +47,10 @@ def run_until_stopped(service: Coroutine[Any, Any, object]) -> None:
         task = asyncio.create_task(service)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        with suppress(asyncio.CancelledError):
+        try:
             await task
+        except asyncio.CancelledError as error:
+            if not task.cancelling():  # status 0 would tell a supervisor that all is well
+                raise RuntimeError("the service was cancelled, though nobody asked it to stop") from error
 
     asyncio.run(main())

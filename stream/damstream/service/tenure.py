@@ -78,12 +78,12 @@ class Tenure:
             self.claims[partition] = claim._replace(commits=claim.commits + 1)
 
     def _load(self, site: Site) -> Engine:
-        entries = self.store.entries(site.id)
+        entries, recall = self.store.entries(site.id), partial(self.store.pages, site.id)
         if first := next(entries, None):
-            return Engine.restore(chain([first], entries))
+            return Engine.restore(chain([first], entries), recall)
         if self.store.revision(site.id):
             self._health.warn("state_lost", f"The state of {site.id} has gone from the store: restore it from a backup")
-        return Engine.create(site)
+        return Engine.create(site, recall)
 
     async def command(self, command: Command, turn: Turn) -> None:
         if command.site not in self.engines:

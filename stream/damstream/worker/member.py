@@ -11,7 +11,7 @@ from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from damstream.errors import InputError
-from damstream.kafka import Kafka, Publisher, home
+from damstream.kafka import FAREWELL, Kafka, Publisher, home, stop_consumer
 from damstream.service.host import Host
 from damstream.service.tenure import Tenure
 from damstream.store import Fenced, StoreError
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 SESSION = 10  # seconds of silence after which a worker's partitions go to the others
 _HEARTBEAT = 1
-_FAREWELL = 2  # seconds for what is only a courtesy, when the broker may be down
 _STUCK = 60  # seconds
 
 
@@ -62,9 +61,10 @@ class Member(ConsumerRebalanceListener):
         async with AsyncExitStack() as stack:
             self._publisher = await stack.enter_async_context(Publisher(kafka))
             for consumer in (self._probe, self._consumer):
-                stack.push_async_callback(_stop, consumer)
+                stack.push_async_callback(stop_consumer, consumer)
                 await consumer.start()
             stack.push_async_callback(self._let_go)
+            stack.callback(self._failed.cancel)
             self._consumer.subscribe([kafka.topic(name) for name in INPUTS], listener=self)
             await self._outlast()
 
@@ -80,6 +80,8 @@ class Member(ConsumerRebalanceListener):
 
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         self._consumer.pause(*assigned)  # until the store has said where to read from
+        if self._failed.done():  # a consumer that is being stopped first finishes joining
+            return
         self._holding = asyncio.create_task(self._hold(sorted({source.partition for source in assigned})))
         self._holding.add_done_callback(self._ended)
 
@@ -96,7 +98,7 @@ class Member(ConsumerRebalanceListener):
             holding.cancel()
             await asyncio.wait([holding])
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._tell_offsets(), _FAREWELL)
+                await asyncio.wait_for(self._tell_offsets(), FAREWELL)
 
     async def _hold(self, assigned: list[int]) -> NoReturn:
         host, count = self._host, self._partitions["readings"]
@@ -196,9 +198,3 @@ class Member(ConsumerRebalanceListener):
             else:
                 health.clear("progress")
             self._progress = committed
-
-
-async def _stop(consumer: AIOKafkaConsumer) -> None:
-    with suppress(TimeoutError, KafkaError):
-        async with asyncio.timeout(_FAREWELL):
-            await consumer.stop()
