@@ -2,7 +2,6 @@
 
 import doctest
 import json
-import re
 import runpy
 import shlex
 from pathlib import Path
@@ -17,17 +16,13 @@ from damstream.intake import layout, text, times, values
 from damstream.intake.rejections import Reason
 from damstream.site import ModelSettings, schema
 from damstream.site.file import parse_site
+from tests.pages import DOCS, blocks
 
-DOCS = Path(__file__).parents[2] / "docs"
 GENERATOR = runpy.run_path(str(DOCS / "schemas/generate.py"))
 
 
 def page(name):
     return (DOCS / name).read_text(encoding="utf-8")
-
-
-def examples(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", page(name), re.S)
 
 
 def validate(topic, message):
@@ -36,8 +31,8 @@ def validate(topic, message):
 
 @pytest.fixture
 def site(tmp_path):
-    (tmp_path / "points.csv").write_text(*examples("site-file.md", "csv"))
-    return parse_site("".join(examples("site-file.md", "toml") + examples("files.md", "toml")), tmp_path)
+    (tmp_path / "points.csv").write_text(*blocks("site-file.md", "csv"))
+    return parse_site("".join(blocks("site-file.md", "toml") + blocks("files.md", "toml")), tmp_path)
 
 
 def test_the_site_files_examples_work_as_told(site, read):
@@ -47,14 +42,14 @@ def test_the_site_files_examples_work_as_told(site, read):
 
 def test_the_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("readings.csv").write_text(examples("files.md", "csv")[0])
-    for line in examples("site-file.md", "sh")[0].splitlines():
+    Path("readings.csv").write_text(blocks("files.md", "csv")[0])
+    for line in blocks("site-file.md", "sh")[0].splitlines():
         result = CliRunner().invoke(main, shlex.split(line, comments=True)[1:])
         assert result.exit_code == 0, result.output
     assert "3 accepted" in result.output
 
 
-@pytest.mark.parametrize("example", examples("files.md", "csv"), ids=["long", "wide", "mapped"])
+@pytest.mark.parametrize("example", blocks("files.md", "csv"), ids=["long", "wide", "mapped"])
 def test_the_tables_give_the_same_readings(site, read, example):
     time = "2024-05-13T06:00:00Z"
     assert set(read(example, site=site).readings) == {
@@ -65,7 +60,7 @@ def test_the_tables_give_the_same_readings(site, read, example):
 
 
 def test_the_messages_are_accepted_and_fit_their_schemas(site, decode):
-    *messages, forecast = map(json.loads, examples("messages.md", "json"))
+    *messages, forecast = map(json.loads, blocks("messages.md", "json"))
     for message in messages:
         readings, rejected = decode(message, site=site)
         assert ({time for _, time, _ in readings}, rejected) == ({"2024-07-01T06:00:00Z"}, [])

@@ -1,4 +1,5 @@
 import csv
+import shlex
 
 import pytest
 from click.testing import CliRunner
@@ -9,6 +10,7 @@ from damstream.clock import DAY, rfc3339
 from damstream.replay import Replay
 from damstream.simulate import END, Fault, simulate
 from damstream.site import ModelSettings
+from tests.pages import blocks
 
 ONSET = END - 120 * DAY
 FILES = ["forecasts", "outlook", "alarms", "regions", "rejected"]
@@ -95,3 +97,14 @@ def test_a_real_dam_replays_as_it_is(shared, tmp_path):
     established = {row["point"] for row in forecasts if row["time"] < "2015"}
     recent = [row for row in forecasts if row["time"] >= "2018" and row["point"] in established]
     assert sum(bool(row["expected"]) for row in recent) > 0.98 * len(recent) > 0
+
+
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "events.toml").write_text(blocks("replay.md", "toml")[0])
+    simulating, replaying = (shlex.split(line)[1:] for line in blocks("replay.md", "sh")[0].splitlines())
+    for command in (simulating, [*replaying, "--events", "events.toml"]):
+        assert CliRunner().invoke(main, command, catch_exceptions=False).exit_code == 0
+    assert [row["action"] for row in rows(tmp_path / "results/audit.csv")] == ["replace"]
+    exec(blocks("replay.md", "python")[0], {})
+    assert "raised" in capsys.readouterr().out

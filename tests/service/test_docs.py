@@ -1,19 +1,19 @@
 """The page on operations says what the commands do."""
 
-import re
 import shlex
 from pathlib import Path
 
 import pytest
 
 from damstream.cli import serve, worker
+from tests.pages import DOCS, blocks
 from tests.servers.damstream import damstream
 from tests.service.dams import START, site_file
 
-PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
+PAGE = (DOCS / "operations.md").read_text()
 
 
-@pytest.mark.parametrize("example", re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL), ids=lambda text: text.split()[1])
+@pytest.mark.parametrize("example", blocks("operations.md", "sh"), ids=lambda text: text.split()[1])
 def test_the_examples_run(example, start, tmp_path, kafka, redis_url, prefix, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DAMSTREAM_PREFIX", prefix)
