@@ -23,7 +23,7 @@ from damstream.errors import InputError
 from damstream.readings import Readings
 from damstream.records import Outlook
 from damstream.site import Site
-from damstream.state import Changes, State
+from damstream.state import Changes, Recall, State
 
 
 class Engine:
@@ -36,14 +36,15 @@ class Engine:
         self._assemble(site, Version.decode(stored) if stored else None)
 
     @classmethod
-    def create(cls, site: Site) -> "Engine":
-        state = State(list(site.index))
+    def create(cls, site: Site, recall: Recall | None = None) -> "Engine":
+        """With `recall`, the points' old days are left to the store: commit `changes` before any further call."""
+        state = State(list(site.index), recall)
         state.put("site", site)
         return cls(site, state)
 
     @classmethod
-    def restore(cls, entries: Iterable[tuple[str, bytes]]) -> "Engine":
-        state = State.restore(entries)
+    def restore(cls, entries: Iterable[tuple[str, bytes]], recall: Recall | None = None) -> "Engine":
+        state = State.restore(entries, recall)
         return cls(state.get("site", Site), state)
 
     def _assemble(self, site: Site, version: Version | None) -> None:

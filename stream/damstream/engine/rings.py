@@ -53,6 +53,11 @@ def _search(ring: Array, head: Any, time: int) -> int:
 
 
 @njit(cache=True)
+def daily_cells(channel: Array, time: Array) -> Array:
+    return (channel * DAYS + time // DAY % DAYS).astype(np.int32)
+
+
+@njit(cache=True)
 def admit(
     heads: Array, raw: Array, daily: Array, channel: Array, time: Array, value: Array, status: Array, now: int
 ) -> tuple[Array, Array, Array, Array]:
@@ -134,9 +139,9 @@ def _add_to_day(head: Any, summary: Any, value: float, residual: float, sd: floa
 
 
 @njit(cache=True)
-def fold(heads: Array, raw: Array, daily: Array, entries: Array, expected: Array, sd: Array) -> tuple[Array, Array]:
-    """Record each entry's flags and forecast, and add it to its day. Returns the raw and daily cells changed."""
-    raw_cells, daily_cells = np.empty(len(entries), np.int32), np.empty(len(entries), np.int32)
+def fold(heads: Array, raw: Array, daily: Array, entries: Array, expected: Array, sd: Array) -> Array:
+    """Record each entry's flags and forecast, and add it to its day. Returns the raw cells changed."""
+    raw_cells = np.empty(len(entries), np.int32)
     for i in range(len(entries)):
         entry = entries[i]
         c, t, v, flags = entry.channel, entry.time, entry.value, entry.flags
@@ -148,7 +153,7 @@ def fold(heads: Array, raw: Array, daily: Array, entries: Array, expected: Array
         if reading.time == t:
             replaces = replaces and not reading.flags & (UNUSABLE | UNFOLDED)
             reading.residual, reading.sd, reading.flags = residual, sd[i], flags
-        raw_cells[i], daily_cells[i] = c * raw.shape[1] + slot, c * DAYS + t // DAY % DAYS
+        raw_cells[i] = c * raw.shape[1] + slot
 
         summary = daily[c, t // DAY % DAYS]
         if summary.day != t // DAY - DAY_ZERO:
@@ -163,7 +168,7 @@ def fold(heads: Array, raw: Array, daily: Array, entries: Array, expected: Array
             summary.flags = flags if summary.used == 1 else summary.flags | flags
         elif summary.used == 0:  # kept from fits, never from people
             summary.value, summary.residual, summary.sd, summary.flags = v, residual, sd[i], flags
-    return raw_cells, daily_cells
+    return raw_cells
 
 
 @njit(cache=True)

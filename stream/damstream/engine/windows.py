@@ -12,6 +12,7 @@ from damstream.engine.rings import DAYS, Array
 from damstream.readings import Readings, Status
 from damstream.site import Site
 from damstream.state import State
+from damstream.state.table import PAGE, pages_of
 
 RECORD = np.dtype([("time", "i8"), ("value", "f8"), ("expected", "f8"), ("sd", "f8"), ("flags", "u2")])
 LATEST = np.dtype([*RECORD.descr, ("score", "f8"), ("arrived", "i8")])
@@ -23,11 +24,13 @@ class LoadColumns(NamedTuple):
     roles: tuple[str, ...]
     channels: Indices
     summed: Array
+    pages: Indices  # of the daily window
 
     @classmethod
     def of(cls, channel_by_role: dict[str, str], channels: Sequence[str]) -> "LoadColumns":
         found = np.array([channels.index(channel) for channel in channel_by_role.values()], np.int64)
-        return cls(tuple(channel_by_role), found, np.array([role == "rainfall" for role in channel_by_role], bool))
+        summed = np.array([role == "rainfall" for role in channel_by_role], bool)
+        return cls(tuple(channel_by_role), found, summed, pages_of(found, DAYS))
 
 
 class Windows:
@@ -40,9 +43,16 @@ class Windows:
         self._heads.rows["size"][new] = np.where(new < len(site.loads), rings.LOAD_READINGS, rings.POINT_READINGS)
         self._heads.rows["time"][new] = NEVER
         self._heads.touch(new)
+        self._load_pages = pages_of(np.arange(len(site.loads)), DAYS)
+        self._raw.need(pages_of(np.arange(len(state.channels)), self._raw.width))
+        self._daily.need(self._pages_in_use())
 
     def admit(self, readings: Readings, now: int) -> tuple[Array, Array]:
         """Store readings. Returns an entry for each, and whether it is new, a duplicate or too old to tell."""
+        if self._daily.may_shed:
+            self._daily.shed(but=self._pages_in_use())
+        days = rings.daily_cells(readings.channel, readings.time)
+        self._daily.need(days // PAGE)
         entries, verdicts, cells, shifted = rings.admit(*self._arrays, *readings, now)
         self._raw.touch(cells)
         if len(shifted):
@@ -50,7 +60,7 @@ class Windows:
                 head = self._heads.rows[channel]
                 self._raw.touch(channel * self._raw.width + np.arange(min(head["count"], head["size"])))
         self._heads.touch(readings.channel)
-        self._daily.touch(readings.channel * DAYS + readings.time // DAY % DAYS)
+        self._daily.touch(days)
         return entries, verdicts
 
     @staticmethod
@@ -62,17 +72,20 @@ class Windows:
         """Finish storing admitted entries, now that their flags and forecasts are known."""
         if expected is None or sd is None:
             expected = sd = np.full(len(entries), np.nan)
-        raw_cells, daily_cells = rings.fold(*self._arrays, entries, expected, sd)
-        self._raw.touch(raw_cells)
-        self._daily.touch(daily_cells)
+        days = rings.daily_cells(entries["channel"], entries["time"])
+        self._daily.need(days // PAGE)
+        self._raw.touch(rings.fold(*self._arrays, entries, expected, sd))
+        self._daily.touch(days)
         self._heads.touch(entries["channel"])
 
     def moments(self, loads: LoadColumns, times: Array) -> Moments:
+        self._daily.need(loads.pages)
         return Moments(times / DAY, *rings.loads_at(*self._arrays, loads.channels, loads.summed, times))
 
     def loads(self, loads: LoadColumns, first: int, last: int) -> Loads:
         """The loads on the days from time `first`, or as far back as the window goes, to time `last`."""
         start = min(max(first // DAY, last // DAY - DAYS + 1), last // DAY)
+        self._daily.need(loads.pages)
         daily = rings.loads_by_day(self._daily.rows, loads.channels, loads.summed, start, last // DAY)
         return Loads(loads.roles, start, daily)
 
@@ -84,6 +97,7 @@ class Windows:
 
     def days(self, channel: int) -> tuple[Array, Array]:
         """The daily summaries, oldest first, and the time of each: its one reading's, or else noon."""
+        self._daily.need(pages_of(channel, DAYS))
         ring = self._daily.rows[channel]
         held = np.flatnonzero(ring["seen"])
         summaries = ring.take(held[np.argsort(ring["day"][held])])
@@ -115,6 +129,11 @@ class Windows:
 
     def keys(self, channels: list[int]) -> list[str]:
         return self._raw.keys(channels) + self._daily.keys(channels)
+
+    def _pages_in_use(self) -> Array:
+        """Of the daily window: all of the loads', and each channel's latest. Only fits and readers want the rest."""
+        times = self._heads.rows["time"]
+        return np.append(self._load_pages, rings.daily_cells(np.arange(len(times), dtype=np.int32), times) // PAGE)
 
 
 def _as_issued(cells: Array, times: Array, dtype: np.dtype = RECORD) -> Array:

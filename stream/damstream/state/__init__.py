@@ -14,9 +14,9 @@ import msgspec
 import numpy as np
 
 from damstream.errors import InputError
-from damstream.state.table import BULK, Changes, Table
+from damstream.state.table import BULK, Changes, Recall, Table
 
-__all__ = ["BULK", "FORMAT", "Changes", "State", "Table"]
+__all__ = ["BULK", "FORMAT", "Changes", "Recall", "State", "Table"]
 
 FORMAT = 1
 
@@ -31,17 +31,17 @@ class _Layout(_Format):
 
 
 class State:
-    def __init__(self, channels: Sequence[str] = ()) -> None:
-        self.channels = list(channels)
+    def __init__(self, channels: Sequence[str] = (), recall: Recall | None = None) -> None:
+        self.channels, self._recall = list(channels), recall
         self._tables: dict[str, Table] = {}
         self._entries: dict[str, bytes] = {}
         self._changed: set[str] = set()
         self._layout_changed = True
 
     @classmethod
-    def restore(cls, entries: Iterable[tuple[str, bytes]]) -> "State":
+    def restore(cls, entries: Iterable[tuple[str, bytes]], recall: Recall | None = None) -> "State":
         """Entries may come in any order. Those after `layout` are not held in memory twice."""
-        state, held, journals = cls(), [], []
+        state, held, journals = cls((), recall), [], []
 
         def load(key: str, data: bytes) -> None:
             kind, *path = key.split("/")
@@ -67,7 +67,7 @@ class State:
     def table(self, name: str, dtype: Any, width: int = 1) -> Table:
         """The table of that name, all zeros at first."""
         if name not in self._tables:
-            self._tables[name] = Table(name, np.dtype(dtype), len(self.channels), width)
+            self._tables[name] = Table(name, np.dtype(dtype), len(self.channels), width, self._recall)
             self._layout_changed = True
         table = self._tables[name]
         if table.dtype != dtype or table.width != width:

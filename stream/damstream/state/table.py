@@ -1,7 +1,8 @@
 """An array that is stored as pages, plus a journal of the cells changed since those pages were written."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cramjam
@@ -13,6 +14,9 @@ PAGE = 256  # cells
 BULK = "page/"
 # Bounds the work of a restart. Much lower, and rewriting the pages would show in the latency of a busy site.
 MAX_JOURNAL = 4096
+_MOST_DIRTY = 3  # pages a channel. They must stay in memory, and a long history would leave them all dirty
+
+Recall = Callable[[Sequence[str]], Sequence[bytes]]  # reads committed pages back from the store, by key
 
 
 @njit(cache=True)
@@ -24,6 +28,11 @@ def _distinct(cells: NDArray[np.int32], dirty: NDArray[np.bool_]) -> int:
             cells[count], dirty[cell // PAGE] = cell, True
             count += 1
     return count
+
+
+def pages_of(channels: Any, width: int) -> NDArray[np.int64]:
+    """The pages that hold these channels' rows of a window."""
+    return np.add.outer(np.asarray(channels, np.int64) * (width // PAGE), np.arange(width // PAGE)).ravel()
 
 
 def _pack(cells: NDArray[np.uint8]) -> bytes:
@@ -47,14 +56,20 @@ class Changes(NamedTuple):
 
 
 class Table:
-    """`rows` has one record for each channel or, for a window, one row of `width` records."""
+    """`rows` has one record for each channel or, for a window, one row of `width` records.
 
-    def __init__(self, name: str, dtype: np.dtype, channels: int, width: int = 1) -> None:
+    With `recall`, a window's stored pages may be away from memory: say which you `need` before using them.
+    """
+
+    def __init__(self, name: str, dtype: np.dtype, channels: int, width: int = 1, recall: Recall | None = None) -> None:
         self.name, self.dtype, self.width = name, dtype, width
+        self._recall = recall if width > 1 else None
         self._prefix = f"{BULK if width > 1 else 'table/'}{name}/"
         self._pages = max(1, -(-channels * width // PAGE))
         # Unlike numpy's own allocation, this takes memory only for the parts that are written.
         self._memory = mmap.mmap(-1, self._pages * PAGE * dtype.itemsize, access=mmap.ACCESS_COPY)
+        with suppress(AttributeError, OSError):  # huge pages, where there are any, would undo that
+            self._memory.madvise(mmap.MADV_NOHUGEPAGE)
         self._bytes = np.frombuffer(self._memory, np.uint8).reshape(self._pages, PAGE, dtype.itemsize)
         self._entry = np.dtype([("cell", "i4"), ("record", f"V{dtype.itemsize}")])  # of the journal
         self._cells = np.frombuffer(self._memory, f"V{dtype.itemsize}")
@@ -63,16 +78,38 @@ class Table:
         self._touched: list[NDArray[np.integer]] = []
         self._stored = np.zeros(self._pages, bool)
         self._dirty = np.zeros(self._pages, bool)
+        self._away = np.zeros(self._pages, bool)
+        self.may_shed = False  # pages have been written since the last `shed`
         self._journal_length = self._journal_bytes = 0
 
     def touch(self, cells: Any) -> None:
         """Note cells as changed, by their index in the flattened `rows`."""
         self._touched.append(np.array(cells, np.int32, ndmin=1))
 
+    def need(self, pages: NDArray[np.integer]) -> None:
+        if self._recall and (away := self._away.take(pages)).any():
+            missing = np.unique(pages[away]).tolist()
+            for page, data in zip(missing, self._recall([f"{self._prefix}{page}" for page in missing]), strict=True):
+                self._fill(page, data)
+
+    def shed(self, but: NDArray[np.integer]) -> None:
+        """Give up the memory of the pages that the store has as they are. The last `write` must be committed."""
+        self.may_shed = False
+        if not self._recall:
+            return
+        spare = self._stored & ~self._dirty
+        for pages in (but, *(cells // PAGE for cells in self._touched)):
+            spare[pages] = False
+        self._away |= spare
+        size = PAGE * self.dtype.itemsize
+        for start, end in (np.flatnonzero(np.diff(self._away, prepend=False, append=False)) * size).reshape(-1, 2):
+            start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+            if start < end:
+                self._memory.madvise(mmap.MADV_DONTNEED, start, end - start)
+
     def keys(self, channels: list[int]) -> list[str]:
         """Every key that may hold part of these channels' windows."""
-        per_channel = self.width // PAGE
-        pages = [f"{self._prefix}{channel * per_channel + n}" for channel in channels for n in range(per_channel)]
+        pages = [f"{self._prefix}{page}" for page in pages_of(channels, self.width).tolist()]
         return pages + [self._journal_key(n) for n in range(MAX_JOURNAL)]
 
     def write(self, changes: Changes) -> None:
@@ -86,8 +123,9 @@ class Table:
         if not len(cells):
             return
         self._journal_bytes += len(cells) * self._entry.itemsize
-        dirty_cells = min(np.count_nonzero(self._dirty) * PAGE, self.rows.size)
-        if self._journal_bytes < dirty_cells * self.dtype.itemsize and self._journal_length < MAX_JOURNAL:
+        dirty = np.count_nonzero(self._dirty)
+        outgrown = self._journal_bytes >= min(dirty * PAGE, self.rows.size) * self.dtype.itemsize
+        if not outgrown and self._journal_length < MAX_JOURNAL and dirty <= _MOST_DIRTY * len(self.rows):
             entry = np.empty(len(cells), self._entry)
             entry["cell"], entry["record"] = cells, self._cells.take(cells)
             changes.put[self._journal_key(self._journal_length)] = _pack(entry.view(np.uint8).reshape(len(cells), -1))
@@ -97,17 +135,18 @@ class Table:
             changes.put[f"{self._prefix}{page}"] = _pack(self._bytes[page, : self.rows.size - page * PAGE])
         changes.delete.extend(map(self._journal_key, range(self._journal_length)))
         self._stored |= self._dirty
-        self._dirty[:] = False
+        self._dirty[:], self.may_shed = False, True
         self._journal_length = self._journal_bytes = 0
 
     def load_page(self, page: int, data: bytes) -> None:
-        cells = _unpack(data, self.dtype.itemsize)
-        self._bytes[page, : len(cells)] = cells
-        self._stored[page] = True
+        self._stored[page] = self._away[page] = True
+        if not self._recall:
+            self._fill(page, data)
 
     def load_journal_entry(self, data: bytes) -> None:
         """To be called in the journal's order, after all pages are loaded."""
         entry = _unpack(data, self._entry.itemsize).ravel().view(self._entry)
+        self.need(entry["cell"] // PAGE)
         self._cells[entry["cell"]] = entry["record"]
         self._dirty[entry["cell"] // PAGE] = True
         self._journal_length += 1
@@ -119,7 +158,8 @@ class Table:
 
     def reordered(self, channels: int, moved_to: NDArray[np.int64]) -> "Table":
         """A copy with this table's channel `c` at `moved_to[c]`, none of it stored yet."""
-        table = Table(self.name, self.dtype, channels, self.width)
+        table = Table(self.name, self.dtype, channels, self.width, self._recall)
+        self.need(np.arange(self._pages))
         used = self._stored | self._dirty
         for cells in self._touched:
             used[cells // PAGE] = True
@@ -129,6 +169,10 @@ class Table:
         table._cells[new] = self._cells[old]
         table.touch(new)
         return table
+
+    def _fill(self, page: int, data: bytes) -> None:
+        cells = _unpack(data, self.dtype.itemsize)
+        self._bytes[page, : len(cells)], self._away[page] = cells, False
 
     def _journal_key(self, number: int) -> str:
         return f"{self._prefix}journal/{number}"

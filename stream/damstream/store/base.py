@@ -93,6 +93,9 @@ class Store(ABC):
         """The entries as of one commit, pages last: all of them, or only the pages named."""
 
     @abstractmethod
+    def _pages(self, site: str, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    @abstractmethod
     def revision(self, site: str) -> int:
         """Goes up with each commit to the site; 0 if there was none."""
 
@@ -121,6 +124,13 @@ class Store(ABC):
     def dangers(self) -> list[str]:
         """Ways in which the store is set up to lose what was committed, each with its fix."""
         return []
+
+    def pages(self, site: str, keys: Sequence[str]) -> list[bytes]:
+        """Pages that the site's owner has committed, and no longer holds in memory."""
+        found = [page for page in self._pages(site, keys) if page is not None]
+        if len(found) < len(keys):
+            raise StoreError(f"part of the windows of {site} has gone from the store")
+        return found
 
     def read_log(self, site: str, log: str, after: int = 0, limit: int | None = None) -> list[tuple[int, bytes]]:
         """The numbered records that follow number `after`, oldest first."""

@@ -118,6 +118,10 @@ class RedisStore(Store):
             state, values = reads.hmget(self._key("pages", site), [*names, ""]).execute()  # HMGET needs a field
         return _named(state) | {name: value for name, value in zip(names, values, strict=False) if value is not None}
 
+    def _pages(self, site: str, keys: Sequence[str]) -> list[bytes | None]:
+        with self._client() as client:
+            return client.hmget(self._key("pages", site), keys)
+
     def revision(self, site: str) -> int:
         return self.log_end(site, "revision")
 

@@ -116,6 +116,11 @@ class SqliteStore(Store):
                 )
             return found
 
+    def _pages(self, site: str, keys: Sequence[str]) -> list[bytes | None]:
+        query = "SELECT max(value) FROM entries WHERE (site, page, key) = (?, 1, ?)"
+        with self._transaction() as db:
+            return [db.execute(query, (site, key)).fetchone()[0] for key in keys]
+
     def revision(self, site: str) -> int:
         return self._rows("SELECT coalesce(max(revision), 0) FROM revisions WHERE site = ?", site)[0][0]
 
