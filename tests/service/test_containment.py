@@ -12,7 +12,7 @@ from damstream.service.host import Host, Settings
 from damstream.service.refresher import Refresher
 from damstream.service.standalone import Standalone
 from damstream.site.file import load_site
-from damstream.store import open_store
+from damstream.store import StoreError, open_store
 from damstream.store.catalog import SiteFile
 from tests.service import faulty
 from tests.service.dams import is_limit, reading, site_file
@@ -68,6 +68,16 @@ async def test_a_site_that_always_trips_it_is_loaded_a_bounded_number_of_times(s
     monkeypatch.setattr(Engine, "step", lambda *given, **options: trip(calls.append(1)))
     await serve.post([reading(number, point=point) for number in range(2000) for point in ("P1", "P2")])
     assert len(serve.log("rejected")) == 4000 and len(calls) < 60
+
+
+async def test_a_store_that_fails_within_a_step_has_no_reading_rejected(serve, monkeypatch):
+    def recall_in_vain(*given, **options):
+        raise StoreError("out of reach")
+
+    monkeypatch.setattr(Engine, "step", recall_in_vain)
+    with pytest.raises(StoreError):
+        await serve.post(reading(0))
+    assert not serve.log("rejected")
 
 
 async def test_a_timer_that_trips_it_rests_and_holds_up_no_input(serve, monkeypatch):

@@ -1,6 +1,7 @@
 """A worker under each failure. Tests that stop or reconfigure a server have their own."""
 
 import asyncio
+import os
 import signal
 
 import pytest
@@ -9,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 
 from damstream.kafka import home, stop_consumer
-from damstream.store import open_store
+from damstream.store import StoreError, open_store
 from tests.servers import KafkaServer, RedisServer
 from tests.servers.damstream import damstream, eventually
 from tests.service import faulty
@@ -152,6 +153,21 @@ def test_redis_failures_are_ridden_out_and_losses_are_said(tmp_path, worker, top
     eventually(lambda: service.metric('damstream_warning{kind="state_lost"}'))
     assert "CRITICAL" in next(line for line in service.output().splitlines() if "Redis has lost commits" in line)
     eventually(lambda: [*filter(is_limit, service.request("/sites/weir/alarms")[1].get("records", []))])  # read again
+
+
+def test_a_redis_that_is_loading_is_not_called_unsafe(own_redis):
+    with open_store(own_redis.url) as store:
+        own_redis.client.mset({f"key-{number}": os.urandom(2000) for number in range(200)})
+        own_redis.client.bgrewriteaof()  # only keys in this form are slowed by the delay
+        eventually(lambda: not own_redis.client.info()["aof_rewrite_in_progress"])
+        own_redis.kill()
+        own_redis.settings |= {"key-load-delay": 20_000, "loading-process-events-interval-bytes": 1024}
+        own_redis.ready = own_redis.listening
+        own_redis.start()
+        for _ in range(2):  # the first may only find its connection closed
+            with pytest.raises(StoreError) as refusal:
+                store.dangers()
+        assert "loading" in str(refusal.value)
 
 
 def test_a_kafka_restart_is_ridden_out(tmp_path, start, redis_url, prefix):

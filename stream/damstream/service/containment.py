@@ -16,6 +16,7 @@ from damstream.records import Rejection
 from damstream.service.health import Health
 from damstream.service.turn import Turn
 from damstream.site import Site
+from damstream.store import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +34,8 @@ class Containment:
         """Add the call's output to the turn. If it fails, undo it and say why."""
         try:
             output = call(self._engines[site])
-        except (MemoryError, OSError):
-            raise  # the machine's doing, so the same input will pass later
+        except (MemoryError, OSError, StoreError):
+            raise  # not the input's doing, so it will pass later
         except Exception as error:
             why = f"{type(error).__name__}: {error}"[:200]
             if "engine_fault" not in self._health.warnings:

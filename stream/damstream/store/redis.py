@@ -162,6 +162,8 @@ class RedisStore(Store):
     def dangers(self) -> list[str]:
         with self._client() as client:
             info = client.info()
+            if info.get("loading"):  # and says meanwhile that it keeps no log
+                raise StoreError("Redis is loading its data")
             try:
                 fsync = client.config_get("appendfsync")["appendfsync"]
             except redis.ResponseError:  # managed services disable CONFIG
