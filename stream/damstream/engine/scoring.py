@@ -97,11 +97,10 @@ class Scorer:
 
 def warm_up_entries(site: Site, windows: Windows) -> Array:
     """Each point's latest scored readings, by channel and then time."""
-    rings = [windows.raw(channel, _WARM_UP) for channel in range(len(site.loads), len(site.channels))]
-    entries = np.zeros(sum(map(len, rings)), ENTRY)
-    entries["channel"] = np.repeat(np.arange(len(site.loads), len(site.channels)), [len(ring) for ring in rings])
-    for field in ("time", "value", "flags"):
-        entries[field] = np.concatenate([ring[field] for ring in rings])
+    channel, raw = windows.recent(np.arange(len(site.loads), len(site.channels)), _WARM_UP)
+    entries = np.zeros(len(raw), ENTRY)
+    entries["channel"], entries["time"], entries["value"] = channel, raw["time"], raw["value"]
+    entries["flags"] = raw["flags"]
     entries = entries.compress(~np.isnan(entries["value"]) & (entries["flags"] & UNFOLDED == 0))
     entries["flags"] &= flags.KEPT_FROM_FITS
     return entries

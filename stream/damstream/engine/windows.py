@@ -89,11 +89,16 @@ class Windows:
         daily = rings.loads_by_day(self._daily.rows, loads.channels, loads.summed, start, last // DAY)
         return Loads(loads.roles, start, daily)
 
-    def raw(self, channel: int, most: int = rings.LOAD_READINGS) -> Array:
-        """The latest raw readings, oldest first."""
-        head = self._heads.rows[channel]
-        serials = np.arange(max(0, head["count"] - min(head["size"], most)), head["count"])
-        return self._raw.rows[channel].take(serials % head["size"])
+    def raw(self, channel: int) -> Array:
+        """The raw readings held, oldest first."""
+        return self.recent(np.array([channel]), self._heads.rows["size"][channel])[1]
+
+    def recent(self, channels: Array, most: int) -> tuple[Array, Array]:
+        """Each channel's latest raw readings, oldest first, and the channel of each. `most` must fit their rings."""
+        heads = self._heads.rows[channels]
+        serials = heads["count"][:, None] + np.arange(-most, 0)
+        cells = (channels[:, None] * self._raw.width + serials % heads["size"][:, None])[serials >= 0]
+        return cells // self._raw.width, self._raw.rows.take(cells)
 
     def days(self, channel: int) -> tuple[Array, Array]:
         """The daily summaries, oldest first, and the time of each: its one reading's, or else noon."""
