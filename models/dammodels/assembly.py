@@ -48,9 +48,8 @@ class Assembly:
         self._add_curve(point, BASELINE, record, model.baseline, added)
 
     def _held_out_errors(self, record: Record, model: PointModel) -> tuple[float, float]:
-        """Ours and equation 5's, on the same rows. Only the latest blocks count: on a short record, least squares
-        would lose too easily."""
-        misses = [(rows, miss) for rows, miss in model.misses if len(miss)][-3:]
+        """Ours and equation 5's, on the same rows: the latest blocks, where least squares has enough to go on."""
+        misses = model.expected.misses[-3:]
         if not misses:
             return np.nan, np.nan
         daily, blocks = record.daily, [rows for rows, _ in misses]

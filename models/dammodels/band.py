@@ -13,12 +13,14 @@ from dammodels.shrinkage import posterior
 from dammodels.tables import HORIZONS
 
 # Dams find new ways to surprise, so past errors understate future ones: in the month after a fit, and a year on.
-NEAR_MARGIN, FAR_MARGIN = 1.1, 1.15
+NEAR_MARGIN, FAR_MARGIN = 1.1, 1.2
 # The model's own variance counts as much as this many held-out blocks.
 OWN_BLOCKS = 2.0
 # Days in which the loads forget the state that they were in at the last reading.
 LOAD_MEMORY = 45.0
+# Days in which a row's weight falls to 1/e, midway between the memories that the model averages over.
 MEMORY = 1500.0
+# A point that has moved by its spread in its short life may go on at this share of that pace for half a year.
 YOUTH = 0.5
 
 
@@ -35,33 +37,34 @@ def band(daily: Series, first: Indices, series: Series, fit: Fit, model: Hindcas
     carry, drift = kalman.ahead(fit.noise, covariances[-1], HORIZONS)
     errors, coefficients = drift * fit.variance + within, _coefficient_variance(series, fit, steps, carry)
 
-    misses = [
-        held_out(daily, series.time[end - 1], first[end], model.block, beta[None], offset[None])
-        for end, beta, offset in zip(model.end[:-1], model.coefficients, model.offset, strict=False)
-    ]
-    misses = [(rows, miss[:, 0]) for rows, miss in misses]
-    scores = [
-        miss / _sd(daily.time[rows] - series.time[end - 1], errors + coefficients, daily.doubt[rows])
-        for end, (rows, miss) in zip(model.end, misses, strict=False)
-        if len(miss)
-    ]
+    misses, scores = [], []
+    for end, beta, offset in zip(model.end[:-1], model.coefficients, model.offset, strict=False):
+        origin = series.time[end - 1]
+        rows, miss = held_out(daily, origin, first[end], model.block, beta[None], offset[None])
+        if len(miss):
+            # The model was younger then, and would have said so.
+            variance = errors + coefficients * len(first) / end + youth(origin - series.time[0])
+            misses.append((rows, miss[:, 0]))
+            scores.append(miss[:, 0] / _sd(daily.time[rows] - origin, variance, daily.doubt[rows]))
     far = _size(np.concatenate(scores), len(scores)) if scores else 1.0
 
     # A month after a refit, errors come from the noise and hardly from the coefficients: every month can be used.
-    rows = np.flatnonzero(daily.time > max(daily.time[-1] - 3 * YEAR, series.time[0]))
-    origin = first[1:].searchsorted(daily.time.searchsorted(daily.time[rows] // 30 * 30), "right") - 1
-    fair = (origin >= 0) & (daily.regime[rows] == series.regime[origin])
-    rows, origin = rows[fair], origin[fair]
-    near = far
-    if len(rows):
-        since = daily.time[rows] - series.time[origin]
-        states = kalman.states(steps, binned)[origin]
-        miss = residual[rows] - states[:, 0] - states[:, 1] * np.interp(since, HORIZONS, carry[:, 1])
-        near = _size(miss / _sd(since, errors, daily.doubt[rows]), len(rows))
+    rows, origin = _months(daily, first, series)
+    since, states = daily.time[rows] - series.time[origin], kalman.states(steps, binned)[origin]
+    monthly = residual[rows] - states[:, 0] - states[:, 1] * np.interp(since, HORIZONS, carry[:, 1])
+    near = _size(monthly / _sd(since, errors, daily.doubt[rows]), len(rows)) if len(rows) else far
 
-    share = np.minimum(HORIZONS / 180, 1.0)
+    share = np.minimum(HORIZONS / (YEAR / 2), 1.0)
     variance = (near * NEAR_MARGIN**2) ** (1 - share) * (far * FAR_MARGIN**2) ** share * (errors + coefficients)
     return Band(np.maximum.accumulate(variance), misses)
+
+
+def _months(daily: Series, first: Indices, series: Series) -> tuple[Indices, Indices]:
+    """The last three years' daily rows, each with the last bin that was complete when its month began."""
+    rows = np.flatnonzero(daily.time > daily.time[-1] - 3 * YEAR)
+    origin = first[1:].searchsorted(daily.time.searchsorted(daily.time[rows] // 30 * 30), "right") - 1
+    fair = (origin >= 0) & (daily.regime[rows] == series.regime[origin])
+    return rows[fair], origin[fair]
 
 
 def youth(span: float) -> Floats:
@@ -74,7 +77,7 @@ def _sd(since: Floats, variance: Floats, doubt: Floats) -> Floats:
 
 
 def _size(scores: Floats, blocks: int) -> float:
-    """The factor on a variance that would have held these scores. The worst tenth, with the gross errors, is ignored."""
+    """The factor on a variance that would have held these scores. The worst tenth has no say."""
     rank = int(0.9 * len(scores))
     seen = max(np.partition(np.abs(scores), rank)[rank] / 1.645, 0.3) ** 2
     evidence = min(len(scores) / 6, blocks)

@@ -35,10 +35,8 @@ def transition(noise: Floats, days: float) -> tuple[float, float, float]:
 @njit(cache=True, inline="always")
 def spread(p: Covariance, noise: Floats, days: float, keep: float, keep_slope: float, lead: float) -> Covariance:
     tau, slope = noise[SLOPE_DAYS], noise[SLOPE]
-    if days < 0.01 * tau:  # the exact form cancels to nothing here
-        carried = 2 * slope * days**3 / (3 * tau)
-    else:
-        carried = slope * (2 * tau * (days - lead) - lead**2)
+    short = days < 0.01 * tau  # the exact form would cancel to nothing
+    carried = slope * (2 * days**3 / (3 * tau) if short else 2 * tau * (days - lead) - lead**2)
     return (
         p[0] + 2 * lead * p[2] + lead**2 * p[5] + noise[WALK] * days + carried,
         keep * (p[1] + lead * p[4]),

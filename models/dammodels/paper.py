@@ -30,7 +30,7 @@ def fit_group(records: list[Record], baseline_rows: list[int]) -> list[PointMode
         rate[1:3] = 1, 1 / design[-1, 1]  # of c₁t + c₂ ln t, at the last reading
         trend = rate[1:] @ curve.coefficients, np.sqrt(variance) * np.linalg.norm(rate @ np.linalg.pinv(design))
         noise = rescaled(CARRIED, variance)
-        models.append(PointModel(curve, past, Following(curve.coefficients, noise, 1.0, USUALLY_LASTING), trend, []))
+        models.append(PointModel(curve, past, Following(curve.coefficients, noise, 1.0, USUALLY_LASTING), trend))
     return models
 
 
@@ -48,7 +48,14 @@ def _curves(records: list[Record], series: list[Series]) -> list[Curve]:
         variance = np.sum((value - design @ beta) ** 2) / (len(value) - len(beta)) / record.scale**2
         offset, flat = (beta[0] - record.centre) / record.scale, np.ones(len(HORIZONS))
         curves.append(
-            Curve(daily.time[-1], len(value), beta[1:] / record.scale, offset * flat, max(variance, daily.floor) * flat)
+            Curve(
+                daily.time[-1],
+                len(value),
+                beta[1:] / record.scale,
+                offset * flat,
+                max(variance, daily.floor) * flat,
+                [],
+            )
         )
     return curves
 

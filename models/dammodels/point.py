@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dammodels import kalman
-from dammodels.band import Band, band, youth
-from dammodels.data import Floats
+from dammodels.band import band, youth
+from dammodels.data import Floats, Indices
 from dammodels.ensemble import hindcast
 from dammodels.pooling import Kinship
 from dammodels.record import Record, binned
-from dammodels.regression import Errors, Fit, Prior, Series, learn, recency
+from dammodels.regression import Errors, Fit, Prior, Series, learn
 from dammodels.shrinkage import posterior
-from dammodels.tables import HORIZONS
 
+# The typical noises are relative to the white noise. The slope is for smooth errors from one reading to the next.
 MONTHS_AHEAD = Errors(typical=(1, 1.5, 60, 0.02, 1e-7, 300), latitude=(0, 10, 3, 10, 0, 0), limit=4.0, memory=1500.0)
 NEXT_READING = Errors(typical=(1, 1, 10, 0.5, 1e-3, 10), latitude=(0, 10, 3, 10, 30, 3), limit=3.0, memory=1500.0)
 # The model for the next reading sees this many rows. With fewer than the second number, it is shrunk more.
@@ -22,6 +22,8 @@ NEXT_ROWS, AMPLE_ROWS = 730, 500
 LEAST_BELIEF = 0.7
 # A row counts as a surprise if its variance had to grow by this factor. Until some are seen, this share will last.
 SURPRISE, USUALLY_LASTING = 2.0, 0.4
+# However alike its neighbours are, this share of the doubt about seasons that a young point has not seen remains.
+LEAST_YOUTH = 0.3
 
 
 class Curve(NamedTuple):
@@ -32,6 +34,7 @@ class Curve(NamedTuple):
     coefficients: Floats
     offset: Floats
     variance: Floats
+    misses: list[tuple[slice, Floats]]  # daily rows held out, and the errors in forecasting them
 
 
 class Following(NamedTuple):
@@ -50,10 +53,10 @@ class PointModel(NamedTuple):
     baseline: Curve
     following: Following
     trend: tuple[float, float]  # per year, and its standard deviation
-    misses: list[tuple[slice, Floats]]  # daily rows held out, and the errors in forecasting them
 
 
 def fit_alone(record: Record, prior: Prior) -> Floats:
+    """Rough coefficients, with no help from neighbours."""
     series = binned(record.daily)[0]
     fit = learn(series, prior, MONTHS_AHEAD, rounds=3)
     return hindcast(series, prior, fit).coefficients[-1]
@@ -61,28 +64,26 @@ def fit_alone(record: Record, prior: Prior) -> Floats:
 
 def fit_point(record: Record, rough: Floats, kinship: Kinship, prior: Prior, baseline_rows: int) -> PointModel:
     daily = kinship.series(record.daily)
-    expected, fit, series, errors = _curve(daily, prior, kinship.departure(rough), kinship)
-    baseline = expected
-    if baseline_rows < len(daily.time):
-        baseline = _curve(daily.take(slice(baseline_rows)), prior, kinship.departure(rough), kinship)[0]
-
-    return PointModel(expected, baseline, _following(daily, prior, fit, kinship), _trend(series, fit), errors.misses)
-
-
-def _curve(daily: Series, prior: Prior, start: Floats, kinship: Kinship) -> tuple[Curve, Fit, Series, Band]:
     series, first = binned(daily)
-    fit = learn(series, prior, MONTHS_AHEAD, 2, start)
+    fit = learn(series, prior, MONTHS_AHEAD, rounds=2, start=kinship.departure(rough))
+    expected = baseline = _curve(daily, first, series, prior, fit, kinship)
+    if baseline_rows < len(daily.time):
+        baseline = _baseline(daily.take(slice(baseline_rows)), prior, kinship)
+    return PointModel(expected, baseline, _following(daily, prior, fit, kinship), _trend(series, fit))
+
+
+def _baseline(daily: Series, prior: Prior, kinship: Kinship) -> Curve:
+    """From nothing: a start that knew the later rows would carry their drift into the baseline's band."""
+    series, first = binned(daily)
+    return _curve(daily, first, series, prior, learn(series, prior, MONTHS_AHEAD, rounds=3), kinship)
+
+
+def _curve(daily: Series, first: Indices, series: Series, prior: Prior, fit: Fit, kinship: Kinship) -> Curve:
     model = hindcast(series, prior, fit)
-    errors = band(daily, first, series, fit, model)
-    variance = errors.variance + max(kinship.own, 0.3) * youth(daily.time[-1] - daily.time[0])
-    return (
-        Curve(
-            series.time[-1], len(daily.time), kinship.coefficients(model.coefficients[-1]), model.offset[-1], variance
-        ),
-        fit,
-        series,
-        errors,
-    )
+    variance, misses = band(daily, first, series, fit, model)
+    variance = variance + max(kinship.own, LEAST_YOUTH) * youth(daily.time[-1] - daily.time[0])
+    coefficients = kinship.coefficients(model.coefficients[-1])
+    return Curve(series.time[-1], len(daily.time), coefficients, model.offset[-1], variance, misses)
 
 
 def _following(daily: Series, prior: Prior, months_ahead: Fit, kinship: Kinship) -> Following:

@@ -20,9 +20,8 @@ DIRECTIONS = 4
 MOST_NEIGHBOURS = 40
 # g: the scale is found from the point's own spread, which a short record gives only roughly.
 GAIN_VARIANCE = 0.3
-# The least share of the usual sizes that is left on the diagonal, however alike the neighbours are.
-LEAST_OWN = 0.03
-OWN_FACTOR = 2.0
+# The share of the usual sizes left on Δ's diagonal is this many times the group's variance, and at least this.
+OWN_FACTOR, LEAST_OWN = 2.0, 0.03
 # With few neighbours a group looks more alike than it is, so this much of a wholly different member is imagined.
 STRANGER = 0.3
 # The pull of the group fades over this many days of the point's own record, down to this share of Δ's directions.
@@ -46,9 +45,8 @@ class Kinship(NamedTuple):
     def prior(self, alone: Prior, shared: np.ndarray) -> Prior:
         count, first = self.directions.shape[1], alone.block.max() + 1
         block = np.concatenate([alone.block, first + (np.arange(count) > 0)])
-        return Prior(
-            block, np.concatenate([alone.usual * self.scale**2 * np.where(shared, self.own, 1), np.ones(count)])
-        )
+        diagonal = alone.usual * self.scale**2 * np.where(shared, self.own, 1)
+        return Prior(block, np.concatenate([diagonal, np.ones(count)]))
 
     def departure(self, coefficients: Floats) -> Floats:
         """From the site's terms to those of `series`."""
@@ -86,14 +84,11 @@ class Pool:
         directions = np.column_stack([np.sqrt(GAIN_VARIANCE) * mean, deviations.T @ mixtures[:, len(others) - count :]])
         own = np.clip((OWN_FACTOR * total * spreads.sum() + STRANGER) / (total + STRANGER), LEAST_OWN, 1.0)
         youth = max(1 - (series.time[-1] - series.time[0]) / INDEPENDENCE_DAYS, 0)
+        # The scale: the response has a spread of 1 on rows where the neighbours show this share of theirs.
         shown = np.sqrt(weight @ (series.columns[:, :-1] @ shapes.T).var(axis=0) / total)
         scale = 1 / max(shown, 0.05)
-        return Kinship(
-            youth * scale * mean,
-            scale * directions * (LASTING_PULL + (1 - LASTING_PULL) * youth),
-            max(scale, 1.0),
-            own**youth,
-        )
+        pull = LASTING_PULL + (1 - LASTING_PULL) * youth
+        return Kinship(youth * scale * mean, pull * scale * directions, max(scale, 1.0), own**youth)
 
     def _squares(self, shapes: Floats) -> Floats:
         return np.einsum("pk,pk->p", shapes @ self._metric, shapes)
@@ -103,6 +98,5 @@ def trust_in(series: Series, coefficients: Floats) -> float:
     """From 0 to 1: whether the loads explain the point, and over enough of a year to have shown how."""
     residual = series.residual(coefficients)
     left = np.median(np.abs(residual - np.median(residual))) / 0.6745
-    return float(
-        max(1 - left**2, 0.0) ** 2 * min((series.time[-1] - series.time[0]) / 365, len(residual) / 30, 1.0) ** 2
-    )
+    grown = min((series.time[-1] - series.time[0]) / 365, len(residual) / 30, 1.0)
+    return float((max(1 - left**2, 0.0) * grown) ** 2)

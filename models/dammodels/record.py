@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dammodels.design import DOUBTFUL, OLD, Design
 from dammodels.data import Floats, Indices
+from dammodels.design import DOUBTFUL, OLD, Design
 from dammodels.regression import Series
 
 # Fitting every day's reading for the next day's spoils the year ahead, so the months-ahead model sees bins.
@@ -67,11 +68,19 @@ def binned(daily: Series) -> tuple[Series, Indices]:
     first = np.flatnonzero(np.append(True, (key[1:] != key[:-1]) | (daily.regime[1:] != daily.regime[:-1])))
     if len(first) < FEWEST_BINS / 10:
         first = np.arange(len(time))
-    size = np.diff(first, append=len(time))
-    time, doubt = np.add.reduceat(time, first) / size, np.add.reduceat(daily.doubt, first) / size
-    return Series(
-        time, np.add.reduceat(daily.columns, first) / size[:, None], daily.regime[first], doubt, daily.floor
-    ), first
+    # Averaged in, a gross error would be too small to see and too large to ignore. A bin with nothing else keeps it.
+    weight = np.where(_stands_out(daily.columns[:, -1]), 1e-12, 1.0)
+    weight /= np.repeat(np.add.reduceat(weight, first), np.diff(first, append=len(time)))
+    time, doubt = np.add.reduceat(weight * time, first), np.add.reduceat(weight * daily.doubt, first)
+    columns = np.add.reduceat(weight[:, None] * daily.columns, first)
+    return Series(time, columns, daily.regime[first], doubt, daily.floor), first
+
+
+def _stands_out(response: Floats) -> NDArray[np.bool_]:
+    """Whether each row is further from the median of the five around it than the point's whole spread."""
+    around = np.clip(np.arange(len(response)) - 2, 0, len(response) - 5)[:, None] + np.arange(5)
+    apart = np.abs(response - np.sort(response[around], axis=1)[:, 2])
+    return apart > max(1.0, 5 * np.sort(apart)[int(0.8 * len(apart))])
 
 
 def resolution_of(value: Floats) -> float:

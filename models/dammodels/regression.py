@@ -22,7 +22,7 @@ class Series(NamedTuple):
         return Series(self.time[rows], self.columns[rows], self.regime[rows], self.doubt[rows], self.floor)
 
     def residual(self, coefficients: Floats) -> Floats:
-        return self.columns @ np.append(-coefficients, 1.0)
+        return self.columns[:, -1] - self.columns[:, :-1] @ coefficients
 
 
 class Prior(NamedTuple):
@@ -51,7 +51,14 @@ class Fit(NamedTuple):
 def learn(series: Series, prior: Prior, errors: Errors, rounds: int, start: Floats | None = None) -> Fit:
     """Fit from nothing, or from the coefficients `start`."""
     typical, latitude = np.array(errors.typical, float), np.array(errors.latitude, float)
-    fit = Fit(np.zeros(len(prior.usual)) if start is None else start, prior.usual, 0.0, typical, 1.0, np.empty((0, 2)))
+    fit = Fit(
+        np.zeros(len(prior.usual)) if start is None else start,
+        prior.usual,
+        0.0,
+        typical,
+        1.0,
+        np.zeros((len(series.time), 2)),
+    )
     weight = recency(series.time, errors.memory)
     for round_ in range(rounds):
         fit = screened(series, fit, errors.limit)
@@ -80,8 +87,12 @@ def screened(series: Series, fit: Fit, limit: float) -> Fit:
     residual, rows = series.residual(fit.coefficients), len(series.time)
     extra = np.zeros((rows, 2))
     extra[1:, 1] = kalman.FREE * (series.regime[1:] != series.regime[:-1])
-    scores, _ = kalman.innovations(series.time, residual, fit.noise, extra)
-    variance = max(robust_variance(scores[1:]) * rows / max(rows - fit.used, 1.0), series.floor)
+    variance = robust_variance(kalman.innovations(series.time, residual, fit.noise, extra)[0][1:])
+    # A slow filter lags behind a large jump for long, and the variance that this adds would hide the jump.
+    if fit.extra[:, 1].any():
+        told = kalman.innovations(series.time, residual, fit.noise, np.maximum(extra, fit.extra * (0, 1)))[0]
+        variance = min(variance, 4 * robust_variance(told[1:]))
+    variance = max(variance * rows / max(rows - fit.used, 1.0), series.floor)
     # As the lags forget a gap in the loads, the point creeps back to them by an amount that nothing explains.
     unread = series.doubt**2
     extra[1:, 1] += np.abs(unread[1:] - unread[:-1]) / variance

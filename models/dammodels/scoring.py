@@ -12,7 +12,7 @@ from dammodels.tracking import follow, foresee, start
 EXTRAPOLATED, OLD_LOAD, YOUNG, UNFITTED = 1, 2, 4, 8
 # In scales of the level, a quarter of its range each. Few readings hold the ends of the level curve, so the band
 # starts to widen this far inside the fitted range. The flag is set only this far outside it.
-THIN, MARGIN = 0.15, 0.08
+THIN, MARGIN = 0.15, 0.05
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})

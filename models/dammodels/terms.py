@@ -6,8 +6,8 @@ import numpy as np
 
 from dammodels import hst
 from dammodels.basis import TERM, Basis, Part
-from dammodels.design import CLOCKS, COSINE, COSINE2, LOG_TIME, ONE, SINE, SINE2, TIME
 from dammodels.data import Loads
+from dammodels.design import CLOCKS, COSINE, COSINE2, LOG_TIME, ONE, SINE, SINE2, TIME
 from dammodels.lags import SIGNAL
 from dammodels.normals import RAIN, TEMPERATURE, YEAR, normals_of
 
