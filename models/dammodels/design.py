@@ -15,13 +15,15 @@ ONE, TIME, LOG_TIME, SINE, COSINE, SINE2, COSINE2, CLOCKS = range(8)  # factors;
 DOUBTFUL, OLD, STORMY = 1, 2, 4
 # A doubt under this share of a load's scale is not worth the time that it takes to follow.
 NEGLIGIBLE = 0.01
-# Soaked ground takes little more: this share of the rain beyond the record counts, give or take half of all of it.
-SOAKED, SOAKED_DOUBT = 0.3, 0.5
+# Soaked ground takes little more: this share of the rain beyond the record counts.
+SOAKED = 0.3
+# Few readings show what rare loads do. These shares of rare rain, and of a rare move of the level, are in doubt.
+RAIN_DOUBT, RUSH_DOUBT = 0.4, 0.15
 
 
 class Design(NamedTuple):
     terms: Floats  # (moments, terms)
-    doubt: Floats  # (moments, terms) how far each term would move if the loads not read were a deviation off
+    doubt: Floats  # (moments, terms) how far each term would move if unread and rare loads were a deviation off
     condition: NDArray[np.uint8]  # (moments,) bits: DOUBTFUL, OLD, STORMY
     level: Floats  # (moments,) scaled; 0 for a site with none
 
@@ -85,12 +87,17 @@ def fill(
                 load, doubt = guess(normal, time, age, load, np.inf, 0.0)
                 condition |= OLD * (age > 2 * normal["cadence"] + 1)
             if normal["is_level"]:
-                level = load
+                level, rush = load, 0.0
+                for s in range(first, last):
+                    rush = max(rush, abs(load - now[0, s]) - signals[s]["rare"])
+                doubt += RUSH_DOUBT * rush
             for s in range(first, last):
                 factor, error = _respond(signals[s], normal["is_rain"] > 0, now[0, s], now[1, s], load, doubt, elapsed)
+                if normal["is_rain"]:
+                    error += RAIN_DOUBT * max(factor - signals[s]["rare"], 0.0)
                 excess = factor - signals[s]["ceiling"]
                 if excess > NEGLIGIBLE:
-                    factor, error = factor - (1 - SOAKED) * excess, error + SOAKED_DOUBT * excess
+                    factor -= (1 - SOAKED) * excess
                     condition |= STORMY
                 factors[0, CLOCKS + s], factors[1, CLOCKS + s] = factor, error
                 condition |= DOUBTFUL * (abs(error) > NEGLIGIBLE)

@@ -18,6 +18,7 @@ SIGNAL = np.dtype(
         ("rate", "f8"),  # the share of the way to the load that it goes in a day; 1 for no lag
         ("gain", "f8"),  # a long lag averages the weather's errors out: the share of them that is left
         ("ceiling", "f8"),  # for rain, the most that the signal reached in the record
+        ("rare", "f8"),  # seldom passed in the record: by a rain signal, or by the level's lead over this lag of it
     ]
 )
 # How far a bend is rounded, in the load's scales. Beyond that it is straight, so it cannot run away in a flood.

@@ -49,7 +49,7 @@ class Record(NamedTuple):
         return self.centres[-1]
 
     def doubting(self, design: Design, coefficients: Floats) -> "Record":
-        """With the doubt that gaps in the loads cast on each row, given rough coefficients."""
+        """With the doubt that unread and rare loads cast on each row, given rough coefficients."""
         doubt, rows = np.zeros(len(self.moment)), design.condition[self.moment] & DOUBTFUL > 0
         doubt[rows] = np.abs(design.doubt[self.moment[rows]] @ coefficients)
         daily = self.daily._replace(doubt=doubt)

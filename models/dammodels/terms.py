@@ -22,6 +22,8 @@ OTHER_LAGS = (0, 4, 25, 100)
 KNOTS = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5)
 LAGGED_KNOTS = (-1.5, -0.5, 0.5, 1.5)
 CROSS_KNOTS = (-1.0, 0.5)
+# Rain beyond this quantile of the record is rare, and so is such a move of the level within so many days.
+RARE, RUSH_DAYS = 0.98, 30
 
 
 class Block(IntEnum):
@@ -64,13 +66,21 @@ class _Draft:
         self.normals = normals_of(loads)
         # A load that never moved explains nothing.
         self.roles = {role: load for load, role in enumerate(loads.roles) if self.normals[load]["spread"] > 1e-9}
-        self.signals: list[tuple[int, int, float, float, float, float]] = []
+        self.signals: list[tuple[int, int, float, float, float, float, float]] = []
         self.terms: list[tuple[int, int, int, int, int]] = []
 
     def signal(self, load: int, lag: float = 0, *, power: int = 1, knot: float = 0.0) -> int:
         """The factor for a load, lagged by `lag` days."""
         memory = self.normals[load]["memory"]
-        signal = load, power, knot, 1 - np.exp(-1 / lag) if lag else 1.0, np.sqrt(memory / (memory + lag)), np.inf
+        signal = (
+            load,
+            power,
+            knot,
+            1 - np.exp(-1 / lag) if lag else 1.0,
+            np.sqrt(memory / (memory + lag)),
+            np.inf,
+            np.inf,
+        )
         if signal not in self.signals:
             self.signals.append(signal)
         return CLOCKS + self.signals.index(signal)
@@ -116,10 +126,22 @@ def default_basis(loads: Loads, last_reading: float) -> Basis:
             part = Part.THERMAL if "temperature" in role else Part.HYDROSTATIC
             draft.add(part, Block.OTHER, *(draft.signal(load, lag) for lag in OTHER_LAGS))
     basis = draft.basis(last_reading, YEAR)
-    if RAIN in draft.roles:
-        wet = basis.signals["load"] == draft.roles[RAIN]
-        basis.signals["ceiling"][wet] = basis.lags(loads).signal[:, 0, wet].max(axis=0)
+    _mark_extremes(basis, loads, draft.roles)
     return basis
+
+
+def _mark_extremes(basis: Basis, loads: Loads, roles: dict[str, int]) -> None:
+    """Note how hard it has rained and how fast the level has moved, so that bands can widen beyond that."""
+    signals, course = basis.signals, basis.lags(loads).signal[:, 0]
+    if RAIN in roles:
+        wet = signals["load"] == roles[RAIN]
+        signals["ceiling"][wet] = course[:, wet].max(axis=0)
+        signals["rare"][wet] = np.quantile(course[:, wet], RARE, axis=0)
+    if hst.LEVEL in roles:
+        straight = (signals["load"] == roles[hst.LEVEL]) & (signals["power"] == 1)
+        level, trailing = straight & (signals["rate"] == 1), straight & (signals["rate"] > 1 / RUSH_DAYS)
+        signals["rare"][trailing] = np.quantile(np.abs(course[:, level] - course[:, trailing]), RARE, axis=0)
+        signals["rare"][level] = np.inf
 
 
 def _add_level(draft: _Draft, load: int) -> None:
