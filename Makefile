@@ -4,7 +4,7 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bench-regions bench-gateway bench-intake demo test test-faults lint servers
+.PHONY: bench-alarms bench soak bench-regions bench-gateway bench-intake demo test test-faults lint servers
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
@@ -17,6 +17,15 @@ test-faults: $(INSTALLED)
 
 servers: $(INSTALLED)
 	exec $(BIN)/python -m tests.servers
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed $(SECTIONS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed soak
+
+bench-alarms: $(INSTALLED)
+	$(BIN)/python -m benchmarks.alarms
 
 bench-intake: $(INSTALLED)
 	POLARS_MAX_THREADS=1 $(BIN)/python -m benchmarks.intake

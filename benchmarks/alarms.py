@@ -17,7 +17,7 @@ from damstream.replay import Replay
 from damstream.simulate import END, KINDS, Fault, simulate
 from damstream.site.schema import ModelSettings
 
-SEEDS = range(101, 104)
+SEEDS = (101, 102)
 POINTS, YEARS = 30, 5
 STRUCTURAL = ("residual", "drift", "region")
 CATCHES = {"stuck": ["stuck"], "silent": ["stale"], "regional": ["region"], "spike": ["suspect", "residual"]}

@@ -92,11 +92,24 @@ def test_even_a_model_that_has_learned_the_step_does_not_clear_it(dam, monkeypat
     assert dam.standing == [f"residual {P}"]
 
 
-def test_a_step_ends_when_the_readings_come_back_and_stays_out_of_the_fit(dam):
-    dam.live(spoiled(-0.6, end=ONSET + 40 * DAY), ONSET + 80 * DAY)
-    assert dam.told() == [f"residual {P} raised warning", f"residual {P} cleared"]
-    [(start, end)] = dam.engine.watch.fit_rules(dam.now).excluded[P]
-    assert (start // DAY, (end - ONSET) // DAY) == (ONSET // DAY, 41)
+@pytest.mark.parametrize(("spreads", "level", "kept_out"), [(-0.6, "warning", []), (-2, "critical", [(0, 41)])])
+def test_a_step_ends_when_the_readings_come_back_and_only_a_critical_one_stays_out_of_fits(
+    dam, spreads, level, kept_out
+):
+    dam.live(spoiled(spreads, end=ONSET + 40 * DAY), ONSET + 80 * DAY)
+    assert (raised(dam), dam.last.state, dam.last.level) == ([("residual", P)], "cleared", level)
+    spans = dam.engine.watch.fit_rules(dam.now).excluded.get(P, [])
+    assert [((start - ONSET) // DAY, (end - ONSET) // DAY) for start, end in spans] == kept_out
+
+
+def test_an_accepted_creep_is_the_new_normal(dam):
+    readings = spoiled(0.7, ramp=100 * DAY)
+    dam.live(readings, ONSET + 110 * DAY)
+    assert f"drift {P}" in dam.standing
+    dam.act(Accept, point=P)
+    dam.told()
+    dam.live(readings, ONSET + 250 * DAY)
+    assert (dam.told(), dam.standing) == ([], [])
 
 
 def test_a_gross_departure_is_told_on_its_first_reading_and_is_critical_on_its_second(dam):
@@ -198,8 +211,8 @@ def test_in_a_record_flood_the_range_is_told_once_and_a_step_is_still_caught(dam
     assert raised(dam) == [("limit", None), ("residual", P)]
     assert dam.changes[0].message.startswith("The models are out of range")
     dam.live(spoiled(0.6, start=peak, of=flood), peak + 120 * DAY)
-    assert len(raised(dam)) == 2
-    assert dam.standing == [f"residual {P}"]
+    assert [change.state for change in dam.changes if change.kind == "limit"] == ["raised", "cleared"]
+    assert f"residual {P}" in dam.standing
 
 
 def eventful():

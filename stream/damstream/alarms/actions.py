@@ -72,12 +72,14 @@ class Actions:
             )
         if doubted := self._ledger.get("suspect", action.point):
             since = doubted.since if since is None else since
+        stepped = doubted or self._ledger.get("residual", action.point)
+        step = since if action.since else stepped.since if stepped else None
         finding = Finding(now, f"{action.who} accepted the readings of {action.point} as its new normal.")
         self._clear(action.point, habits, finding, frontier)
         self._channels.accept(channel)
         if since is None or channel < len(self._site.loads):
             return f"The readings of {action.point} are accepted as normal."
-        self._spans.accept(action.point, since, frontier)
+        self._spans.accept(action.point, since, frontier, step)
         if doubted:  # the model has judged no reading of the new normal
             self._departures.renew(channel, frontier)
         else:
@@ -93,7 +95,7 @@ class Actions:
         self._channels.renew(channel)
         if channel < len(self._site.loads):
             return f"{action.point} is a new instrument; as a load, it must keep its datum through its calibration."
-        self._spans.accept(action.point, since, frontier)
+        self._spans.accept(action.point, since, frontier, since)
         self._departures.renew(channel, frontier)
         return f"{action.point} has a new zero from {when(since, self._site)}, to be fitted on its next readings."
 

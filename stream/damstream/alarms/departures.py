@@ -118,7 +118,10 @@ class Departures:
                 self._neighbours.departed(channel, time)
                 continue
             self._ledger.clear(rule, point, finding)
-            self._spans.exclude(point, since, time - 1)
+            # A warning that ended by itself is the edge of normal behaviour. Fits that never saw such edges would
+            # narrow their bands, raise more alarms, leave out more, and narrow again.
+            if alarm and abs(alarm.level) == 2:
+                self._spans.exclude(point, since, time - 1)
             if not (row["residual"]["level"] or row["drift"]["level"]):
                 self._neighbours.returned(point, time)
 

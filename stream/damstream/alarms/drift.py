@@ -8,7 +8,7 @@ from numba import njit
 
 # The threshold, in standard deviations of the baseline's error, for a point that the loads do not explain at all. It
 # rises with the fourth root of spread over error: the less a drift amounts to, the more certain it has to be.
-THRESHOLD = 1.8
+THRESHOLD = 1.9
 CRITICAL = 3.0  # times the threshold
 STAYS = 0.8  # of the threshold
 # The residual is averaged over time, not over readings; one reading has a bounded weight and reach.

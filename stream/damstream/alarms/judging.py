@@ -91,7 +91,9 @@ def judge(
         row.off = value[i] - expected[i] - row.shift
         row.sd = math.sqrt(sd[i] ** 2 + (FLOOR * row.spread) ** 2) * (YOUNG_DOUBT if flags[i] & YOUNG else 1.0)
 
-        residual.step(row.residual, time[i], days, row.off, row.sd, (value[i] - predicted[i]) / step_sd[i], moved)
+        # After a long gap the one-step forecast has forgotten everything, but the loads still say as much as ever.
+        surprise = (value[i] - predicted[i]) / min(step_sd[i], row.sd)
+        residual.step(row.residual, time[i], days, row.off, row.sd, surprise, moved)
         # A step is no drift, and neither is an accepted change that the baseline has yet to hear of.
         if not (row.residual.readings or row.awaits or flags[i] & _NO_DRIFT or np.isnan(baseline[i])):
             drift.step(

@@ -46,7 +46,7 @@ def step(state: Any, time: int, days: float, residual: float, sd: float, surpris
     gross = abs(away) > GROSS * sd and moved / away > 0.5
     if state.level and not (gross and away * state.size < 0):
         _follow_alarm(state, time, away, sd)
-    elif state.readings and away / state.size > STAYS:
+    elif state.readings and away / state.size > STAYS and abs(away) > STAYS * JUMP * sd:
         state.readings = min(state.readings + 1, READINGS)
         state.size += (away - state.size) / state.readings
         large = abs(state.size) > LARGE * sd

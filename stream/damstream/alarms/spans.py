@@ -37,10 +37,11 @@ class Spans:
         past.excluded = [span for span in past.excluded if span[1] > end - _KEPT] + [(start, end)]
         self._state.put(f"spans/{point}", past)
 
-    def accept(self, point: str, since: int, frontier: int) -> None:
+    def accept(self, point: str, since: int, frontier: int, step: int | None) -> None:
+        """All from `since` is normal. `step` is when the offset changed, unless it crept."""
         past = self._past(point)
         past.excluded = [(start, min(end, since - 1)) for start, end in past.excluded if start < since]
-        past.breaks = sorted({since, *past.breaks})
+        past.breaks = past.breaks if step is None else sorted({step, *past.breaks})
         past.accepted = max(since, frontier)
         self._state.put(f"spans/{point}", past)
 
