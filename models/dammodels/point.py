@@ -15,7 +15,7 @@ from dammodels.shrinkage import posterior
 
 # The typical noises are relative to the white noise. The slope is for smooth errors from one reading to the next.
 MONTHS_AHEAD = Errors(typical=(1, 1.5, 60, 0.02, 1e-7, 300), latitude=(0, 10, 3, 10, 0, 0), limit=4.0, memory=1500.0)
-NEXT_READING = Errors(typical=(1, 1, 10, 0.5, 1e-3, 10), latitude=(0, 10, 3, 10, 30, 3), limit=3.0, memory=1500.0)
+NEXT_READING = Errors(typical=(1, 1, 10, 1, 1e-3, 10), latitude=(0, 10, 3, 10, 30, 3), limit=3.0, memory=5000.0)
 # The model for the next reading sees this many rows. With fewer than the second number, it is shrunk more.
 NEXT_ROWS, AMPLE_ROWS = 730, 500
 # A model fitted on next to nothing overstates changes: this share of them comes true.
