@@ -239,3 +239,19 @@ def test_alarms_do_not_depend_on_batches_or_restarts(loaded, cuts, restarts):
     whole = alarms_when_cut(loaded, [], set())
     assert {change.kind for change in whole} >= {"residual", "region", "suspect"}
     assert alarms_when_cut(loaded, sorted(cuts | restarts), restarts) == whole
+
+
+def test_a_quick_creep_on_a_point_with_no_baseline_yet_is_told_and_not_learned():
+    short = simulate(POINTS, 1.8, SEED, gaps=0)
+    dam = with_history(short)
+    dam.live(spoiled(3, start=ONSET, ramp=60 * DAY, of=short), ONSET + 90 * DAY)
+    assert dam.standing == [f"residual {P}"]
+
+
+def test_a_model_a_few_weeks_old_raises_nothing_on_a_healthy_dam():
+    young = simulate(POINTS, 0.5, SEED, gaps=0)
+    site = structs.replace(young.site, model=ModelSettings(regions="one", outlook_days=()))
+    dam = Timeline(site, now=young.readings.time[0] - DAY)
+    dam.live(young.readings, END - DAY)
+    assert dam.engine.version.forecaster.fitted.all()
+    assert dam.told() == []

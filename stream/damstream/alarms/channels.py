@@ -33,6 +33,10 @@ class Channels:
             self._tell(channel, int(readings.time[i]), float(readings.value[i]), history)
         self._table.touch(readings.channel)
 
+    @property
+    def first_read(self) -> NDArray[np.int64]:
+        return self._rows["first_read"]
+
     def breaches(self) -> list[str]:
         found = []
         for number, channel in enumerate(self._site.channels):
@@ -128,9 +132,8 @@ class Channels:
         channel = self._site.channels[number]
         if not level:
             return f"{self._reads(number, value)}, back within its limits", np.nan
-        beyond = _beyond(channel, channel.limit, level)
-        if self._limit_level(number, value) != level:
-            beyond = f"close to {beyond.partition(' ')[2]}"
+        held = self._limit_level(number, value) != level  # by the deadband
+        beyond = f"close to {_bound(channel, channel.limit, level)}" if held else _beyond(channel, channel.limit, level)
         return f"{self._reads(number, value)}, {beyond}, outside its limits since {when(since, self._site)}", np.nan
 
     def _rate(self, number: int, level: int, since: int, value: float) -> tuple[str, float]:
@@ -160,7 +163,11 @@ class Channels:
 
     def _suspect(self, number: int, level: int, since: int, value: float) -> tuple[str, float]:
         if not level:
-            return f"{self._reads(number, value)}, which is believed", np.nan
+            alarm = self._ledger.get("suspect", self._site.channels[number].id)
+            before = alarm.latest.expected if alarm and alarm.latest.expected is not None else value
+            real = abs(value - self._rows["doubted"][number]) < abs(value - before)
+            verdict = "bears out the jump" if real else "is back to normal after the jump"
+            return f"{self._reads(number, value)}, which {verdict} of {when(since, self._site)}", np.nan
         channel, last = self._site.channels[number], float(self._rows["value"][number])
         breach = self._limit_level(number, value)
         return (
@@ -170,7 +177,10 @@ class Channels:
         ), last
 
 
-def _beyond(channel: Channel, bounds: Bounds, level: int) -> str:
-    bound = limits.bound_at(bounds, level) or 0.0
+def _bound(channel: Channel, bounds: Bounds, level: int) -> str:
     name = "critical" if abs(level) == 2 else "warning"
-    return f"{'above' if level > 0 else 'below'} its {name} limit of {amount(bound, channel)}"
+    return f"its {name} limit of {amount(limits.bound_at(bounds, level) or 0.0, channel)}"
+
+
+def _beyond(channel: Channel, bounds: Bounds, level: int) -> str:
+    return f"{'above' if level > 0 else 'below'} {_bound(channel, bounds, level)}"

@@ -10,12 +10,13 @@ from damstream.alarms.model_range import ModelRange
 from damstream.alarms.neighbours import DEPARTURES, Neighbours
 from damstream.alarms.spans import Spans
 from damstream.alarms.wording import amount, when
-from damstream.clock import NEVER
+from damstream.clock import DAY, NEVER, YEAR
 from damstream.flags import OUT_OF_SERVICE, WILD
 from damstream.site import Site
 from damstream.state import State
 
 DEPARTING = 2.5  # standard deviations at which a neighbour agrees, though it has no alarm yet
+YOUTH = 1.5  # the least that a young model's band is widened by
 _UNASKED = 2**32 - 1  # in place of a refit request that is still to be made
 
 
@@ -43,7 +44,9 @@ class Departures:
         state = self._rows["residual"][: len(self._site.channels)]
         return {self._site.channels[n].id: int(state["since"][n]) for n in np.flatnonzero(state["readings"])}
 
-    def adopt(self, before: Scored, after: Scored, spread: NDArray[np.float64], answers: int) -> None:
+    def adopt(
+        self, before: Scored, after: Scored, spread: NDArray[np.float64], first_read: NDArray[np.int64], answers: int
+    ) -> None:
         """Carry each point's departure over to a new model version, which may hide no part of it."""
         last = np.flatnonzero(np.diff(after.channel, append=-1))  # each point's latest reading
         last = last[np.isfinite(after.expected[last])]
@@ -58,7 +61,9 @@ class Departures:
         rows["baseline_shift"] = np.where(rows["drift"]["level"] != 0, baseline_shift, 0)
         residual["normal"] += shift - rows["shift"]
         rows["awaits"] *= waiting
-        rows["spread"] = np.where(departing | (rows["drift"]["level"] != 0), rows["spread"], spread[channels])
+        quiet = ~departing & (rows["drift"]["level"] == 0)
+        rows["spread"][quiet] = spread[channels[quiet]]
+        rows["youth"][quiet] = np.maximum(YEAR / np.maximum(after.time[last] - first_read[channels], DAY), YOUTH)[quiet]
 
         # What came as history, or before the first model, was not judged: go on from its last reading.
         unseen = (after.time[last] > rows["time"]) & (after.flags[last] & (WILD | OUT_OF_SERVICE) == 0)

@@ -18,10 +18,11 @@ ROW = np.dtype(
         ("off", "f4"),  # its residual
         ("sd", "f4"),
         ("spread", "f4"),  # the standard deviation of its readings over the years
+        ("youth", "f4"),  # a model that has seen a tenth of a year is doubted ten times as much
         ("residual", residual.STATE),
         ("drift", drift.STATE),
-        # Taken off every residual: a change that was accepted but is not yet in the model, or the part of a
-        # standing departure that a refit would have hidden.
+        # Taken off every residual: a change that was accepted but is not yet in the model, or what refits
+        # have changed since a departure began.
         ("shift", "f4"),
         ("baseline_shift", "f4"),
         ("awaits", "u4"),  # the refit request whose answer will know of the accepted change; 0 if none
@@ -32,7 +33,6 @@ ROW = np.dtype(
 SETTLING_READINGS = 3
 # Of a point's spread: however well it has been fitted so far, no model is trusted to do better.
 FLOOR = 0.06
-YOUNG_DOUBT = 2.5  # times the band, until the model has seen every season
 # A baseline is no guide outside its range, without its loads or without a year behind it.
 _NO_DRIFT = EXTRAPOLATED | OLD_LOAD | YOUNG
 
@@ -89,16 +89,15 @@ def judge(
         days, moved = ((time[i] - row.time) / DAY, value[i] - row.value) if row.time else (0.0, 0.0)
         row.time, row.value = time[i], value[i]
         row.off = value[i] - expected[i] - row.shift
-        row.sd = math.sqrt(sd[i] ** 2 + (FLOOR * row.spread) ** 2) * (YOUNG_DOUBT if flags[i] & YOUNG else 1.0)
+        row.sd = math.sqrt(sd[i] ** 2 + (FLOOR * row.spread) ** 2) * (max(row.youth, 1.0) if flags[i] & YOUNG else 1.0)
 
         # After a long gap the one-step forecast has forgotten everything, but the loads still say as much as ever.
         surprise = (value[i] - predicted[i]) / min(step_sd[i], row.sd)
         residual.step(row.residual, time[i], days, row.off, row.sd, surprise, moved)
         # A step is no drift, and neither is an accepted change that the baseline has yet to hear of.
         if not (row.residual.readings or row.awaits or flags[i] & _NO_DRIFT or np.isnan(baseline[i])):
-            drift.step(
-                row.drift, time[i], days, value[i] - baseline[i] - row.baseline_shift, baseline_sd[i], row.spread
-            )
+            crept = value[i] - baseline[i] - row.baseline_shift
+            drift.step(row.drift, time[i], days, crept, baseline_sd[i], row.spread)
 
         if row.residual.level or row.drift.level:
             flags[i] |= IN_ALARM

@@ -10,23 +10,29 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from damstream.clock import HOUR
+from damstream.clock import DAY, HOUR
 
 # In standard deviations of the residual, but for SUDDEN, which is in those of the one-step forecast.
 SUDDEN = 2.5
 JUMP = 2.5  # a sudden departure counts from this size,
-LARGE = 6.0  # and any departure from this one
+OUTSIDE = 4.0  # and a gradual one from this
+LARGE = 6.0
 GROSS = 10.0
 STAYS = 2 / 3  # a departure lasts while it keeps this share of its size
 # To be raised or to end, it takes both readings and time: readings minutes apart are not independent evidence.
 READINGS = 3
 TIME = 6 * HOUR
+LARGE_TIME = HOUR
+GRADUAL_TIME = 21 * DAY
+
+_SUDDEN, _GRADUAL, _WILD = range(3)
 
 STATE = np.dtype(
     [
         ("level", "i1"),  # 1 warning, 2 critical; negative on the low side
         ("readings", "u1"),  # in the departure so far, which may not have an alarm yet; 0 if there is none
         ("since", "i8"),
+        ("onset", "u1"),
         ("size", "f4"),  # signed
         ("normal", "f4"),  # the residual over the last day before it
         ("calm", "u1"),  # readings in a row that are back
@@ -46,18 +52,17 @@ def step(state: Any, time: int, days: float, residual: float, sd: float, surpris
     gross = abs(away) > GROSS * sd and moved / away > 0.5
     if state.level and not (gross and away * state.size < 0):
         _follow_alarm(state, time, away, sd)
-    elif state.readings and away / state.size > STAYS and abs(away) > STAYS * JUMP * sd:
+    elif state.readings and _goes_on(state, away, sd):
         state.readings = min(state.readings + 1, READINGS)
         state.size += (away - state.size) / state.readings
-        large = abs(state.size) > LARGE * sd
-        if gross or (state.readings >= READINGS - large and time - state.since >= (HOUR if large else TIME)):
+        if gross or _has_lasted(state, time, sd):
             _raise(state, time, 1 + gross)
     elif gross or (abs(away) > JUMP * sd and surprise * np.sign(away) > _sudden(days)):
-        state.readings, state.since, state.size = 1, time, away
+        state.readings, state.since, state.onset, state.size = 1, time, _SUDDEN, away
         if gross:
             _raise(state, time, max(abs(state.level), 1))
-    elif abs(residual) > LARGE * sd:
-        state.readings, state.since, state.size, state.normal = 1, time, residual, 0.0
+    elif abs(residual) > OUTSIDE * sd:
+        state.readings, state.since, state.onset, state.size, state.normal = 1, time, _GRADUAL, residual, 0.0
     else:
         state.readings = 0
         # Kept close to the model, or the return from an outlier would be a step.
@@ -68,13 +73,28 @@ def step(state: Any, time: int, days: float, residual: float, sd: float, surpris
 def note_wild(state: Any, time: int, residual: float) -> None:
     """A wild reading has an alarm of its own. Should the next bear it out, the departure began with it."""
     if not state.readings:
-        state.readings, state.since, state.size = 1, time, residual - state.normal
+        state.readings, state.since, state.onset, state.size = 1, time, _WILD, residual - state.normal
 
 
 @njit(cache=True)
 def _sudden(days: float) -> float:
     """Raised for frequent readings, so that noise passes it no more often in a day."""
     return math.sqrt(SUDDEN**2 - 2 * math.log(min(max(days, 1e-6), 1.0)))
+
+
+@njit(cache=True, error_model="numpy")
+def _goes_on(state: Any, away: float, sd: float) -> bool:
+    least = 0.0 if state.onset == _WILD else STAYS * sd * (OUTSIDE if state.onset == _GRADUAL else JUMP)
+    return away / state.size > STAYS and abs(away) > least
+
+
+@njit(cache=True)
+def _has_lasted(state: Any, time: int, sd: float) -> bool:
+    if state.onset == _WILD:  # its `suspect` alarm has just ended, and must leave no gap
+        return True
+    if abs(state.size) > LARGE * sd:
+        return time - state.since >= LARGE_TIME
+    return state.readings == READINGS and time - state.since >= (GRADUAL_TIME if state.onset == _GRADUAL else TIME)
 
 
 @njit(cache=True)

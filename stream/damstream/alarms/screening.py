@@ -12,7 +12,16 @@ from damstream.flags import LATE, OUT_OF_SERVICE, WILD
 from damstream.readings import Status
 from damstream.site.schema import Bounds, Channel, Load, Site
 
-ROW = np.dtype([*limits.FIELDS, *instruments.FIELDS, *cadence.FIELDS, ("in_history", "?"), ("out_of_service", "?")])
+ROW = np.dtype(
+    [
+        *limits.FIELDS,
+        *instruments.FIELDS,
+        *cadence.FIELDS,
+        ("first_read", "i8"),
+        ("in_history", "?"),
+        ("out_of_service", "?"),
+    ]
+)
 SETTING = np.dtype(
     [
         ("limit", limits.BOUNDS),
@@ -68,7 +77,7 @@ def screen(
         if row.out_of_service:
             flags[i] |= OUT_OF_SERVICE
             continue
-        changed = False
+        changed, row.first_read = False, min(row.first_read or time[i], time[i])
         if flags[i] & LATE:
             if status[i] == _MEASURED:
                 flags[i] |= WILD * _is_jump(row, setting, time[i], value[i])

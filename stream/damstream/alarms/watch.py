@@ -61,7 +61,7 @@ class Watch:
         self._ledger.use_model(number)
         self._neighbours.set_regions(regions)
         if len(after.time):
-            self._departures.adopt(before, after, spread, answers)
+            self._departures.adopt(before, after, spread, self._channels.first_read, answers)
 
     def tick(self, now: int) -> None:
         self._follow_site(now)
