@@ -54,6 +54,7 @@ class RedisServer(Server):
             "save": "",
             "appendonly": "yes",
             "appendfsync": "always",
+            "rdbcompression": "no",  # the state comes compressed
             "maxmemory-policy": "noeviction",
         } | (settings or {})
 

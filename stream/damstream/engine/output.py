@@ -1,6 +1,7 @@
 """What a step of the engine gives its host."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import repeat
@@ -18,6 +19,7 @@ from damstream.records import AlarmChange, AuditEntry, Forecast, Membership, Out
 from damstream.texts import Texts
 
 BAND = 1.959964  # standard deviations either side that hold 95%
+_PIECE = 3000  # forecasts encoded at once: a megabyte, which stays in the processor's cache
 
 _time_text = lru_cache(4096)(rfc3339)
 
@@ -41,15 +43,16 @@ class _Block(NamedTuple):
     scored: Scored
     revision: Array
 
-    def numbers(self) -> Array:
-        scored = self.scored
-        residual, half = scored.value - scored.expected, BAND * scored.sd
-        band = scored.expected - half, scored.expected + half
-        return np.array([scored.value, scored.expected, *band, scored.predicted, residual, residual / scored.sd])
+    def numbers(self, rows: slice = slice(None)) -> Array:
+        value, expected, sd = self.scored.value[rows], self.scored.expected[rows], self.scored.sd[rows]
+        residual, half, predicted = value - expected, BAND * sd, self.scored.predicted[rows]
+        return np.array([value, expected, expected - half, expected + half, predicted, residual, residual / sd])
 
-    def texts(self) -> Texts:
-        scored = self.scored
-        return self.labels.template.fill(scored.channel, scored.time, self.numbers().T, self.revision, scored.flags)
+    def texts(self) -> Iterator[Texts]:
+        scored, fill = self.scored, self.labels.template.fill
+        for rows in (slice(start, start + _PIECE) for start in range(0, len(self.revision), _PIECE)):
+            numbers = self.numbers(rows).T
+            yield fill(scored.channel[rows], scored.time[rows], numbers, self.revision[rows], scored.flags[rows])
 
     def records(self) -> list[Forecast]:
         labels, scored = self.labels, self.scored
@@ -83,9 +86,10 @@ class Forecasts:
         """A number not known is NaN here, and null once encoded."""
         return [record for block in self._blocks for record in block.records()]
 
-    def texts(self) -> list[Texts]:
-        """As JSON, in a few buffers."""
-        return [block.texts() for block in self._blocks]
+    def texts(self) -> Iterator[Texts]:
+        """As JSON, a buffer at a time."""
+        for block in self._blocks:
+            yield from block.texts()
 
     def encoded(self) -> list[bytes]:
         return [text for texts in self.texts() for text in texts.tolist()]

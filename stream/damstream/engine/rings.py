@@ -24,10 +24,10 @@ DAILY = np.dtype([*_AS_ISSUED, ("day", "i2"), ("last", "u2"), ("used", "u2"), ("
 HEAD = np.dtype(
     [("size", "i4"), ("count", "i8"), ("arrived", "i8"), ("time", "i8"), *_AS_ISSUED, ("m2", "f4"), ("dof", "f4")]
 )
-# A reading on its way through the engine. `replaced` is the value that a correction displaces.
-ENTRY = np.dtype(
-    [("channel", "i4"), ("time", "i8"), ("value", "f8"), ("replaced", "f8"), ("flags", "u2"), ("revision", "u2")]
-)
+# A reading on its way through the engine. `replaced` is the value that a correction displaces. `slot` is where it was
+# put in its ring, unless a late reading has moved it since.
+_PLACE = [("channel", "i4"), ("slot", "u2"), ("time", "i8")]
+ENTRY = np.dtype([*_PLACE, ("value", "f8"), ("replaced", "f8"), ("flags", "u2"), ("revision", "u2")])
 
 NEW, DUPLICATE, TOO_OLD = 0, 1, 2
 UNUSABLE = WILD | OUT_OF_SERVICE
@@ -89,7 +89,8 @@ def admit(
         elif at >= oldest or head.count < head.size:
             for n in range(head.count, at + 1, -1):
                 ring[n % head.size] = ring[(n - 1) % head.size]
-            new = ring[(at + 1) % head.size]
+            entry.slot = (at + 1) % head.size
+            new = ring[entry.slot]
             new.time, new.value, new.residual, new.sd, new.flags, new.revision = t, v, np.nan, np.nan, UNFOLDED, 0
             head.count += 1
             if late:
@@ -98,7 +99,7 @@ def admit(
             else:
                 head.time, head.arrived = t, now
                 head.value, head.residual, head.sd, head.flags = v, np.nan, np.nan, 0
-                cells[cell_count] = c * raw.shape[1] + (at + 1) % head.size
+                cells[cell_count] = c * raw.shape[1] + entry.slot
                 cell_count += 1
         elif summarised and summary.seen == 1 and summary.last == tick:
             if summary.value == v or (np.isnan(v) and np.isnan(summary.value)):
@@ -148,7 +149,7 @@ def fold(heads: Array, raw: Array, daily: Array, entries: Array, expected: Array
         head, residual = heads[c], v - expected[i]
         if t == head.time:
             head.value, head.residual, head.sd, head.flags = v, residual, sd[i], flags
-        slot = _search(raw[c], head, t) % head.size
+        slot = entry.slot if raw[c, entry.slot].time == t else _search(raw[c], head, t) % head.size
         reading, replaces = raw[c, slot], not np.isnan(entry.replaced)
         if reading.time == t:
             replaces = replaces and not reading.flags & (UNUSABLE | UNFOLDED)

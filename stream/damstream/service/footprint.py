@@ -8,6 +8,7 @@ from typing import NoReturn
 from numba.core.registry import cpu_target
 
 _TRIM_EVERY = 10  # seconds
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 def load_numba() -> None:
@@ -18,6 +19,14 @@ def load_numba() -> None:
     cpu_target.target_context.refresh()
     if hidden:
         del sys.modules["scipy.linalg"]
+
+
+def reuse_memory() -> None:
+    """Have glibc keep one heap for all threads, and not unmap each batch's buffers only to fault the next one's in."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 async def give_memory_back() -> NoReturn:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from damstream.metrics import Metrics
 from damstream.notify.notifier import Destinations, Notifier
 from damstream.service.commit import Outlet, Step, commit
-from damstream.service.footprint import give_memory_back, load_numba
+from damstream.service.footprint import give_memory_back, load_numba, reuse_memory
 from damstream.service.health import Health
 from damstream.service.refresher import Refresher
 from damstream.service.tenure import Tenure
@@ -32,6 +32,7 @@ class Host:
     """Enter `notifier` before owning any site."""
 
     def __init__(self, files: Iterable[SiteFile], store: Store, settings: Settings) -> None:
+        reuse_memory()
         load_numba()
         self.files, self.store, self._settings = list(files), store, settings
         self.tenure: Tenure | None = None

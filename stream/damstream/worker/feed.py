@@ -12,15 +12,23 @@ from damstream.kafka import Kafka
 from damstream.service.health import Health
 from damstream.service.tenure import Tenure
 from damstream.service.turn import Turn
+from damstream.site import Site
 from damstream.worker.position import Position
 from damstream.worker.routing import Poll, Router
 
 INPUTS = ("readings", "commands")
 
-_BATCH_READINGS = 40_000  # enough to spread a commit's cost thin; their messages and forecasts take about 50 MB
 _ENVELOPE, _READING = 80, 16  # bytes, roughly: a message's site and time, and each name and value
 _LONGEST_POLL = 1.0  # seconds. A new model can bring the next tick forward meanwhile
 _FRESH = 2.0  # seconds for which the ends of the partitions, as last fetched, are believed
+
+
+def batch_readings(sites: Iterable[Site]) -> int:
+    """How many readings of a backlog to take at once. Each needs about a kilobyte meanwhile.
+
+    A commit rewrites some state for each point that was read, so a batch should have several readings of each.
+    """
+    return min(max(8 * sum(len(site.points) for site in sites), 20_000), 160_000)
 
 
 class Batch(NamedTuple):
@@ -120,6 +128,7 @@ class Feed:
         """All that has been fetched, up to a batch. It is taken in growing slices, as messages may be of any size."""
         records: dict[TopicPartition, list[Record]] = defaultdict(list)
         wanted, messages, size = 32, 0, 0
+        most = batch_readings(engine.site for engine in self._tenure.engines.values())
         while wanted > 0:
             before = messages
             found = await self._consumer.getmany(timeout_ms=0 if messages else wait * 1000, max_records=wanted)
@@ -130,7 +139,7 @@ class Feed:
             if messages - before < wanted:
                 break
             readings = max(messages, (size - _ENVELOPE * messages) // _READING)
-            wanted = min(2 * wanted, 1024, (_BATCH_READINGS - readings) * messages // readings)
+            wanted = min(2 * wanted, 1024, (most - readings) * messages // readings)
         return records
 
     async def _behind(self, *, ask: bool) -> set[int]:

@@ -15,7 +15,7 @@ from damstream.kafka import FAREWELL, Kafka, Publisher, home, stop_consumer
 from damstream.service.host import Host
 from damstream.service.tenure import Tenure
 from damstream.store import Fenced, StoreError
-from damstream.worker.feed import INPUTS, Batch, Feed
+from damstream.worker.feed import INPUTS, Batch, Feed, batch_readings
 from damstream.worker.outlet import KafkaOutlet
 from damstream.worker.position import Position
 from damstream.worker.routing import Router
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 SESSION = 10  # seconds of silence after which a worker's partitions go to the others
 _HEARTBEAT = 1
+_MESSAGE_BYTES = 100  # of a single reading, roughly
 _STUCK = 60  # seconds
 
 
@@ -44,6 +45,7 @@ class Member(ConsumerRebalanceListener):
         """Raises `KafkaError` when the clients had better be made anew."""
         kafka = self._kafka
         reading = kafka.client() | {"isolation_level": "read_committed", "enable_auto_commit": False}
+        fetch = _MESSAGE_BYTES * batch_readings(file.site for file in self._host.files)
         self._probe = AIOKafkaConsumer(**reading, consumer_timeout_ms=60_000)
         self._consumer = AIOKafkaConsumer(
             **reading,
@@ -55,8 +57,8 @@ class Member(ConsumerRebalanceListener):
             consumer_timeout_ms=60_000,  # only how often an idle fetcher wakes
             # A busy partition can sit out one whole fetch for the idle ones, so this costs time under a backlog.
             fetch_max_wait_ms=200,
-            fetch_max_bytes=4 << 20,
-            max_partition_fetch_bytes=4 << 20,
+            fetch_max_bytes=fetch,
+            max_partition_fetch_bytes=fetch,
         )
         async with AsyncExitStack() as stack:
             self._publisher = await stack.enter_async_context(Publisher(kafka))

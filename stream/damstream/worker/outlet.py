@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 import msgspec
 
+from damstream.engine.output import Forecasts
 from damstream.kafka import Kafka, Parcel, Publisher, home
 from damstream.records import Rejection
 from damstream.service.host import Host
 from damstream.service.turn import Turn
-from damstream.texts import Texts
 from damstream.worker.framing import RecordBatch, record_batches
 
 SINK = "kafka"
@@ -93,13 +93,17 @@ class KafkaOutlet:
                 notifier.backlog.remove(site, SINK)
 
     def _forecasts(self, turn: Turn) -> list[Iterator[RecordBatch]]:
-        """Each partition's batches."""
-        runs: dict[int, list[tuple[bytes, Texts]]] = defaultdict(list)
+        """Each partition's batches, which are encoded only as they are sent."""
+        lanes: dict[int, list[tuple[bytes, Forecasts]]] = defaultdict(list)
         for site, outputs in turn.outputs.items():
             for output in outputs:
-                for texts in output.forecasts.texts():
-                    runs[home(site, self._partitions["forecasts"])].append((site.encode(), texts))
-        return [record_batches(self._kafka.topic("forecasts"), *each) for each in runs.items()]
+                if output.forecasts.size:
+                    lanes[home(site, self._partitions["forecasts"])].append((site.encode(), output.forecasts))
+        topic = self._kafka.topic("forecasts")
+        return [
+            record_batches(topic, partition, ((key, texts) for key, forecasts in lane for texts in forecasts.texts()))
+            for partition, lane in lanes.items()
+        ]
 
     def _parcel(self, kind: str, site: str, records: Sequence[bytes]) -> Parcel:
         return Parcel(self._kafka.topic(kind), home(site, self._partitions[kind]), site.encode(), records)
