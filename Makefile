@@ -4,7 +4,7 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bench-alarms bench soak bench-regions bench-gateway bench-intake demo test test-faults lint servers
+.PHONY: bench-forecasts bench-alarms bench soak bench-regions bench-gateway bench-intake demo test test-faults lint servers
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
@@ -32,6 +32,9 @@ bench-intake: $(INSTALLED)
 
 bench-gateway: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gateway
+
+bench-forecasts: $(INSTALLED)
+	for each in forecasts pooling refit; do OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$each || exit; done
 
 bench-regions: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.regions

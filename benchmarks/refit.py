@@ -1,6 +1,7 @@
 """The CPU time to refit 964 points on two years of daily readings, beside boosted trees fitted point by point."""
 
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -44,14 +45,18 @@ def trees(history, make):
         make().fit(terms[np.isfinite(value)], value[np.isfinite(value)])
 
 
-if __name__ == "__main__":
+def measure():
+    """Seconds for the cold and the warm refit, and for each kind of trees."""
     dam = simulate(POINTS, 2, 101)
     history = history_of(dam.site, dam.readings)
     previous = refit(dam, history_of(dam.site, dam.readings.take(dam.readings.time < END - 30 * DAY)))
     cold, warm = timed(lambda: refit(dam, history))[1], timed(lambda: refit(dam, history, previous))[1]
+    theirs = {name: timed(partial(trees, history, make))[1] * POINTS / SAMPLE for name, make in TREES.items()}
+    return {"cold": cold, "warm": warm, "trees": theirs}
+
+
+if __name__ == "__main__":
+    cold, warm, theirs = measure().values()
     print(f"Refit of {POINTS} points: {cold:.1f} s cold, {warm:.1f} s warm")
-    for name, make in TREES.items():
-        theirs = timed(lambda make=make: trees(history, make))[1] * POINTS / SAMPLE
-        print(
-            f"{name}: {theirs:.0f} s, which is {theirs / cold:.1f} times the cold refit and {theirs / warm:.1f} the warm"
-        )
+    for name, took in theirs.items():
+        print(f"{name}: {took:.0f} s, which is {took / cold:.1f} times the cold refit and {took / warm:.1f} the warm")

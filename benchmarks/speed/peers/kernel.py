@@ -1,0 +1,75 @@
+"""The peers' mathematics: damstream's own compiled forecast, filter and alarm rule, behind the cheapest of calls.
+
+So the race is between runtimes, and no peer pays for a slower model. Only this file knows those loops' arguments.
+"""
+
+import numpy as np
+from numba import njit, types
+from numba.experimental import structref
+
+from dammodels.forecaster import STATE
+from dammodels.scoring import score
+from damstream.alarms.judging import judge
+from damstream.clock import FOREVER
+
+
+@structref.register
+class _ScanType(types.StructRef):
+    pass
+
+
+class Scan(structref.StructRefProxy):
+    """All that the points of one scan share. Handing numba its twenty arrays one by one would cost microseconds."""
+
+
+structref.define_proxy(Scan, _ScanType, ["time", "inputs", "filters", "rules", "levels", "scratch"])
+
+
+def scan_at(forecaster, lags, moments, time, filters, rules, levels):
+    """Work the terms out, once for all points."""
+    return _scan(time, forecaster._inputs(lags, moments), filters.view(STATE), rules, levels)
+
+
+@njit
+def _scan(time, inputs, filters, rules, levels):
+    return Scan(time, inputs, filters, rules, levels, (np.zeros(1, np.int64), np.zeros(1), _room(1, time)))
+
+
+@njit
+def _room(count, time):
+    """Each reading's moment, whether it is tracked, and its time; and room for its numbers and flags."""
+    given = np.zeros(count, np.int64), np.ones(count, np.bool_), np.full(count, time)
+    return given, np.empty((6, count)), np.empty(count, np.uint16)
+
+
+@njit
+def _take(scan, point, value, room):
+    (moment, track, time), out, flags = room
+    scored = scan.inputs + (moment, point, value, track, scan.filters, out, flags)  # noqa: RUF005
+    score(*scored)
+    rules, changes, row = scan.rules, 0, -1
+    while row < len(point):
+        row = judge(rules, FOREVER, row + 1, point, time, value, out[0], out[1], out[2], out[3], out[4], out[5], flags)
+        changes += row < len(point) and rules[point[row]].residual.level != scan.levels[point[row]]
+    return out, flags, changes
+
+
+@njit
+def take_one(scan, point, value):
+    """Expected value, its standard deviation, predicted value, flags, and whether the residual alarm has changed."""
+    points, values, room = scan.scratch
+    points[0], values[0] = point, value
+    out, flags, changes = _take(scan, points, values, room)
+    return out[0, 0], out[1, 0], out[2, 0], flags[0], changes
+
+
+@njit
+def take_many(scan, points, values):
+    """The same for different points at once, as arrays."""
+    out, flags, changes = _take(scan, points, values, _room(len(points), scan.time))
+    return out[0], out[1], out[2], flags, changes
+
+
+def level_of(rules, point):
+    """The residual alarm's level: 0, or 1 for a warning and 2 for critical, with the sign of the departure."""
+    return int(rules["residual"]["level"][point])

@@ -1,0 +1,113 @@
+"""The figures as the tables of docs/performance.md."""
+
+import re
+
+_NAMES = {"damstream": "damstream", "bytewax": "Bytewax", "quix": "Quix Streams", "faust": "stock Faust"}
+_FORMS = {"single": "1", "scan": "50"}
+_SIZES = {
+    "worker_mb": "Worker, settled (MB)",
+    "worker_peak_mb": "Worker, at its peak (MB)",
+    "redis_kb_a_point": "Redis, settled (KB a point)",
+    "redis_peak_kb_a_point": "Redis, at its peak (KB a point)",
+}
+_REFRESHES = {
+    "cold": "Cold: regions and the first fit",
+    "warm_refit": "Warm: the monthly refit",
+    "warm_regroup": "Warm: regions redrawn, and a refit",
+}
+
+
+def _table(head, rows):
+    def cell(value):
+        if isinstance(value, float):
+            return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
+        return f"{value:,}" if isinstance(value, int) else value
+
+    return "\n".join(f"| {' | '.join(map(cell, row))} |" for row in [head, ["---"] * len(head), *rows])
+
+
+def race(results):
+    head = "Readings a message", "Engine", "CPU, µs", "Wall, µs", "Broker's CPU, µs", "Readings a CPU-second"
+    rows = [
+        (
+            *(_FORMS[form], _NAMES[name], cost["cpu"], cost["wall"], cost["broker_cpu"]),
+            *(int(round(cost["readings_per_cpu_second"], -2)), cost["cpu"] / costs["damstream"]["cpu"]),
+        )
+        for form, costs in results["race"].items()
+        for name, cost in costs.items()
+    ]
+    return _table((*head, "CPU over damstream's"), rows)
+
+
+def wrong_keys(results):
+    rows = [(_FORMS[form], cost["cpu"], cost["wall"]) for form, cost in results["wrong_keys"].items()]
+    return _table(("Readings a message", "CPU, µs", "Wall, µs"), rows)
+
+
+def scale(results):
+    least = next(iter(results["scale"].values()))["cpu"]
+    rows = [(int(points), c["cpu"], c["redis_cpu"], c["cpu"] / least) for points, c in results["scale"].items()]
+    return _table(("Points", "CPU, µs", "Of which Redis", "Over the smallest"), rows)
+
+
+def latency(results):
+    found = results["latency"]
+    rows = [
+        (
+            name,
+            *(found[key][each] for each in ("p50_ms", "p99_ms", "worst_ms")),
+            found[key]["p99_ms"] / found["relay"]["p99_ms"],
+        )
+        for key, name in (("damstream", "damstream"), ("relay", "Bare relay"))
+    ]
+    return _table(("", "Median, ms", "p99, ms", "Worst, ms", "p99 over the relay's"), rows)
+
+
+def core_share(results):
+    shares = results["core_share"]
+    rows = ("Nothing", 100 * shares["idle"]), ("One reading a second", 100 * shares["trickle"])
+    return _table(("Input", "% of one core"), rows)
+
+
+def memory(results):
+    columns = {"Two months": results["memory"]}
+    if soak := results.get("soak"):
+        columns |= {"Soak, first year": soak["first_year"], "Soak, second year": soak["second_year"]}
+    return _table(("", *columns), [(name, *(each[key] for each in columns.values())) for key, name in _SIZES.items()])
+
+
+def refresh(results):
+    rows = [(_REFRESHES[key], seconds["cpu"], seconds["wall"]) for key, seconds in results["refresh"].items()]
+    return _table(("Refresh", "CPU, s", "Wall, s"), rows)
+
+
+def refit(results):
+    cold, warm, trees = results["refit"].values()
+    rows = [("damstream, cold", cold, "", ""), ("damstream, warm", warm, "", "")]
+    rows += [(f"`{name}`", seconds, seconds / cold, seconds / warm) for name, seconds in trees.items()]
+    return _table(("Fit", "CPU, s", "Over the cold fit", "Over the warm fit"), rows)
+
+
+def commands(results):
+    usual, tenfold = results["commands"]["usual"], results["commands"]["tenfold"]
+    return _table(("", "30 points, s", "300 points, s"), [(name, usual[name], tenfold[name]) for name in usual])
+
+
+def machine(results):
+    return f"Measured on {results['machine']}."
+
+
+def tables(results):
+    """Each table that there are figures for, by name."""
+    makers = machine, race, wrong_keys, scale, latency, core_share, memory, refresh, refit, commands
+    return {make.__name__: make(results) for make in makers if make.__name__ in results}
+
+
+def fill_in(page, results):
+    """The page, with what stands between `<!-- NAME -->` and `<!-- end -->` replaced by that table."""
+    found = tables(results)
+
+    def filled(block):
+        return f"<!-- {block[1]} -->\n{found[block[1]]}\n<!-- end -->" if block[1] in found else block[0]
+
+    return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", filled, page, flags=re.S)
