@@ -30,8 +30,8 @@ def _months(rig, count):
                 while not sizes or not _settled(worker, messages):
                     for _ in range(50):
                         sizes.append(megabytes(worker))
+                        stored.append((client.info("memory")["used_memory"] - empty) / POINTS / 1000)
                         time.sleep(0.01)
-                    stored.append((client.info("memory")["used_memory"] - empty) / POINTS / 1000)
                 months.append({"worker_mb": sizes[-1], "worker_peak_mb": max(sizes)})
                 months[-1] |= {"redis_kb_a_point": stored[-1], "redis_peak_kb_a_point": max(stored)}
                 print(f"  month {month + 1}:", {name: round(size, 1) for name, size in months[-1].items()}, flush=True)

@@ -11,7 +11,7 @@ import traceback
 import msgspec
 
 from damstream.errors import InputError
-from damstream.store import StoreError, open_store
+from damstream.store import Store, StoreError, open_store
 
 HEADER = struct.Struct("<?Q")  # whether it worked, and the size of what follows: a model version, or why not
 
@@ -22,12 +22,23 @@ class Job(msgspec.Struct):
     site: str
 
 
+def read_site(store: Store, site: str) -> dict[str, bytes]:
+    """A site as of one commit. In one reply, a large dam would hold every commit up, and double in Redis's memory."""
+    from damstream.engine import Engine
+    from damstream.state import BULK, REWRITES
+
+    early = dict(store.entries(site))
+    pages = {key: early.pop(key) for key in list(early) if key.startswith(BULK)}
+    late = store.snapshot(site, Engine.restore(early.items()).pages([]))  # which names the journals
+    return pages | late if late.get(REWRITES) == early.get(REWRITES) else store.snapshot(site)
+
+
 def _refresh(job: Job) -> bytes:
     from damstream.engine import Engine
     from damstream.refresh import refresh
 
     with open_store(job.store, job.prefix) as store:
-        engine = Engine.restore(store.snapshot(job.site).items())
+        engine = Engine.restore(read_site(store, job.site).items())
     return refresh(engine)
 
 

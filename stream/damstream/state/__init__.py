@@ -16,9 +16,10 @@ import numpy as np
 from damstream.errors import InputError
 from damstream.state.table import BULK, Changes, Recall, Table
 
-__all__ = ["BULK", "FORMAT", "Changes", "Recall", "State", "Table"]
+__all__ = ["BULK", "FORMAT", "REWRITES", "Changes", "Recall", "State", "Table"]
 
 FORMAT = 1
+REWRITES = "doc/rewrites"  # while this entry stays the same, windows change only by additions to their journals
 
 
 class _Format(msgspec.Struct):
@@ -114,7 +115,8 @@ class State:
             tables = {name: (table.width, table.dtype.descr) for name, table in self._tables.items()}
             changes.put["layout"] = msgspec.json.encode(_Layout(FORMAT, self.channels, tables))  # type: ignore[arg-type]
         for table in self._tables.values():
-            table.write(changes)
+            if table.write(changes) and table.width > 1:
+                self.put("rewrites", (self.get("rewrites", int) or 0) + 1)
         for key in self._changed:
             if key in self._entries:
                 changes.put[key] = self._entries[key]

@@ -112,16 +112,16 @@ class Table:
         pages = [f"{self._prefix}{page}" for page in pages_of(channels, self.width).tolist()]
         return pages + [self._journal_key(n) for n in range(MAX_JOURNAL)]
 
-    def write(self, changes: Changes) -> None:
-        """Add what has changed: one journal entry, or the pages once the journal has outgrown them."""
+    def write(self, changes: Changes) -> bool:
+        """Add what has changed: one journal entry, or the pages once the journal has outgrown them (then, True)."""
         if not self._touched:
-            return
+            return False
         cells = np.concatenate(self._touched)
         self._touched.clear()
         cells.sort()
         cells = cells[: _distinct(cells, self._dirty)]
         if not len(cells):
-            return
+            return False
         self._journal_bytes += len(cells) * self._entry.itemsize
         dirty = np.count_nonzero(self._dirty)
         outgrown = self._journal_bytes >= min(dirty * PAGE, self.rows.size) * self.dtype.itemsize
@@ -130,13 +130,14 @@ class Table:
             entry["cell"], entry["record"] = cells, self._cells.take(cells)
             changes.put[self._journal_key(self._journal_length)] = _pack(entry.view(np.uint8).reshape(len(cells), -1))
             self._journal_length += 1
-            return
+            return False
         for page in self._dirty.nonzero()[0].tolist():
             changes.put[f"{self._prefix}{page}"] = _pack(self._bytes[page, : self.rows.size - page * PAGE])
         changes.delete.extend(map(self._journal_key, range(self._journal_length)))
         self._stored |= self._dirty
         self._dirty[:], self.may_shed = False, True
         self._journal_length = self._journal_bytes = 0
+        return True
 
     def load_page(self, page: int, data: bytes) -> None:
         self._stored[page] = self._away[page] = True
