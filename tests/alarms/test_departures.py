@@ -105,8 +105,9 @@ def test_a_step_ends_when_the_readings_come_back_and_only_a_critical_one_stays_o
 def test_an_accepted_creep_is_the_new_normal(dam):
     readings = spoiled(0.7, ramp=100 * DAY)
     dam.live(readings, ONSET + 110 * DAY)
-    assert f"drift {P}" in dam.standing
+    assert len(dam.standing) == 1
     dam.act(Accept, point=P)
+    assert dam.engine.watch.fit_rules(dam.now).breaks == {}
     dam.told()
     dam.live(readings, ONSET + 250 * DAY)
     assert (dam.told(), dam.standing) == ([], [])
@@ -134,7 +135,7 @@ def test_a_lone_gross_reading_is_put_down_to_the_instrument(dam):
 
 def test_a_creep_that_each_refit_would_absorb_is_a_drift(dam):
     dam.live(spoiled(1, ramp=365 * DAY), ONSET + 365 * DAY)
-    assert raised(dam)[0] == ("drift", P)
+    assert raised(dam) == [("drift", P)]
     assert "creeping up" in dam.changes[0].message
     assert f"drift {P}" in dam.standing
 

@@ -72,8 +72,7 @@ class Actions:
             )
         if doubted := self._ledger.get("suspect", action.point):
             since = doubted.since if since is None else since
-        stepped = doubted or self._ledger.get("residual", action.point)
-        step = since if action.since else stepped.since if stepped else None
+        step = since if action.since else doubted.since if doubted else self._departures.step_time(channel)
         finding = Finding(now, f"{action.who} accepted the readings of {action.point} as its new normal.")
         self._clear(action.point, habits, finding, frontier)
         self._channels.accept(channel)

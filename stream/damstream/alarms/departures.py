@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.alarms import judging
+from damstream.alarms import judging, residual
 from damstream.alarms.judging import Scored
 from damstream.alarms.ledger import Finding, Ledger
 from damstream.alarms.model_range import ModelRange
@@ -39,6 +39,11 @@ class Departures:
         alarms = sorted(self._ledger.standing(*DEPARTURES), key=lambda alarm: -alarm.since)
         return {alarm.subject: alarm.since for alarm in alarms}
 
+    def step_time(self, channel: int) -> int | None:
+        """When the point stepped, if it has an alarm for a step rather than a creep."""
+        state = self._rows["residual"][channel]
+        return int(state["since"]) if state["level"] and state["onset"] != residual.CREEP else None
+
     def unconfirmed(self) -> dict[str, int]:
         """When each departure began that may yet become an alarm. A refit must not swallow it meanwhile."""
         state = self._rows["residual"][: len(self._site.channels)]
@@ -52,14 +57,14 @@ class Departures:
         last = last[np.isfinite(after.expected[last])]
         channels = after.channel[last]
         rows = self._rows[channels]
-        residual, waiting = rows["residual"], rows["awaits"] > answers
+        state, waiting = rows["residual"], rows["awaits"] > answers
         # These shifts would leave each point's residuals just as they were.
         shift = rows["shift"] + np.nan_to_num(before.expected - after.expected)[last]
         baseline_shift = rows["baseline_shift"] + np.nan_to_num(before.baseline - after.baseline)[last]
-        departing = residual["readings"] > 0
+        departing = state["readings"] > 0
         rows["shift"] = np.where(waiting | departing, shift, 0)
         rows["baseline_shift"] = np.where(rows["drift"]["level"] != 0, baseline_shift, 0)
-        residual["normal"] += shift - rows["shift"]
+        state["normal"] += shift - rows["shift"]
         rows["awaits"] *= waiting
         quiet = ~departing & (rows["drift"]["level"] == 0)
         rows["spread"][quiet] = spread[channels[quiet]]
@@ -69,7 +74,7 @@ class Departures:
         unseen = (after.time[last] > rows["time"]) & (after.flags[last] & (WILD | OUT_OF_SERVICE) == 0)
         unseen &= ~(waiting | departing)
         rows["time"][unseen], rows["value"][unseen] = after.time[last[unseen]], after.value[last[unseen]]
-        residual["normal"][unseen] = (after.value - after.expected)[last[unseen]]
+        state["normal"][unseen] = (after.value - after.expected)[last[unseen]]
         self._rows[channels] = rows
         self._table.touch(channels)
 

@@ -93,7 +93,7 @@ def judge(
 
         # After a long gap the one-step forecast has forgotten everything, but the loads still say as much as ever.
         surprise = (value[i] - predicted[i]) / min(step_sd[i], row.sd)
-        residual.step(row.residual, time[i], days, row.off, row.sd, surprise, moved)
+        residual.step(row.residual, time[i], days, row.off, row.sd, surprise, moved, row.drift.level != 0)
         # A step is no drift, and neither is an accepted change that the baseline has yet to hear of.
         if not (row.residual.readings or row.awaits or flags[i] & _NO_DRIFT or np.isnan(baseline[i])):
             crept = value[i] - baseline[i] - row.baseline_shift

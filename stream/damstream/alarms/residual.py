@@ -25,7 +25,7 @@ TIME = 6 * HOUR
 LARGE_TIME = HOUR
 GRADUAL_TIME = 21 * DAY
 
-_SUDDEN, _GRADUAL, _WILD = range(3)
+STEP, CREEP, WILD = range(3)
 
 STATE = np.dtype(
     [
@@ -42,10 +42,13 @@ STATE = np.dtype(
 
 
 @njit(cache=True, error_model="numpy")
-def step(state: Any, time: int, days: float, residual: float, sd: float, surprise: float, moved: float) -> None:
+def step(
+    state: Any, time: int, days: float, residual: float, sd: float, surprise: float, moved: float, drifting: bool
+) -> None:
     """Take in a reading, `days` after the one before, and set `state.level`.
 
     `surprise` is the one-step error in its own standard deviations, and `moved` the change in the reading itself.
+    A point that is `drifting` has an alarm for its gradual departure already.
     """
     away = residual - state.normal
     # A slip in the reservoir level moves every residual at once, but no reading.
@@ -58,11 +61,11 @@ def step(state: Any, time: int, days: float, residual: float, sd: float, surpris
         if gross or _has_lasted(state, time, sd):
             _raise(state, time, 1 + gross)
     elif gross or (abs(away) > JUMP * sd and surprise * np.sign(away) > _sudden(days)):
-        state.readings, state.since, state.onset, state.size = 1, time, _SUDDEN, away
+        state.readings, state.since, state.onset, state.size = 1, time, STEP, away
         if gross:
             _raise(state, time, max(abs(state.level), 1))
-    elif abs(residual) > OUTSIDE * sd:
-        state.readings, state.since, state.onset, state.size, state.normal = 1, time, _GRADUAL, residual, 0.0
+    elif abs(residual) > OUTSIDE * sd and not drifting:
+        state.readings, state.since, state.onset, state.size, state.normal = 1, time, CREEP, residual, 0.0
     else:
         state.readings = 0
         # Kept close to the model, or the return from an outlier would be a step.
@@ -73,7 +76,7 @@ def step(state: Any, time: int, days: float, residual: float, sd: float, surpris
 def note_wild(state: Any, time: int, residual: float) -> None:
     """A wild reading has an alarm of its own. Should the next bear it out, the departure began with it."""
     if not state.readings:
-        state.readings, state.since, state.onset, state.size = 1, time, _WILD, residual - state.normal
+        state.readings, state.since, state.onset, state.size = 1, time, WILD, residual - state.normal
 
 
 @njit(cache=True)
@@ -84,17 +87,17 @@ def _sudden(days: float) -> float:
 
 @njit(cache=True, error_model="numpy")
 def _goes_on(state: Any, away: float, sd: float) -> bool:
-    least = 0.0 if state.onset == _WILD else STAYS * sd * (OUTSIDE if state.onset == _GRADUAL else JUMP)
+    least = 0.0 if state.onset == WILD else STAYS * sd * (OUTSIDE if state.onset == CREEP else JUMP)
     return away / state.size > STAYS and abs(away) > least
 
 
 @njit(cache=True)
 def _has_lasted(state: Any, time: int, sd: float) -> bool:
-    if state.onset == _WILD:  # its `suspect` alarm has just ended, and must leave no gap
+    if state.onset == WILD:  # its `suspect` alarm has just ended, and must leave no gap
         return True
     if abs(state.size) > LARGE * sd:
         return time - state.since >= LARGE_TIME
-    return state.readings == READINGS and time - state.since >= (GRADUAL_TIME if state.onset == _GRADUAL else TIME)
+    return state.readings == READINGS and time - state.since >= (GRADUAL_TIME if state.onset == CREEP else TIME)
 
 
 @njit(cache=True)
