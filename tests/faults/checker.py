@@ -1,0 +1,148 @@
+"""Compares what came out with what was sent. It imports nothing of damstream, and knows only what the docs promise."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+DAY = 86_400
+RAW = 256  # readings that a window holds at least
+
+
+class Window(NamedTuple):
+    raw: list  # of time and value, oldest first
+    days: dict  # by day number: how many readings were seen, how many are in the mean, and the mean
+
+
+class Evidence(NamedTuple):
+    forecasts: list
+    rejected: list
+    deliveries: dict  # by sink: the alarm records, as they came
+    alarm_log: list  # in the store
+    standing: list  # in the store
+    windows: dict  # by site and channel
+
+
+def complaints(sent, evidence):
+    refused = _refused_as_too_old(evidence)
+    return [
+        *_of_forecasts(sent, evidence, refused),
+        *_of_rejections(sent, evidence),
+        *_of_windows(sent, evidence, refused),
+        *_of_alarms_due(sent, evidence),
+        *_of_alarm_lives(evidence),
+        *_of_deliveries(evidence),
+    ]
+
+
+def _reading(record):
+    return record["site"], record["point"], int(datetime.fromisoformat(record["time"]).timestamp())
+
+
+def _refused_as_too_old(evidence):
+    """A reading with no key can be overtaken by more than a window holds."""
+    named = {_reading(json.loads(each["input"])) for each in evidence.rejected if each["reason"] == "too_old"}
+    return named and named - set(map(_reading, evidence.forecasts))
+
+
+def _of_forecasts(sent, evidence, refused):
+    found = defaultdict(set)
+    for forecast in evidence.forecasts:
+        found[_reading(forecast)].add((forecast["revision"], forecast["value"]))
+    for reading in sent.to_forecast - refused:
+        due = set(enumerate(sent.values[reading]))
+        if missing := due - found[reading]:
+            yield f"no forecast or rejection: {reading}, revision and value {missing}"
+        if extra := found[reading] - due:
+            yield f"taken twice or out of order: {reading} has revision and value {extra}"
+    for reading in found.keys() - sent.to_forecast:
+        yield f"a forecast of nothing sent: {reading}"
+
+
+def _of_rejections(sent, evidence):
+    named = set()
+    for rejection in evidence.rejected:
+        named.update(words := re.findall(r"bad\d{6}", rejection["input"]))
+        if not words and rejection["reason"] != "too_old":
+            yield f"good input was rejected: {rejection}"
+    for word in set(sent.bad) - named:
+        yield f"no rejection: {word}"
+
+
+def _of_windows(sent, evidence, refused):
+    wild = {_reading(forecast) for forecast in evidence.forecasts if "wild" in forecast["flags"]}
+    series = defaultdict(list)
+    for reading in sorted(sent.values.keys() - refused):
+        series[reading[:2]].append((reading[2], sent.values[reading][-1]))
+    for channel, readings in series.items():
+        raw, days = evidence.windows[channel]
+        # An overtaken reading that is older than the raw window goes only into its day.
+        if raw != readings[-max(len(raw), RAW) :]:
+            yield f"the raw window of {channel} is not its latest readings: {sorted({*raw} ^ {*readings[-RAW:]})[:3]}"
+        by_day = defaultdict(dict)
+        for time, value in readings:
+            by_day[time // DAY][time] = value
+        for day in by_day.keys() | days.keys():
+            values, (seen, used, mean) = by_day[day], days.get(day, (0, 0, None))
+            left_out = sum((*channel, time) in wild for time in values)
+            if seen != len(values) or not seen - left_out <= used <= seen:
+                yield f"miscounted: day {day} of {channel} had {len(values)} readings; {seen} seen and {used} used"
+            elif used == seen and not math.isclose(mean, sum(values.values()) / seen, rel_tol=1e-6):
+                yield f"a wrong mean: day {day} of {channel} has {mean}"
+
+
+def _is_breach(change):
+    return change["kind"] == "limit" and change["point"] is not None
+
+
+def _of_alarms_due(sent, evidence):
+    raised = defaultdict(list)
+    for change in filter(_is_breach, evidence.alarm_log):
+        if change["state"] == "raised":
+            raised[_reading(change)].append(change["id"])
+    standing = {alarm["id"] for alarm in evidence.standing}
+    for reading in sent.breaches.keys() | raised.keys():
+        if len(ids := raised[reading]) != (due := int(reading in sent.breaches)):
+            yield f"{len(ids)} alarms where {due} was due: {reading}"
+        elif (ids[0] in standing) != sent.breaches[reading]:
+            yield f"{'ended' if sent.breaches[reading] else 'left standing'} by mistake: {ids[0]} of {reading}"
+
+
+def _lives(changes):
+    lives = defaultdict(list)
+    for change in changes:
+        lives[change["site"], change["id"]].append(change)
+    return lives
+
+
+def _of_alarm_lives(evidence):
+    """Of every kind, also those that take a model to foretell."""
+    lives = _lives(evidence.alarm_log)
+    for alarm, changes in lives.items():
+        numbers, states = [each["seq"] for each in changes], " ".join(each["state"] for each in changes)
+        if numbers != [*range(1, len(changes) + 1)] or not re.fullmatch("raised( changed)*( cleared)?", states):
+            yield f"an impossible life: {alarm} was {states}, numbered {numbers}"
+    open_ended = {alarm for alarm, changes in lives.items() if changes[-1]["state"] != "cleared"}
+    for alarm in open_ended ^ _lives(evidence.standing).keys():
+        yield f"the state and the log disagree on whether {alarm} stands"
+
+
+def _of_deliveries(evidence):
+    """A record may come again at any time, but the first copies must be the stored ones, in each site's order."""
+    stored = {(each["site"], each["id"], each["seq"]): each for each in evidence.alarm_log}
+    place = {identity: number for number, identity in enumerate(stored)}
+    for sink, records in evidence.deliveries.items():
+        came, latest = set(), defaultdict(int)
+        for record in records:
+            identity = record["site"], record["id"], record["seq"]
+            if record != stored.get(identity):
+                yield f"the {sink} got what the store does not have: {record}"
+            elif identity not in came:
+                came.add(identity)
+                if place[identity] < latest[record["site"]]:
+                    yield f"out of order at the {sink}: {identity}"
+                latest[record["site"]] = place[identity]
+        for identity in stored.keys() - came:
+            yield f"not delivered to the {sink}: {identity}"

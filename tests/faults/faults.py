@@ -1,0 +1,172 @@
+"""The faults. Each takes a rig and a seeded `Random`, and returns only once it has been seen to strike."""
+
+import re
+import signal
+import time
+from functools import partial
+
+import psutil
+import redis
+
+from tests.faults.rigs import PATIENCE
+from tests.servers.damstream import eventually
+from tests.service.faulty import SESSION
+
+
+def _sites(victim):
+    return re.findall(r'damstream_points\{site="(.*)"', victim.request("/metrics")[1])
+
+
+def _busy(rig, random):
+    return random.choice(eventually(lambda: list(filter(_sites, rig.running())), PATIENCE))
+
+
+def _kill_after(step, rig, random):
+    victim = _busy(rig, random)
+    victim.arm(f"crash-after-step-{step}")
+    assert victim.ended() == -signal.SIGKILL
+    victim.start()
+
+
+def kill(rig, random):
+    victim = _busy(rig, random)
+    victim.kill()
+    victim.start()
+
+
+def kill_twice(rig, random):
+    """The second comes about when the sites of the first are being taken over."""
+    kill(rig, random)
+    time.sleep(random.uniform(0, 1 + SESSION * (len(rig.victims) > 1)))
+    victim = random.choice(rig.running())
+    victim.kill()
+    victim.start()
+
+
+def sigterm(rig, random):
+    victim = _busy(rig, random)
+    assert victim.stop() == 0, victim.output()[-3000:]
+    victim.start()
+
+
+def join_or_leave(rig, random):
+    """Two to four workers run."""
+    running, idle = rig.running(), [victim for victim in rig.victims if not victim.process]
+    if idle and (len(running) == 2 or random.random() < 0.5):
+        idle[0].start()
+    else:
+        assert random.choice(running).stop() == 0
+
+
+def _wake_when_replaced(rig, victim):
+    eventually(lambda: psutil.Process(victim.process.pid).status() == psutil.STATUS_STOPPED, PATIENCE)
+    time.sleep(SESSION)
+    rig.await_commits()
+    victim.signal(signal.SIGCONT)
+
+
+def freeze(rig, random):
+    victim = _busy(rig, random)
+    victim.signal(signal.SIGSTOP)
+    _wake_when_replaced(rig, victim)
+
+
+def freeze_within_a_commit(rig, random):
+    victim = _busy(rig, random)
+    victim.arm(f"freeze-after-step-{random.randint(1, 3)}")
+    _wake_when_replaced(rig, victim)
+
+
+def freeze_while_loading(rig, random):
+    victim = _busy(rig, random)
+    victim.arm("freeze-before-reading")
+    other = random.choice([each for each in rig.running() if each is not victim])
+    assert other.stop() == 0
+    other.start()
+    _wake_when_replaced(rig, victim)
+
+
+def disk_full(rig, random):
+    serve = rig.victims[0]
+    before = serve.metric("damstream_commit_failures_total")
+    serve.arm("disk-full")
+    eventually(lambda: serve.metric("damstream_commit_failures_total") > before)
+    time.sleep(2)
+
+
+def _spoil_refresh(how, rig, random):
+    sign = {"crashes": "failed (its process ended", "hangs": "failed (it took more than"}[how]
+
+    def failures():
+        return sum(victim.log.read_text().count(sign) for victim in rig.running())
+
+    def struck():
+        """Asked for again and again, since the site may move, and a sound refresh may be under way."""
+        victim.arm(f"refresh-{how}")
+        rig.ask_for_refreshes(_sites(victim)[:1])
+        time.sleep(2)
+        return failures() > before
+
+    before, victim = failures(), _busy(rig, random)
+    eventually(struck, PATIENCE)
+
+
+def _restart(name, end, rig, random, down=0):
+    server = getattr(rig, name)
+    getattr(server, end)()
+    if not rig.stopping.wait(down + random.uniform(0, 3)):  # or it would outlive a run that has failed
+        server.start()
+
+
+def redis_out_of_memory(rig, random):
+    with redis.Redis.from_url(rig.redis.url) as client:
+
+        def refusals():
+            return client.info("errorstats").get("errorstat_OOM", {}).get("count", 0)
+
+        before = refusals()
+        # Just full, so that some commits may still fit.
+        client.config_set("maxmemory", client.info("memory")["used_memory"] - random.choice([0, 200_000]))
+        time.sleep(random.uniform(0.5, 3))
+        if refusals() == before:
+            client.config_set("maxmemory", 1)
+            eventually(lambda: refusals() > before, PATIENCE)
+        client.config_set("maxmemory", 0)
+
+
+def webhook_down(rig, random):
+    before, rig.webhook.status = len(rig.webhook.requests), 503
+    eventually(lambda: len(rig.webhook.requests) > before, PATIENCE)
+    time.sleep(random.uniform(0, 3))
+    rig.webhook.status = 200
+
+
+_OF_ANY_PROCESS = {
+    **{f"kill -9 after step {step}": (partial(_kill_after, step), 4) for step in (1, 2, 3, 4)},
+    "kill -9 at any moment": (kill, 3),
+    "kill -9 twice running": (kill_twice, 2),
+    "SIGTERM": (sigterm, 3),
+    "refresh crashes": (partial(_spoil_refresh, "crashes"), 1),
+    "refresh hangs": (partial(_spoil_refresh, "hangs"), 1),
+}
+
+# Each lane's faults by name, with how many of each a round has. The lanes run side by side.
+LANES = {
+    "worker": _OF_ANY_PROCESS
+    | {
+        "joins or leaves": (join_or_leave, 6),
+        "frozen at any moment": (freeze, 1),
+        "frozen within a commit": (freeze_within_a_commit, 3),
+        "frozen while loading": (freeze_while_loading, 1),
+    },
+    "server": {
+        "Kafka killed": (partial(_restart, "kafka", "kill"), 1),
+        "Kafka stopped": (partial(_restart, "kafka", "stop"), 1),
+        "Kafka down until requests time out": (partial(_restart, "kafka", "kill", down=25), 1),
+        "Redis killed": (partial(_restart, "redis", "kill"), 3),
+        "Redis stopped": (partial(_restart, "redis", "stop"), 1),
+        "Redis out of memory": (redis_out_of_memory, 4),
+        "webhook down": (webhook_down, 2),
+    },
+    "serve": _OF_ANY_PROCESS | {"disk full": (disk_full, 2)},
+}

@@ -1,0 +1,147 @@
+"""A short campaign, and proof that its checker notices each kind of harm."""
+
+import copy
+
+import pytest
+
+from tests.faults.campaign import Campaign, full_plan
+from tests.faults.checker import complaints
+
+PLAN = {
+    "worker": ["kill -9 after step 2", "frozen within a commit", "joins or leaves", "kill -9 after step 3", "SIGTERM"],
+    "server": ["Redis out of memory", "Redis killed", "Kafka killed"],
+    "serve": [
+        *(f"kill -9 after step {step}" for step in (1, 2, 3, 4)),
+        "disk full",
+        "refresh crashes",
+        "refresh hangs",
+    ],
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    return Campaign(tmp_path_factory.mktemp("faults"), PLAN, seed=0).run()
+
+
+@pytest.mark.parametrize("rig", [0, 1], ids=["workers", "serve"])
+def test_nothing_is_lost_or_counted_twice(outcomes, rig):
+    sent, evidence, found = outcomes[rig]
+    assert found == []
+    assert sent.breaches and sent.bad and all(forecast["model"] for forecast in evidence.forecasts)
+
+
+def test_the_long_campaign_has_at_least_200_faults():
+    assert sum(map(len, full_plan().values())) >= 200
+
+
+def drop(records, like, *fields):
+    records[:] = [each for each in records if any(each[field] != like[field] for field in fields)]
+
+
+def a_breach(evidence, state):
+    return next(
+        each for each in evidence.alarm_log if (each["kind"], each["state"]) == ("limit", state) and each["point"]
+    )
+
+
+def forget(evidence, change, *fields):
+    """As if the service had never made it."""
+    for records in (evidence.alarm_log, *evidence.deliveries.values()):
+        drop(records, change, *fields)
+
+
+def lose_a_forecast(evidence):
+    drop(evidence.forecasts, evidence.forecasts[50], "site", "point", "time")
+
+
+def take_a_correction_twice(evidence):
+    evidence.forecasts.append(next(each for each in evidence.forecasts if each["revision"]) | {"revision": 3})
+
+
+def invent_a_forecast(evidence):
+    evidence.forecasts.append(evidence.forecasts[0] | {"time": "2001-01-01T00:00:00Z"})
+
+
+def lose_a_rejection(evidence):
+    drop(evidence.rejected, evidence.rejected[0], "input")
+
+
+def reject_good_input(evidence):
+    evidence.rejected.append(evidence.rejected[0] | {"input": "{}"})
+
+
+def store_a_reading_twice(evidence):
+    raw = evidence.windows["dam-0", "P1"].raw
+    raw.append(raw[-1])
+
+
+def spoil_a_day(seen=0, used=0, mean=0):
+    def spoil(evidence):
+        days = evidence.windows["dam-0", "level"].days
+        days[max(days)] = tuple(map(sum, zip(days[max(days)], (seen, used, mean), strict=True)))
+
+    return spoil
+
+
+def miss_a_breach(evidence):
+    forget(evidence, a_breach(evidence, "raised"), "id")
+
+
+def raise_a_breach_twice(evidence):
+    evidence.alarm_log.append(a_breach(evidence, "raised") | {"id": "limit-again"})
+
+
+def leave_an_alarm_standing(evidence):
+    forget(evidence, ending := a_breach(evidence, "cleared"), "id", "seq")
+    evidence.standing.append(ending)
+
+
+def end_an_alarm_unannounced(evidence):
+    forget(evidence, a_breach(evidence, "cleared"), "id", "seq")
+
+
+def store_a_change_twice(evidence):
+    evidence.alarm_log.append(a_breach(evidence, "raised") | {"state": "changed"})
+
+
+def lose_a_delivery(sink):
+    return lambda evidence: drop(evidence.deliveries[sink], a_breach(evidence, "cleared"), "id", "seq")
+
+
+def deliver_the_end_first(evidence):
+    evidence.deliveries["webhook"].insert(0, a_breach(evidence, "cleared"))
+
+
+def publish_what_is_not_stored(evidence):
+    evidence.deliveries["topic"].append(a_breach(evidence, "raised") | {"level": "warning"})
+
+
+HARMS = {
+    "no forecast or rejection": lose_a_forecast,
+    "taken twice": take_a_correction_twice,
+    "a forecast of nothing sent": invent_a_forecast,
+    "no rejection": lose_a_rejection,
+    "good input was rejected": reject_good_input,
+    "is not its latest readings": store_a_reading_twice,
+    "miscounted": spoil_a_day(seen=1),
+    "seen and": spoil_a_day(used=1),
+    "a wrong mean": spoil_a_day(mean=0.01),
+    "0 alarms where 1 was due": miss_a_breach,
+    "2 alarms where 1 was due": raise_a_breach_twice,
+    "left standing by mistake": leave_an_alarm_standing,
+    "the state and the log disagree": end_an_alarm_unannounced,
+    "an impossible life": store_a_change_twice,
+    "not delivered to the topic": lose_a_delivery("topic"),
+    "not delivered to the webhook": lose_a_delivery("webhook"),
+    "out of order at the webhook": deliver_the_end_first,
+    "what the store does not have": publish_what_is_not_stored,
+}
+
+
+@pytest.mark.parametrize("complaint", HARMS)
+def test_the_checker_notices(outcomes, complaint):
+    sent, evidence, _ = outcomes[0]
+    spoiled = copy.deepcopy(evidence._replace(forecasts=None))._replace(forecasts=list(evidence.forecasts))
+    HARMS[complaint](spoiled)
+    assert complaint in " ".join(complaints(sent, spoiled))

@@ -1,0 +1,95 @@
+"""Seeded readings of small dams, and a record of what is due for them."""
+
+import json
+import math
+import random
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tests.service.dams import START
+
+HOUR, DAY = 3600, 86_400
+LOAD = "level"
+IN_ORDER = ("P1", "P2", "P3")  # each keeps to one partition, so its corrections and alarms can be foretold
+SCATTERED = "P4"  # has no key, and so no order
+POINTS = (*IN_ORDER, SCATTERED)
+_BREACH = 120  # the limit is 100, and ordinary values are near 50
+_CALM = 20  # scans after a breach, by when its alarm must have ended
+
+
+class Message(NamedTuple):
+    key: str | None
+    payload: bytes
+
+
+@dataclass
+class Sent:
+    """Readings are known by site, channel and time in seconds."""
+
+    values: dict = field(default_factory=dict)  # each reading's value, and then its correction if it has one
+    to_forecast: set = field(default_factory=set)
+    breaches: dict = field(default_factory=dict)  # the readings past their limit, and whether each is a point's last
+    bad: list = field(default_factory=list)  # a word that only that message has
+
+
+class Traffic:
+    def __init__(self, sites, seed):
+        self.sites, self.sent = sites, Sent()
+        self._random, self._scans = random.Random(seed), 0
+        self._last_breach = {}
+
+    def history(self, site):
+        """Enough days to fit a model on."""
+        scans = [self._scan(site, time, self._values(time)) for time in range(START - 60 * DAY, START, DAY)]
+        return _message(site, [scan | {"history": True} for scan in scans])
+
+    def next_hour(self, *, breaches=0.05, last=False):
+        """The next scan of every site, and corrections to be sent after it."""
+        time, chance = START + self._scans * HOUR, self._random.random
+        messages, corrections = [], []
+        for site in self.sites:
+            values = self._values(time)
+            for point in IN_ORDER:
+                if self._scans - self._last_breach.get((site, point), 0) > _CALM and chance() < breaches:
+                    self._last_breach[site, point], values[point] = self._scans, _BREACH
+                    self.sent.breaches[site, point, time] = last
+            self.sent.to_forecast |= {(site, point, time) for point in POINTS}
+            # The level has a logger of its own, so the points often have to wait for it.
+            routes = [(site, ["P1", "P2"]), (f"{site}/logger", ["P3"]), (None, [SCATTERED]), (f"{site}/gauge", [LOAD])]
+            for key, channels in routes:
+                messages.append(_message(key, self._scan(site, time, {each: values[each] for each in channels})))
+                if (point := channels[0]) in IN_ORDER and values[point] != _BREACH and chance() < 0.2:
+                    # A plain repeat changes nothing, but a value and its correction, taken twice, leave a trace.
+                    corrections.append(_message(key, self._scan(site, time, {point: round(values[point] + 0.1, 3)})))
+            if self._scans % 20 == 0:  # found in an old field book, for a part of the windows that is seldom used
+                long_ago = START - (300 + self._scans // 20) * DAY
+                self.sent.to_forecast.add((site, SCATTERED, long_ago))
+                messages.append(_message(None, self._scan(site, long_ago, {SCATTERED: values[SCATTERED]})))
+            if chance() < 0.05:
+                messages.append(self._bad_message(site, time))
+        self._scans += 1
+        return messages, corrections
+
+    def last_hours(self):
+        """Calm until every alarm has ended, and then breaches that are to stand."""
+        return [*(self.next_hour(breaches=0) for _ in range(_CALM)), self.next_hour(breaches=0.5, last=True)]
+
+    def _values(self, time):
+        rise = 5 * math.sin(time / (7 * DAY))
+        values = {LOAD: 200 + rise} | {point: 50 + rise / 2 + self._random.gauss(0, 0.3) for point in POINTS}
+        return {channel: round(value, 3) for channel, value in values.items()}
+
+    def _scan(self, site, time, values):
+        for channel, value in values.items():
+            self.sent.values.setdefault((site, channel, time), []).append(value)
+        return {"site": site, "time": time, "values": values}
+
+    def _bad_message(self, site, time):
+        self.sent.bad.append(word := f"bad{len(self.sent.bad):06}")
+        reading = {"site": site, "point": "P1", "time": time, "value": 1}
+        spoiled = _message(None, reading | {self._random.choice(list(reading)): word})
+        return self._random.choice([spoiled, spoiled, Message(None, b"{" + word.encode())])
+
+
+def _message(key, body):
+    return Message(key, json.dumps(body).encode())
