@@ -49,10 +49,10 @@ def band(daily: Series, first: Indices, series: Series, fit: Fit, model: Hindcas
     far = _size(np.concatenate(scores), len(scores)) if scores else 1.0
 
     # A month after a refit, errors come from the noise and hardly from the coefficients: every month can be used.
-    rows, origin = _months(daily, first, series)
-    since, states = daily.time[rows] - series.time[origin], kalman.states(steps, binned)[origin]
-    monthly = residual[rows] - states[:, 0] - states[:, 1] * np.interp(since, HORIZONS, carry[:, 1])
-    near = _size(monthly / _sd(since, errors, daily.doubt[rows]), len(rows)) if len(rows) else far
+    days, start = _months(daily, first, series)
+    since, states = daily.time[days] - series.time[start], kalman.states(steps, binned)[start]
+    monthly = residual[days] - states[:, 0] - states[:, 1] * np.interp(since, HORIZONS, carry[:, 1])
+    near = _size(monthly / _sd(since, errors, daily.doubt[days]), len(days)) if len(days) else far
 
     share = np.minimum(HORIZONS / (YEAR / 2), 1.0)
     variance = (near * NEAR_MARGIN**2) ** (1 - share) * (far * FAR_MARGIN**2) ** share * (errors + coefficients)

@@ -17,6 +17,8 @@ from dammodels.tracking import STATE, STATE_WIDTH
 
 __all__ = ["EXTRAPOLATED", "OLD_LOAD", "STATE_WIDTH", "UNFITTED", "YOUNG", "Forecaster", "Lags", "Scores"]
 
+# The model's three arrays and table of terms, the times, and the four arrays of their design.
+_Inputs = tuple[Any, Any, Any, Any, Any, Any, Any, Any, Any]
 _TABLES = {"normals": NORMAL, "signals": SIGNAL, "terms": TERM, "curves": CURVE, "points": POINT}
 
 
@@ -114,7 +116,7 @@ class Forecaster(NamedTuple):
         moment, point = np.indices(shape).reshape(2, -1)
         nothing = np.zeros(len(point))
         scores = self.score(lags, moments, moment, point, nothing, nothing > 0, np.zeros((shape[1], STATE_WIDTH)))
-        return Scores(*(column.reshape(shape) for column in scores))
+        return Scores._make(column.reshape(shape) for column in scores)
 
     def outlook(
         self, lags: Lags, loads: Loads, issued: float, horizons: Floats, planned: Floats | None, state: Floats
@@ -142,6 +144,6 @@ class Forecaster(NamedTuple):
         parts["irreversible"] -= (moments.time[:, None] < record["break_time"]) @ record["break_step"]
         return parts if record["fitted"] else {name: np.full(len(terms), np.nan) for name in parts}
 
-    def _inputs(self, lags: Lags, moments: Moments) -> tuple[NDArray[Any], ...]:
+    def _inputs(self, lags: Lags, moments: Moments) -> _Inputs:
         times, design = np.ascontiguousarray(moments.time, np.float64), self.basis.design(lags, moments)
         return self.coefficients, self.curves, self.points, self.basis.terms, times, *design

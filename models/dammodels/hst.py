@@ -48,7 +48,7 @@ def design_at(loads: Loads, moments: Moments, structure: str) -> Floats:
 
 
 def least_squares(terms: Floats, values: Floats) -> Floats:
-    return np.linalg.lstsq(terms, values)[0]
+    return np.asarray(np.linalg.lstsq(terms, values)[0], np.float64)
 
 
 def held_out_rmse(terms: Floats, values: Floats, regime: Indices, blocks: list[slice]) -> float:

@@ -1,5 +1,7 @@
 """What is normal for each load. It fills gaps in the load's record, and says how far to trust the filling."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -97,7 +99,8 @@ def _spikes(value: Floats) -> NDArray[np.bool_]:
 
 
 @njit(cache=True)
-def is_spike(before: Floats, value: Floats, after: Floats) -> NDArray[np.bool_]:
+def is_spike(before: Any, value: Any, after: Any) -> Any:
+    """Of single scaled readings, or of arrays of them."""
     return np.abs(value - (before + after) / 2) > SPIKE + 2 * np.abs(after - before)
 
 

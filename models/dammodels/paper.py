@@ -28,7 +28,7 @@ def fit_group(records: list[Record], baseline_rows: list[int]) -> list[PointMode
         variance, design = curve.variance[0], _design(record.daily)
         rate = np.zeros(design.shape[1])
         rate[1:3] = 1, 1 / design[-1, 1]  # of c₁t + c₂ ln t, at the last reading
-        trend = rate[1:] @ curve.coefficients, np.sqrt(variance) * np.linalg.norm(rate @ np.linalg.pinv(design))
+        trend = float(rate[1:] @ curve.coefficients), np.sqrt(variance) * np.linalg.norm(rate @ np.linalg.pinv(design))
         noise = rescaled(CARRIED, variance)
         models.append(PointModel(curve, past, Following(curve.coefficients, noise, 1.0, USUALLY_LASTING), trend))
     return models

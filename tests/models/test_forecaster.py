@@ -48,7 +48,7 @@ def test_predicted_ignores_a_gross_error_and_follows_a_step_while_expected_stays
 
 def test_both_bands_hold(dam, model):
     scores, value = dam.track(model, LIVE), dam.values[LIVE].ravel()
-    assert 0.93 < np.mean(np.abs(value - scores.expected) < 1.96 * scores.sd)
+    assert np.mean(np.abs(value - scores.expected) < 1.96 * scores.sd) > 0.93
     assert scores.sd.mean() < 2 * NOISE
     assert 0.92 < np.mean(np.abs(value - scores.predicted) < 1.96 * scores.step_sd) < 0.99
 

@@ -81,7 +81,7 @@ def _time(site: Site, text: str) -> int:
 
 def _caution(prediction: Prediction) -> None:
     for flag, caution in _CAUTIONS.items():
-        marked = (prediction.flags & flag).any(axis=0)
+        marked = (prediction.flags & flag).max(axis=0)
         if points := [point for point, mark in zip(prediction.points, marked, strict=True) if mark]:
             names = ", ".join(points[:5]) + (", ..." if len(points) > 5 else "")
             click.echo(f"{len(points)} of {len(marked)} points {caution}: {names}", err=True)
