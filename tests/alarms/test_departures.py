@@ -102,17 +102,6 @@ def test_a_step_ends_when_the_readings_come_back_and_only_a_critical_one_stays_o
     assert [((start - ONSET) // DAY, (end - ONSET) // DAY) for start, end in spans] == kept_out
 
 
-def test_an_accepted_creep_is_the_new_normal(dam):
-    readings = spoiled(0.7, ramp=100 * DAY)
-    dam.live(readings, ONSET + 110 * DAY)
-    assert len(dam.standing) == 1
-    dam.act(Accept, point=P)
-    assert dam.engine.watch.fit_rules(dam.now).breaks == {}
-    dam.told()
-    dam.live(readings, ONSET + 250 * DAY)
-    assert (dam.told(), dam.standing) == ([], [])
-
-
 def test_a_gross_departure_is_told_on_its_first_reading_and_is_critical_on_its_second(dam):
     dam.live(spoiled(2), ONSET)
     assert dam.told() == [f"residual {P} raised warning"]
@@ -133,11 +122,15 @@ def test_a_lone_gross_reading_is_put_down_to_the_instrument(dam):
     assert "one wild reading" in dam.last.message
 
 
-def test_a_creep_that_each_refit_would_absorb_is_a_drift(dam):
-    dam.live(spoiled(1, ramp=365 * DAY), ONSET + 365 * DAY)
-    assert raised(dam) == [("drift", P)]
+def test_a_creep_that_each_refit_would_absorb_is_a_drift_until_it_is_accepted(dam):
+    readings = spoiled(0.8, ramp=250 * DAY)
+    dam.live(readings, ONSET + 260 * DAY)
+    assert (raised(dam), dam.standing) == ([("drift", P)], [f"drift {P}"])
     assert "creeping up" in dam.changes[0].message
-    assert f"drift {P}" in dam.standing
+    dam.act(Accept, point=P)
+    assert dam.engine.watch.fit_rules(dam.now).breaks == {}
+    dam.live(readings, END - DAY)
+    assert (raised(dam), dam.standing) == ([("drift", P)], [])
 
 
 def test_points_that_step_together_raise_one_region_alarm(dam):

@@ -118,7 +118,7 @@ class Channels:
                 message, expected = word(channel, int(level), since, value)
             if level and channel >= len(self._site.loads) and rule != "stuck":
                 alike = self._rows[rule]["level"] if rule in ("limit", "rate") else self._rows[rule]
-                message += f"; {self._neighbours.agreement(channel, alike != 0)}"
+                message += self._neighbours.agreement(channel, alike != 0)
             finding = Finding(time, f"{message}.", value, expected, self._neighbours.region(channel))
             if level:
                 self._ledger.report(rule, subject, int(level), since, finding)

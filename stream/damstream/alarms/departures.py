@@ -153,10 +153,10 @@ class Departures:
         elif rule == "residual":
             side = "high" if level > 0 else "low"
             lasting = f"since {began}" if time > since else f"in one reading so far, on {began}"
-            message = f"{read} (±{amount(1.96 * sd, point, sd)}), {side} {lasting}; {self._agreement(channel)}."
+            message = f"{read} (±{amount(1.96 * sd, point, sd)}), {side} {lasting}{self._agreement(channel)}."
         else:
             way = "up" if level > 0 else "down"
-            message = f"{read} from its earlier behaviour, creeping {way} since {began}; {self._agreement(channel)}."
+            message = f"{read} from its earlier behaviour, creeping {way} since {began}{self._agreement(channel)}."
         return Finding(time, message, value, expected, self._neighbours.region(channel))
 
     def _agreement(self, channel: int) -> str:

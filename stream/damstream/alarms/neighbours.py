@@ -43,15 +43,15 @@ class Neighbours:
         ]
 
     def agreement(self, channel: int, departing: NDArray[np.bool_]) -> str:
-        """A clause on whether the closest circle of points does the same."""
+        """A clause on whether the closest circle of points does the same; empty for a dam's only point."""
         circles = self.circles(channel)
         if not circles:
-            return "it has no neighbours to compare with"
+            return ""
         others = circles[0][circles[0] != channel]
         if not (agree := [self._site.channels[other].id for other in others[departing[others]]]):
-            return "no neighbour does so yet"  # their readings for this time may be still to come
+            return "; no neighbour does so yet"  # their readings for this time may be still to come
         verb = "does" if len(agree) == 1 else "do"
-        return f"{len(agree)} of its {len(others)} neighbours {verb} too ({listing(agree, 3)})"
+        return f"; {len(agree)} of its {len(others)} neighbours {verb} too ({listing(agree, 3)})"
 
     def departed(self, channel: int, time: int) -> None:
         """Raise or widen a region alarm, if this point has company."""

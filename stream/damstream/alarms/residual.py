@@ -69,7 +69,8 @@ def step(
     else:
         state.readings = 0
         # Kept close to the model, or the return from an outlier would be a step.
-        state.normal = min(max(state.normal + away * min(days, 1.0), -sd / 2), sd / 2)
+        reach = np.inf if drifting else sd / 2
+        state.normal = min(max(state.normal + away * min(days, 1.0), -reach), reach)
 
 
 @njit(cache=True)

@@ -26,13 +26,13 @@ class Silence:
 
     def resume(self, now: int) -> None:
         """While the service was down it could hear nothing, so every wait starts again."""
-        for channel in np.flatnonzero(self._rows["due"]):
+        for channel in np.flatnonzero(self._rows["due"]).tolist():
             self.expect(channel, now)
 
     def apply_settings(self, now: int) -> None:
         """A cadence in the site file counts at once, even for a channel that has never reported."""
         rows = self._rows
-        for channel in np.flatnonzero((rows["silence"] == cadence.HEARD) & (rows["out_of_service"] == 0)):
+        for channel in np.flatnonzero((rows["silence"] == cadence.HEARD) & (rows["out_of_service"] == 0)).tolist():
             if self._set_cadence[channel] or rows["due"][channel]:
                 self.expect(channel, int(rows["arrived"][channel]) or now)
         self._end_outage(now)
@@ -77,7 +77,7 @@ class Silence:
             self._ledger.clear(
                 "outage", "", Finding(now, "The channels that fell silent together are reporting again.")
             )
-            for channel in silent:  # the last few are probably on their way; if not, each gets its own alarm
+            for channel in silent.tolist():  # the last few are probably on their way; if not, each gets its own alarm
                 self.expect(channel, now)
 
     def _tell_outage(self, now: int) -> None:
