@@ -8,7 +8,7 @@ from damstream.simulate import END, simulate
 from tests.servers.damstream import Service, damstream, eventually
 
 SIZES = {"usual": 30, "tenfold": 300}  # points, read daily for
-YEARS = 5  # of which the last is sent live
+YEARS = 2  # of which the last is sent live
 _LOADS = ("level", "air", "rain")
 
 

@@ -9,8 +9,8 @@ SITES, POINTS = 20, 500
 FORMS = {"single": 1, "scan": 50}  # readings a message
 # Two days at ten minutes: long enough for damstream to rewrite its windows' pages, which a short run would be spared.
 SCANS = 288
-# The slower peers get the first part of the same readings, some tens of seconds' worth.
-PEER_SCANS = {"bytewax": SCANS, "quix": 144, "faust": 16}
+# The slower peers get the first part of the same readings, which take them ten seconds or more.
+PEER_SCANS = {"bytewax": SCANS, "quix": 72, "faust": 10}
 
 
 def _ours(run, dam, sites, scans, parcels):
@@ -51,7 +51,7 @@ def keys(rig):
 def scale(rig):
     """A million readings or more for each size, so the largest fleet has the fewest scans to spread a commit over."""
     dam, results = fitted_dam(), {}
-    for sites, scans in ((2, 1000), (20, 200), (200, 30)):
+    for sites, scans in ((2, 1000), (20, 100), (200, 20)):
         with rig.run() as run:
             results[sites * POINTS] = _ours(run, dam, sites, scans, dam.messages(sites, range(scans), 1))
     return {"scale": results}
