@@ -1,7 +1,6 @@
 """A site's whole state in one file: a line that names the format, then gzipped MessagePack."""
 
 import gzip
-import os
 import re
 import zlib
 from pathlib import Path
@@ -9,8 +8,9 @@ from pathlib import Path
 import msgspec
 
 from damstream import clock
+from damstream.disk import write_whole
 from damstream.engine import Engine
-from damstream.errors import InputError, Unreachable
+from damstream.errors import InputError, Unreachable, writing_to
 from damstream.store import Dump, Store, base
 
 FORMAT = 1
@@ -42,18 +42,9 @@ def take(store: Store, site: str) -> Backup:
 
 
 def write(backup: Backup, path: Path) -> None:
-    """The file appears whole or not at all."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            file.write(b"damstream backup %d\n" % FORMAT)
-            file.write(gzip.compress(msgspec.msgpack.encode(backup), compresslevel=1))  # measurements hardly compress
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    body = gzip.compress(msgspec.msgpack.encode(backup), compresslevel=1)  # measurements hardly compress
+    with writing_to(path):
+        write_whole(path, b"damstream backup %d\n" % FORMAT, body)
 
 
 def read(path: Path) -> Backup:

@@ -12,8 +12,9 @@ import click
 import msgspec
 
 from damstream import clock, commands
-from damstream.cli.operating import NamedSite, carry_out, named_site, printable
+from damstream.cli.operating import NamedSite, carry_out, named_site
 from damstream.cli.options import client_options, option
+from damstream.cli.terminal import printable
 from damstream.errors import InputError
 from damstream.records import AlarmChange, AuditEntry
 from damstream.tables import CsvWriter

@@ -1,10 +1,9 @@
-"""`damstream check`"""
-
 from pathlib import Path
 
 import click
 
-from damstream.errors import InputError
+from damstream.cli.files import protect_inputs
+from damstream.errors import writing_to
 
 
 @click.command()
@@ -16,6 +15,7 @@ def command(site_file: Path, files: tuple[Path, ...], rejected: Path | None) -> 
     from damstream.intake.summary import describe_channels, describe_site, describe_table
     from damstream.site.file import load_site
 
+    protect_inputs([site_file, *files], [rejected])
     site = load_site(site_file)
     if not files:
         click.echo("\n".join([*describe_site(site), "", *describe_channels(site)]))
@@ -28,7 +28,5 @@ def command(site_file: Path, files: tuple[Path, ...], rejected: Path | None) -> 
     table = read_files(site, files)
     click.echo("\n".join([*describe_site(site), "", *describe_table(site, table)]))
     if rejected:
-        try:
+        with writing_to(rejected):
             write_csv(rejected, Rejection, table.rejected)
-        except OSError as error:
-            raise InputError(f"{rejected}: {error.strerror}") from error

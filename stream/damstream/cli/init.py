@@ -1,12 +1,10 @@
-"""`damstream init`"""
-
 import csv
 from pathlib import Path
 from typing import Any
 
 import click
 
-from damstream.errors import InputError
+from damstream.errors import InputError, writing_to
 
 _MOST_IN_TOML = 60  # more points than this are easier to edit in a spreadsheet
 
@@ -51,14 +49,12 @@ def command(
     for path in (out, sheet) if use_sheet else (out,):
         if path.exists():
             raise InputError(f"{path} exists already; remove it, or give another --out")
-    try:
+    with writing_to(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         if use_sheet:
             with sheet.open("w", newline="", encoding="utf-8-sig") as stream:
                 csv.writer(stream).writerows([draft.points[0].keys(), *(point.values() for point in draft.points)])
         out.write_text(as_toml(draft, head, found.settings, sheet.name) if use_sheet else text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from error
     click.echo(
         f"Wrote {out}: {len(draft.loads)} loads and {len(draft.points)} points. Read it, then run `damstream check`."
     )

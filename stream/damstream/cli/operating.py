@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
+from damstream.cli.terminal import printable
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,8 +45,3 @@ def carry_out(client: "Client", command: "Command") -> None:
         click.echo(printable(answer.message))
 
     asyncio.run(ask())
-
-
-def printable(text: str) -> str:
-    """Other people's text must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)

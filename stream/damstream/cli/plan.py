@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from damstream import clock
+from damstream.cli.files import read_aloud
 from damstream.cli.operating import carry_out
 from damstream.cli.options import FILE, client_options
 from damstream.errors import InputError
@@ -38,14 +39,11 @@ def command(site_file: Path, files: tuple[Path, ...], withdraw: bool, client: "C
 
 
 def _planned(site: "Site", files: tuple[Path, ...]) -> dict[str, list[tuple[datetime, float]]]:
-    from damstream.intake.files import read_files
     from damstream.readings import Status
 
-    readings, rejected, notes, _ = read_files(site, files, now=clock.FOREVER)
-    for note in notes:
-        click.echo(note, err=True)
+    readings, rejected, *_ = read_aloud(site, files, clock.FOREVER)
     if rejected:  # a plan with a hole in it is another plan
-        raise InputError(f"{rejected[0].source}: {rejected[0].message}. Nothing was sent")
+        raise InputError("the plan has rows that cannot be read. Nothing was sent")
     if (points := readings.channel[readings.channel >= len(site.loads)]).size:
         raise InputError(f"{site.channels[points[0]].id} is a point, and only loads can be planned; leave it out")
     readings = readings.take(readings.status == Status.MEASURED)

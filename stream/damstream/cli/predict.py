@@ -6,10 +6,9 @@ from zoneinfo import ZoneInfo
 import click
 
 from damstream import clock, flags
-from damstream.errors import InputError
-from damstream.intake.files import read_files
+from damstream.cli.files import protect_inputs, read_aloud
+from damstream.errors import InputError, writing_to
 from damstream.predict import COLUMNS, Prediction, predict, what_if
-from damstream.readings import Readings
 from damstream.site import Site
 from damstream.site.file import load_site
 from damstream.tables import CsvWriter, write_csv
@@ -42,33 +41,20 @@ def command(
     given = loads_file is not None, level is not None, (span is not None) + (at is not None)
     if given not in ((True, False, 0), (False, True, 1)):
         raise InputError("give either --loads FILE, or --level with one of --in and --at, as in --level 236 --in 7d")
-    if out and out.resolve() in {path.resolve() for path in (site_file, *files, loads_file) if path}:
-        raise InputError(f"--out {out} is one of the inputs, and would be overwritten; name another file")
+    protect_inputs([site_file, *files, loads_file], [out])
     site = load_site(site_file)
-    record = _read(site, files, clock.wall())
+    record = read_aloud(site, files).readings
     if level is not None:
         time = int(record.time.max(initial=clock.NEVER)) + clock.duration(span) if span else _time(site, at or "")
         prediction = what_if(site, record, level, time)
     elif loads_file:
-        prediction = predict(site, record, _read(site, (loads_file,), clock.FOREVER))
+        prediction = predict(site, record, read_aloud(site, [loads_file], clock.FOREVER).readings)
     _caution(prediction)
     if not out:
         CsvWriter(sys.stdout, COLUMNS).write(prediction.rows())
         return
-    try:
+    with writing_to(out):
         write_csv(out, COLUMNS, prediction.rows())
-    except OSError as error:
-        raise InputError(f"cannot write the predictions to {out}: {error.strerror}") from error
-
-
-def _read(site: Site, files: tuple[Path, ...], now: int) -> Readings:
-    table = read_files(site, files, now=now)
-    for note in table.notes:
-        click.echo(note, err=True)
-    if table.rejected:
-        first = table.rejected[0]
-        click.echo(f"Left out {len(table.rejected):,} readings, such as {first.source}: {first.message}", err=True)
-    return table.readings
 
 
 def _time(site: Site, text: str) -> int:

@@ -1,5 +1,3 @@
-"""`damstream regions`"""
-
 from collections import Counter
 from pathlib import Path
 
@@ -12,9 +10,9 @@ from rich.text import Text
 from dammodels.regions.features import most_similar
 from dammodels.regions.partition import METHODS, Partition, Survey, partition
 from dammodels.regions.series import prepare
+from damstream.cli.files import protect_inputs, read_aloud
 from damstream.engine.history import history_of
-from damstream.errors import InputError
-from damstream.intake.files import read_files
+from damstream.errors import InputError, writing_to
 from damstream.refresh.regroup import method_of, survey_of
 from damstream.site.file import load_site
 from damstream.site.schema import Site
@@ -43,11 +41,7 @@ def command(
     site = load_site(site_file)
     if similar is not None and similar not in [point.id for point in site.points]:
         raise InputError(f"--similar: {site_file} has no point {similar!r}")
-    table = read_files(site, files)
-    for note in table.notes:
-        click.echo(note, err=True)
-    if table.rejected:
-        click.echo(f"Rows rejected: {len(table.rejected):,}. `damstream check` says why.", err=True)
+    table = read_aloud(site, files)
     if not np.isfinite(table.readings.value[table.readings.channel >= len(site.loads)]).any():
         raise InputError("the files hold no values of the site's points")
     survey = survey_of(site, history_of(site, table.readings), indicators=similar is None)
@@ -58,13 +52,12 @@ def command(
     prior = site.model.region_prior if count is None else None
     count = count or site.model.region_count or (len(prior) if prior else None)
     method = method or method_of(site)
-    try:
+    protect_inputs([site_file, *files], [out / "partition.csv", out / "methods.csv"])
+    with writing_to(out):
         out.mkdir(parents=True, exist_ok=True)
         drawn = partition(survey, method, count=count, prior=prior)
         _write_partition(out, site, survey, drawn)
         _compare_methods(out, survey, count, drawn)
-    except OSError as error:
-        raise InputError(f"cannot write the results to {out}: {error.strerror}") from error
     click.echo(f"Regions by {method}: {len(set(drawn.label))}. See {out / 'partition.csv'} and {out / 'map.png'}.")
     if placed := np.count_nonzero(~drawn.founding):
         click.echo(f"Points too short or constant to shape a region, and only placed in one: {placed}.")

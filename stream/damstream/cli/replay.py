@@ -3,14 +3,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from damstream import records
+from damstream.cli.files import protect_inputs, read_aloud
+from damstream.cli.terminal import progress_bars
 from damstream.clock import duration
-from damstream.errors import InputError
+from damstream.errors import writing_to
 from damstream.events import read_events
-from damstream.intake.files import read_files
 from damstream.replay import Replay
 from damstream.site.file import load_site
 from damstream.tables import CsvWriter
@@ -36,29 +35,22 @@ _FILES = {
 @click.option("--events", type=Path, help="A TOML file of past operator actions, such as a replaced instrument.")
 def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: str | None, events: Path | None) -> None:
     """Run a record through the engine as if live, and write the results as CSV files and a report."""
+    paths = {name: out / f"{name}.csv" for name in _FILES}
+    protect_inputs([site_file, *files, events], paths.values())
     site = load_site(site_file)
     span = duration(accept_after) if accept_after else None
     actions = read_events(site, events) if events else []
-    table = read_files(site, files)
-    for note in table.notes:
-        click.echo(note, err=True)
+    table = read_aloud(site, files)
     replay = Replay(site, table.readings, events=actions, accept_after=span)
     alarms: list[records.AlarmChange] = []
     audit: list[records.AuditEntry] = []
     counts = Counter(rejected=len(table.rejected))
-    console = Console(stderr=True)
-    with ExitStack() as stack:
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            writers = {
-                name: CsvWriter(
-                    stack.enter_context((out / f"{name}.csv").open("w", encoding="utf-8", newline="")), kind
-                )
-                for name, kind in _FILES.items()
-            }
-        except OSError as error:
-            raise InputError(f"cannot write the results to {out}: {error.strerror}") from error
-        progress = stack.enter_context(Progress(console=console, transient=True, disable=not console.is_terminal))
+    with writing_to(out), ExitStack() as stack, progress_bars() as progress:
+        out.mkdir(parents=True, exist_ok=True)
+        writers = {
+            name: CsvWriter(stack.enter_context(paths[name].open("w", encoding="utf-8", newline="")), kind)
+            for name, kind in _FILES.items()
+        }
         task = progress.add_task("Replaying", total=table.readings.size)
         writers["rejected"].write(table.rejected)
         for output in replay:

@@ -6,8 +6,10 @@ from zoneinfo import ZoneInfo
 import click
 
 from damstream import clock
+from damstream.cli.files import protect_inputs, read_aloud
 from damstream.cli.operating import named_site
 from damstream.cli.options import FILE, option, prefix_option, redis_option
+from damstream.cli.terminal import progress_bars
 from damstream.errors import InputError
 from damstream.records import AlarmChange, AuditEntry
 
@@ -53,6 +55,7 @@ def command(
     days = _days(year, first, last)
     if not out.parent.is_dir():  # said now, and not after a long replay
         raise InputError(f"cannot write the report to {out}: there is no folder {out.parent}")
+    protect_inputs([Path(site), *files], [out])
     source = _only_source(files=files, url=url, data=data, redis=redis)
     if source == "files":
         _from_files(Path(site), files, out, days, clock.duration(accept_after) if accept_after else None)
@@ -107,29 +110,19 @@ def _from_service(reader: "Reader | RemoteReader", out: Path, days: Days) -> Non
 
 
 def _from_files(site_file: Path, files: tuple[Path, ...], out: Path, days: Days, accept_after: int | None) -> None:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from damstream.intake.files import read_files
     from damstream.replay import Replay
     from damstream.site.file import load_site
     from damstream.views.report import check_period, write_report
 
     site = load_site(site_file)
-    table, period = read_files(site, files), _period(days, site.timezone)
-    for note in table.notes:
-        click.echo(note, err=True)
-    if table.rejected:
-        click.echo(f"Rejected in the files: {len(table.rejected):,}; `damstream check` lists them.", err=True)
-    readings = table.readings
+    readings, period = read_aloud(site, files).readings, _period(days, site.timezone)
     if period:
         held = (int(readings.time[0]), int(readings.time[-1])) if readings.size else None
         check_period(site.id, held, period)
         readings = readings.take(readings.time <= period[1])
 
     replay, alarms, audit = Replay(site, readings, accept_after=accept_after), [], []
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with progress_bars() as progress:
         task = progress.add_task("Replaying", total=readings.size)
         for output in replay:
             alarms += output.alarms

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from damstream import clock
+from damstream.cli.files import read_aloud
 from damstream.cli.options import FILE, client_options
+from damstream.cli.terminal import LISTED_REJECTIONS, list_rejections, progress_bars
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,12 +17,10 @@ if TYPE_CHECKING:
 
     from damstream.commands import Answer
     from damstream.readings import Readings
-    from damstream.records import Rejection
     from damstream.service.client import Client
     from damstream.site import Site
 
 _READINGS_AT_ONCE = 25_000  # fits in one request, whatever the names
-_LISTED = 10  # rejections
 
 
 @click.command("send")
@@ -31,22 +31,14 @@ _LISTED = 10  # rejections
 @client_options
 def command(site_file: Path, files: tuple[Path, ...], history: bool, timeout: str, client: "Client") -> None:
     """Feed files to a running service, in time order. Sending a reading twice does no harm."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from damstream.intake.files import read_files
     from damstream.site.file import load_site
 
     site, wait = load_site(site_file), clock.duration(timeout) / clock.SECOND
-    table = read_files(site, files)
-    for note in table.notes:
-        click.echo(note, err=True)
-    _list_rejections("Rejected in the files", table.rejected, len(table.rejected))
+    table = read_aloud(site, files)
     if not table.readings.size:
         raise InputError("the files hold no reading of this site; `damstream check` says what is understood of them")
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as progress:
+    with progress_bars() as progress:
         answer = asyncio.run(_send(client, site, table.readings, history, wait, progress))
     if answer:
         _report(answer)
@@ -65,11 +57,11 @@ async def _send(
             receipt = await client.send(site.id, list(encode(site, part, history=history)))
             taken += receipt.readings if receipt else part.size
             if receipt:
-                rejections += receipt.rejections[:_LISTED]
+                rejections += receipt.rejections[:LISTED_REJECTIONS]
                 rejected += receipt.rejected
             progress.advance(task, part.size)
         progress.remove_task(task)
-        _list_rejections("Rejected by the service", rejections, rejected)
+        list_rejections("Rejected by the service", rejections, rejected)
         if not taken:
             raise InputError("the service took none of the readings; was it started with this site file?")
         click.echo(f"Sent {taken:,} readings of {site.id}.")
@@ -86,13 +78,6 @@ async def _send(
 def _parts(readings: "Readings") -> Iterator["Readings"]:
     for start in range(0, readings.size, _READINGS_AT_ONCE):
         yield readings.take(slice(start, start + _READINGS_AT_ONCE))
-
-
-def _list_rejections(heading: str, rejections: list["Rejection"], count: int) -> None:
-    if count:
-        lines = [f"  {rejection.source}: {rejection.message}" for rejection in rejections[:_LISTED]]
-        more = [f"  and {count - len(lines):,} more"] if count > len(lines) else []
-        click.echo("\n".join([f"{heading}: {count:,}", *lines, *more]), err=True)
 
 
 def _report(answer: "Answer") -> None:

@@ -1,10 +1,8 @@
-"""`damstream simulate`"""
-
 from pathlib import Path
 
 import click
 
-from damstream.errors import InputError
+from damstream.errors import InputError, writing_to
 from damstream.simulate import KINDS, simulate
 
 
@@ -38,8 +36,6 @@ def command(
             raise InputError(f"{out / name} was not simulated and would be lost; choose another --out, or add --force")
     kinds = KINDS if "all" in faults else faults
     dam = simulate(points, years, seed, every=every, faults=kinds, flood=flood, gaps=gaps)
-    try:
+    with writing_to(out):
         dam.write(out)
-    except OSError as error:
-        raise InputError(f"cannot write to {out}: {error}") from error
     click.echo(f"Wrote {dam.readings.size:,} readings of {points} points in {dam.regions.max() + 1} regions to {out}")

@@ -1,11 +1,11 @@
 """How far each file of a watched folder has been taken in."""
 
-import os
 from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
 
+from damstream.disk import write_whole
 from damstream.errors import InputError
 from damstream.gateway.tail import Mark
 
@@ -29,12 +29,7 @@ class Bookmarks(msgspec.Struct):
         return bookmarks
 
     def save(self, path: Path) -> None:
-        draft = path.with_suffix(".draft")
-        with draft.open("wb") as file:
-            file.write(msgspec.json.encode(self))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_whole(path, msgspec.json.encode(self))
 
     def candidates(self, name: str, changed: Collection[str]) -> list[Mark]:
         """The marks that a file may start with: its own, and those of any file that may have been renamed to it."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry, Gauge
 
+from damstream.disk import write_whole
 from damstream.errors import InputError
 from damstream.gateway.inlet import Inlet
 from damstream.site import Site
@@ -58,10 +59,7 @@ def _client_id(data: Path) -> str:
     """The broker keeps our session under this id, so it must outlast a restart and be no other gateway's."""
     path = data / "mqtt-client-id"
     if not (path.exists() and path.read_text().strip()):
-        with path.open("w") as file:
-            file.write(f"damstream{uuid.uuid4().hex[:14]}")  # every broker must take 23 letters and digits
-            file.flush()
-            os.fsync(file.fileno())
+        write_whole(path, f"damstream{uuid.uuid4().hex[:14]}".encode())  # every broker must take 23 letters and digits
     return path.read_text().strip()
 
 

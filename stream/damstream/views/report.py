@@ -11,7 +11,7 @@ from damstream import flags
 from damstream.clock import DAY, FOREVER, NEVER, SECOND, to_datetime
 from damstream.engine import Engine
 from damstream.engine.rings import DAYS
-from damstream.errors import InputError
+from damstream.errors import InputError, writing_to
 from damstream.records import AlarmChange, AuditEntry
 from damstream.views import shell
 from damstream.views.journal import journal_of, standing_at
@@ -61,20 +61,16 @@ def write(
     for row in overview.channels:
         _end_with(row, traces[row.id])
 
-    forgotten = last - DAYS * DAY
+    forgotten = last - DAYS * DAY  # readings up to then have left the windows
     document = {
         "version": version("damstream"),
         "overview": overview,
         "journal": journal,
         "traces": [traces[row.id] for row in overview.channels],
-        "forgotten": forgotten // SECOND
-        if max(start, first) < forgotten
-        else None,  # readings up to then have left the windows
+        "forgotten": forgotten // SECOND if max(start, first) < forgotten else None,
     }
-    try:
+    with writing_to(path):
         path.write_bytes(shell.html("report", f"Monitoring report: {overview.site}", msgspec.json.encode(document)))
-    except OSError as error:
-        raise InputError(f"cannot write the report to {path}: {error.strerror}") from error
 
 
 def check_period(site: str, held: Period | None, period: Period) -> None:
