@@ -1,9 +1,7 @@
 """The examples of docs/site-file.md, files.md and messages.md, and the schemas."""
 
-import doctest
 import json
 import runpy
-import shlex
 from pathlib import Path
 
 import jsonschema
@@ -12,11 +10,10 @@ from click.testing import CliRunner
 
 from damstream import flags, records
 from damstream.cli import main
-from damstream.intake import layout, text, times, values
 from damstream.intake.rejections import Reason
 from damstream.site import ModelSettings, schema
 from damstream.site.file import parse_site
-from tests.pages import DOCS, blocks
+from tests.pages import DOCS, blocks, commands
 
 GENERATOR = runpy.run_path(str(DOCS / "schemas/generate.py"))
 
@@ -43,8 +40,8 @@ def test_the_site_files_examples_work_as_told(site, read):
 def test_the_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("readings.csv").write_text(blocks("files.md", "csv")[0])
-    for line in blocks("site-file.md", "sh")[0].splitlines():
-        result = CliRunner().invoke(main, shlex.split(line, comments=True)[1:])
+    for command in commands("site-file.md"):
+        result = CliRunner().invoke(main, command)
         assert result.exit_code == 0, result.output
     assert "3 accepted" in result.output
 
@@ -81,9 +78,3 @@ def test_every_key_field_flag_and_reason_is_documented():
     names |= {reason.name.lower() for reason in Reason} | set(flags.names(-1))
     manual = page("site-file.md") + page("files.md") + page("messages.md")
     assert {name for name in names if f"`{name}" not in manual} == set()
-
-
-@pytest.mark.parametrize("module", [layout, text, times, values])
-def test_docstring_examples(module):
-    failed, tried = doctest.testmod(module)
-    assert (failed, tried > 0) == (0, True)

@@ -8,12 +8,12 @@ import pytest
 from damstream import clock
 from damstream.intake.messages import encode
 from damstream.simulate import END, Fault, simulate
-from tests.operate.terminal import refused, run, table
 from tests.servers import free_port
 from tests.servers.alertmanager import AlertmanagerServer
 from tests.servers.damstream import eventually
 from tests.servers.receiver import Receiver
 from tests.service.dams import START, site_file
+from tests.terminal import refused, run, table
 
 
 def test_an_alarm_reaches_people_and_is_acknowledged_shelved_and_put_out_of_service(host, tmp_path):

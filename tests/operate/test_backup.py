@@ -4,9 +4,9 @@ from damstream import backup
 from damstream.engine import Engine
 from damstream.site.file import load_site
 from damstream.store import Write, catalog, open_store
-from tests.operate.terminal import refused, run
 from tests.servers.damstream import eventually
 from tests.service.dams import action, reading, site_file
+from tests.terminal import refused, run
 
 
 def test_a_running_site_moves_from_sqlite_to_redis_and_back(serve, worker, start, topics, redis_url, tmp_path):

@@ -1,23 +1,14 @@
 """The commands in the pages on actions, the gateway and notifications, run as they are written."""
 
-import re
-import shlex
 from pathlib import Path
 
-from tests.operate.terminal import run
-from tests.pages import DOCS, blocks
+from tests.pages import DOCS, blocks, commands
 from tests.servers.alertmanager import AlertmanagerServer
 from tests.servers.damstream import eventually
 from tests.servers.mosquitto import MosquittoServer
 from tests.servers.receiver import Receiver
 from tests.service.dams import reading, site_file
-
-
-def commands(page, replacements):
-    text = "".join(blocks(page, "sh"))
-    for example, actual in replacements.items():
-        text = re.sub(example, actual, text)
-    return [shlex.split(line)[1:] for line in text.splitlines()]
+from tests.terminal import run
 
 
 def test_actions(serve, tmp_path, monkeypatch):

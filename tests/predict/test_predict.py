@@ -1,5 +1,4 @@
 import io
-import re
 import shlex
 from pathlib import Path
 
@@ -17,8 +16,7 @@ from damstream.engine.history import history_of
 from damstream.errors import InputError
 from damstream.predict import fitted, predict, what_if
 from damstream.simulate import END, simulate
-
-DOC = (Path(__file__).parents[2] / "docs/forecasts.md").read_text(encoding="utf-8")
+from tests.pages import blocks, commands
 
 
 def split(dam, end):
@@ -149,11 +147,10 @@ def test_a_record_too_short_or_loads_too_far_off_are_refused(dam):
 
 
 def test_the_docs_examples_run(run):
-    Path("loads.csv").write_text(*re.findall(r"```csv\n(.*?)```", DOC, re.S))
-    commands = re.findall(r"^damstream predict site.toml readings.csv (.*)", DOC, re.M)
-    assert [run(options).exit_code for options in commands] == [0, 0]
+    Path("loads.csv").write_text(*blocks("forecasts.md", "csv"))
+    assert [CliRunner().invoke(main, command).exit_code for command in commands("forecasts.md")] == [0, 0]
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", DOC, re.S):
+    for example in blocks("forecasts.md", "python"):
         exec(example, names)
     assert np.isfinite(names["answer"].expected).all()
     assert sum(names["parts"].values()).shape == names["history"].daily.moments.time.shape

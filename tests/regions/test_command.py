@@ -1,6 +1,5 @@
 import csv
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -9,8 +8,7 @@ from matplotlib.image import imread
 
 from damstream.cli import main
 from damstream.simulate import simulate
-
-MANUAL = (Path(__file__).parents[2] / "docs/regions.md").read_text(encoding="utf-8")
+from tests.pages import blocks, commands
 
 
 def rows(path):
@@ -76,10 +74,10 @@ def test_a_file_of_loads_alone_gets_a_message(run):
 
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    commands, programs = re.findall(r"^damstream (.*)", MANUAL, re.M), re.findall(r"```python\n(.*?)```", MANUAL, re.S)
-    assert commands and programs
-    for command in commands:
-        result = CliRunner().invoke(main, shlex.split(command))
+    lines, programs = commands("regions.md"), blocks("regions.md", "python")
+    assert lines and programs
+    for command in lines:
+        result = CliRunner().invoke(main, command)
         assert result.exit_code == 0, result.output
     for program in programs:
         exec(program, {})

@@ -1,5 +1,4 @@
 import csv
-import shlex
 
 import pytest
 from click.testing import CliRunner
@@ -10,7 +9,7 @@ from damstream.clock import DAY, rfc3339
 from damstream.replay import Replay
 from damstream.simulate import END, Fault, simulate
 from damstream.site import ModelSettings
-from tests.pages import blocks
+from tests.pages import blocks, commands
 
 ONSET = END - 120 * DAY
 FILES = ["forecasts", "outlook", "alarms", "regions", "rejected"]
@@ -102,7 +101,7 @@ def test_a_real_dam_replays_as_it_is(shared, tmp_path):
 def test_the_examples_in_the_manual_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "events.toml").write_text(blocks("replay.md", "toml")[0])
-    simulating, replaying = (shlex.split(line)[1:] for line in blocks("replay.md", "sh")[0].splitlines())
+    simulating, replaying = commands("replay.md")
     for command in (simulating, [*replaying, "--events", "events.toml"]):
         assert CliRunner().invoke(main, command, catch_exceptions=False).exit_code == 0
     assert [row["action"] for row in rows(tmp_path / "results/audit.csv")] == ["replace"]

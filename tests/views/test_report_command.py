@@ -1,9 +1,6 @@
 """`damstream report`: its sources, its periods and its refusals."""
 
 import csv
-import re
-import shlex
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,22 +8,19 @@ from click.testing import CliRunner
 
 from damstream.cli import main
 from damstream.clock import DAY, rfc3339
+from tests.pages import commands
+from tests.terminal import run
 from tests.views.dams import FORMULA, NAMES, SITE, STEP, document
 
 
-def report(*arguments):
-    done = CliRunner().invoke(main, ["report", *map(str, arguments)], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-
-
 def test_the_store_and_the_running_service_give_the_same_bytes(yearly, dam, tmp_path):
-    report(dam / "site.toml", "--data", dam / "data", "--year", 2024, "--out", tmp_path / "again.html")
+    run("report", dam / "site.toml", "--data", dam / "data", "--year", 2024, "--out", tmp_path / "again.html")
     assert (tmp_path / "again.html").read_bytes() == yearly.read_bytes()
 
 
 def test_a_period_holds_nothing_that_came_after_it(service, yearly, tmp_path):
     last = rfc3339(STEP - 2 * DAY)[:10]
-    report(SITE, "--url", service.url, "--from", "2024-12-01", "--to", last, "--out", tmp_path / "early.html")
+    run("report", SITE, "--url", service.url, "--from", "2024-12-01", "--to", last, "--out", tmp_path / "early.html")
     early = document(tmp_path / "early.html")
     assert FORMULA in {alarm["point"] for alarm in document(yearly)["overview"]["alarms"]}
     assert FORMULA not in {alarm["point"] for alarm in early["overview"]["alarms"] + early["journal"]["episodes"]}
@@ -35,12 +29,11 @@ def test_a_period_holds_nothing_that_came_after_it(service, yearly, tmp_path):
 
 
 def test_the_documented_commands_run(service, dam, tmp_path, monkeypatch):
-    text = (Path(__file__).parents[2] / "docs/page.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^damstream (report .*)", text.replace("http://127.0.0.1:8080", service.url), re.MULTILINE)
+    lines = commands("page.md", {"http://127.0.0.1:8080": service.url})
     for name, target in {"site.toml": "site.toml", "readings.csv": "live.csv", "damstream-data": "data"}.items():
         (tmp_path / name).symlink_to(dam / target)
     monkeypatch.chdir(tmp_path)
-    assert [CliRunner().invoke(main, shlex.split(command)).exit_code for command in commands] == [0, 0, 0]
+    assert [CliRunner().invoke(main, command).exit_code for command in lines] == [0, 0, 0]
     with (dam / "live.csv").open(encoding="utf-8") as file:
         values = [float(row["value"]) for row in csv.DictReader(file) if row["point"] == NAMES[-1]]
     assert document(tmp_path / "2024.html")["traces"][-1]["value"] == pytest.approx(values, abs=np.ptp(values) / 200)
