@@ -92,11 +92,12 @@ def test_even_a_model_that_has_learned_the_step_does_not_clear_it(dam, monkeypat
     assert dam.standing == [f"residual {P}"]
 
 
-@pytest.mark.parametrize(("spreads", "level", "kept_out"), [(-0.6, "warning", []), (-2, "critical", [(0, 41)])])
-def test_a_step_ends_when_the_readings_come_back_and_only_a_critical_one_stays_out_of_fits(
-    dam, spreads, level, kept_out
-):
-    dam.live(spoiled(spreads, end=ONSET + 40 * DAY), ONSET + 80 * DAY)
+@pytest.mark.parametrize(
+    ("spreads", "days", "level", "kept_out"),
+    [(-0.6, 40, "warning", []), (-2, 40, "critical", [(0, 41)]), (-0.6, 200, "warning", [(0, 201)])],
+)
+def test_a_step_ends_when_the_readings_come_back_and_only_a_passing_one_is_fitted(dam, spreads, days, level, kept_out):
+    dam.live(spoiled(spreads, end=ONSET + days * DAY), ONSET + (days + 40) * DAY)
     assert (raised(dam), dam.last.state, dam.last.level) == ([("residual", P)], "cleared", level)
     spans = dam.engine.watch.fit_rules(dam.now).excluded.get(P, [])
     assert [((start - ONSET) // DAY, (end - ONSET) // DAY) for start, end in spans] == kept_out

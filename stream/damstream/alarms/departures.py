@@ -16,6 +16,7 @@ from damstream.site import Site
 from damstream.state import State
 
 DEPARTING = 2.5  # standard deviations at which a neighbour agrees, though it has no alarm yet
+PASSING = YEAR // 2  # a longer departure may be a lasting change that only some loads bring out
 YOUTH = 1.5  # the least that a young model's band is widened by
 _UNASKED = 2**32 - 1  # in place of a refit request that is still to be made
 
@@ -128,9 +129,9 @@ class Departures:
                 self._neighbours.departed(channel, time)
                 continue
             self._ledger.clear(rule, point, finding)
-            # A warning that ended by itself is the edge of normal behaviour. Fits that never saw such edges would
+            # A passing warning is the edge of normal behaviour. Fits that never saw such edges would
             # narrow their bands, raise more alarms, leave out more, and narrow again.
-            if alarm and abs(alarm.level) == 2:
+            if alarm and (abs(alarm.level) == 2 or time - alarm.raised > PASSING):
                 self._spans.exclude(point, since, time - 1)
             if not (row["residual"]["level"] or row["drift"]["level"]):
                 self._neighbours.returned(point, time)
