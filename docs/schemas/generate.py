@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from damstream import commands, records
-from damstream.intake.message import Message
+from damstream.intake.own_form import Message
 
 TOPICS = {
     "readings": Message | list[Message],

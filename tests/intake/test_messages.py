@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from damstream import clock
-from damstream.intake.message import DEEPEST_NESTING, LARGEST_MESSAGE, MOST_READINGS
 from damstream.intake.messages import Decoder, encode
+from damstream.intake.own_form import DEEPEST_NESTING, LARGEST_MESSAGE, MOST_READINGS
 from damstream.readings import Readings
 from damstream.site import Point, Site
 from tests.intake.dam import NOW, T, at, dam, listed

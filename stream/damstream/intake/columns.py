@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.intake.message import Message
+from damstream.intake.own_form import Message
 from damstream.intake.rejections import Reason
 from damstream.intake.sources import UNKNOWN, Sources
 from damstream.intake.times import stamps

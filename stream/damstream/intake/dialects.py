@@ -11,7 +11,7 @@ import numpy as np
 
 from damstream.intake import foreign
 from damstream.intake.foreign import Refused, Report, at_most
-from damstream.intake.message import DEEPEST_NESTING, LARGEST_MESSAGE, Message
+from damstream.intake.own_form import DEEPEST_NESTING, LARGEST_MESSAGE, Message
 from damstream.intake.rejections import Reason, as_json, explain
 from damstream.intake.sources import UNKNOWN, on_device
 from damstream.intake.text import fold, some

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from damstream.clock import SECOND
-from damstream.intake.message import MOST_READINGS
+from damstream.intake.own_form import MOST_READINGS
 from damstream.intake.rejections import Reason
 
 _SENML_KEYS = {"n", "bn", "bt", "v", "vs", "vb", "vd", "s"}

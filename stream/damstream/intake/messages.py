@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from damstream.intake.columns import Columns
 from damstream.intake.dialects import Translator
-from damstream.intake.message import LARGEST_MESSAGE, MOST_READINGS, Message
+from damstream.intake.own_form import LARGEST_MESSAGE, MOST_READINGS, Message
 from damstream.intake.rejections import LONGEST_QUOTE, Reason, as_json, explain, reject
 from damstream.intake.text import some
 from damstream.intake.wiring import Raw, Wired, Wiring

@@ -15,8 +15,8 @@ from damstream.intake.messages import Decoder
 from damstream.intake.rejections import Reason, explain, reject
 from damstream.intake.sheets import Sheet
 from damstream.intake.sources import UNKNOWN, on_device
-from damstream.intake.table import Cells, read_cells, row_text
 from damstream.intake.text import fold, some
+from damstream.intake.unpivot import Cells, read_cells, row_text
 from damstream.intake.wiring import Raw, Wired, Wiring
 from damstream.readings import Readings
 from damstream.records import Rejection

@@ -16,9 +16,9 @@ from damstream.intake.cells import as_strings, distinct, read_values
 from damstream.intake.formats import Payloads, open_file
 from damstream.intake.layout import Layout, find_layout, sample, split_unit, usual_names
 from damstream.intake.sheets import Sheet
-from damstream.intake.table import read_cells
 from damstream.intake.text import contents, fold
 from damstream.intake.times import UNREADABLE, stamp
+from damstream.intake.unpivot import read_cells
 from damstream.intake.values import Notation, read_value, status_words
 from damstream.readings import Status
 from damstream.site.schema import FileSettings
