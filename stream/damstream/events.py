@@ -32,7 +32,7 @@ def _event(site: Site, table: dict[str, Any], where: str) -> tuple[int, Command]
     if not isinstance(moment, datetime):
         raise InputError(f"{where}: `time` must be a date without quotes, as in time = 2008-09-15")
     try:
-        action = msgspec.convert({"site": site.id, "id": where} | fields, Command)
+        action: Command = msgspec.convert({"site": site.id, "id": where} | fields, Command)
     except msgspec.ValidationError as error:
         raise InputError(f"{where}: {error}") from None
     if not isinstance(action, Action):

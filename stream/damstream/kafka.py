@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -17,9 +17,6 @@ from aiokafka.partitioner import murmur2
 from damstream import clock
 from damstream.batches import Headers, fill
 from damstream.errors import InputError, Unreachable
-
-if TYPE_CHECKING:
-    from damstream.worker.framing import RecordBatch
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +111,15 @@ class Parcel(NamedTuple):
     headers: Sequence[Headers] | None = None  # for each value
 
 
+class ReadyBatch(Protocol):
+    """Records that are framed already, in an object that aiokafka's `send_batch` takes."""
+
+    topic: str
+    partition: int
+
+    def parcels(self) -> list[Parcel]: ...
+
+
 class _Lane(NamedTuple):
     """The records for one partition, as columns."""
 
@@ -147,7 +153,7 @@ class Publisher:
     async def __aexit__(self, *exception: object) -> None:
         await self._producer.stop()
 
-    async def publish(self, parcels: Iterable[Parcel], ready: Iterable[Iterable["RecordBatch"]] = ()) -> list[Parcel]:
+    async def publish(self, parcels: Iterable[Parcel], ready: Iterable[Iterable[ReadyBatch]] = ()) -> list[Parcel]:
         """Return once the broker has acknowledged everything, with the records that it can never take, one a parcel.
 
         `ready` has further partitions' records, each partition's as batches.
@@ -170,7 +176,7 @@ class Publisher:
                 raise failure
         return refused
 
-    async def _send_ready(self, batches: Iterable["RecordBatch"], refused: list[Parcel]) -> None:
+    async def _send_ready(self, batches: Iterable[ReadyBatch], refused: list[Parcel]) -> None:
         for batch in batches:
             try:
                 await (await self._producer.send_batch(batch, batch.topic, partition=batch.partition))

@@ -12,10 +12,10 @@ from damstream.errors import writing_to
 from damstream.events import read_events
 from damstream.replay import Replay
 from damstream.site.file import load_site
-from damstream.tables import CsvWriter
+from damstream.tables import Columns, CsvWriter
 from damstream.views.report import write_report
 
-_FILES = {
+_FILES: dict[str, Columns] = {
     "forecasts": records.Forecast,
     "outlook": records.Outlook,
     "alarms": records.AlarmChange,

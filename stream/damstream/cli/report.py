@@ -14,8 +14,8 @@ from damstream.errors import InputError
 from damstream.records import AlarmChange, AuditEntry
 
 if TYPE_CHECKING:
+    from damstream.cli.remote import RemoteReader
     from damstream.views.reader import Reader
-    from damstream.views.remote import RemoteReader
 
 Days = tuple[datetime | None, datetime | None]  # the first and the last, by the site's calendar
 
@@ -62,7 +62,7 @@ def command(
     elif accept_after:
         raise InputError("--accept-after goes with files; in a service, people accept changes")
     elif source == "url":
-        from damstream.views.remote import RemoteReader
+        from damstream.cli.remote import RemoteReader
 
         _from_service(RemoteReader(url or "", named_site(site).id), out, days)
     else:

@@ -1,8 +1,8 @@
 """The periodic refresh: from a site's windows to a new model version. Slow, so live hosts run it in another process."""
 
 import numpy as np
-from dammodels.fitting import Facts, fit
 
+from dammodels.fitting import Facts, fit
 from damstream.clock import DAY, duration
 from damstream.engine import Engine
 from damstream.engine.history import History, load_channels

@@ -3,9 +3,9 @@
 from itertools import groupby
 
 import numpy as np
-from dammodels.forecaster import STATE_WIDTH, Forecaster
 
 from dammodels.data import Floats
+from dammodels.forecaster import STATE_WIDTH, Forecaster
 from damstream.clock import DAY, rfc3339
 from damstream.engine.history import History
 from damstream.site import Point, Site

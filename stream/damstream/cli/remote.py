@@ -1,9 +1,9 @@
 """A site's views, read from a running service. It answers as `Reader` does, and a few channels at a time."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -33,15 +33,14 @@ class RemoteReader:
         return traces
 
     def log(self, name: str, kind: type[Record]) -> list[Record]:
-        records: list[Record] = []
-        part: dict[str, Any] = {"last": 0}
-        while (part := self._get(f"/sites/{quote(self._site, safe='')}/{name}", after=part["last"]))["records"]:
-            records += [msgspec.convert(record, kind) for record in part["records"]]
-        return records
+        return [msgspec.convert(record, kind) for record in self._ask(lambda: self._client.log(self._site, name))]
 
     def _get(self, path: str, **query: object) -> Any:
-        async def get() -> Any:
-            async with self._client:
-                return await self._client.get(f"{path}?{urlencode(query, doseq=True)}")
+        return self._ask(lambda: self._client.get(f"{path}?{urlencode(query, doseq=True)}"))
 
-        return asyncio.run(get())
+    def _ask(self, request: Callable[[], Awaitable[Any]]) -> Any:
+        async def ask() -> Any:
+            async with self._client:
+                return await request()
+
+        return asyncio.run(ask())
