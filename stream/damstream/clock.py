@@ -37,6 +37,10 @@ def rfc3339(micros: int) -> str:
     return to_datetime(micros).isoformat().replace("+00:00", "Z")
 
 
+def from_rfc3339(text: str) -> int:
+    return from_datetime(datetime.fromisoformat(text))
+
+
 def duration(text: str) -> int:
     """Read a span such as `30s`, `10m`, `6h`, `180d`, `2w` or `1y`.
 

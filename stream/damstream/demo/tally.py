@@ -1,7 +1,6 @@
 """The alarms that were raised, set against the faults that were planted."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from damstream import clock
@@ -20,7 +19,7 @@ class Outcome(NamedTuple):
 
     @property
     def days(self) -> int:
-        return (_time(self.alarms[0]) - (self.fault.onset or 0)) // clock.DAY
+        return (clock.from_rfc3339(self.alarms[0].time) - (self.fault.onset or 0)) // clock.DAY
 
 
 class Tally(NamedTuple):
@@ -33,7 +32,7 @@ class Tally(NamedTuple):
 def tally(faults: Sequence[Fault], changes: Sequence[AlarmChange], regions: dict[str, int]) -> Tally:
     found = Tally([Outcome(fault, []) for fault in faults], [], [], [])
     for alarm in (change for change in changes if change.state == "raised"):
-        begun = [outcome for outcome in found.outcomes if (outcome.fault.onset or 0) <= _time(alarm)]
+        begun = [outcome for outcome in found.outcomes if (outcome.fault.onset or 0) <= clock.from_rfc3339(alarm.time)]
         moved = {regions.get(fault.point or "") for fault, _ in begun if fault.kind == "regional"}
         if outcome := next((outcome for outcome in begun if _explains(outcome.fault, alarm)), None):
             outcome.alarms.append(alarm)
@@ -48,9 +47,5 @@ def _explains(fault: Fault, alarm: AlarmChange) -> bool:
     if fault.point != alarm.point:
         return False
     if fault.kind == "spike":
-        return _time(alarm) <= (fault.onset or 0) + _SPIKE_DAYS * clock.DAY
+        return clock.from_rfc3339(alarm.time) <= (fault.onset or 0) + _SPIKE_DAYS * clock.DAY
     return alarm.kind in _TELLING[fault.kind]
-
-
-def _time(alarm: AlarmChange) -> int:
-    return clock.from_datetime(datetime.fromisoformat(alarm.time))

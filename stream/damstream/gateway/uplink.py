@@ -29,9 +29,10 @@ class Uplink:
                 await self._connected()
             except (KafkaError, InputError, OSError, sqlite3.OperationalError) as error:
                 pause = min(2 * pause, _LAST_RETRY) if self.problem else _FIRST_RETRY
-                if str(error) != self.problem:
-                    log.warning("Kafka takes nothing (%s); readings are kept on disk meanwhile", error)
-                self.problem = str(error) or type(error).__name__
+                problem = str(error) or type(error).__name__
+                if problem != self.problem:
+                    log.warning("Kafka takes nothing (%s); readings are kept on disk meanwhile", problem)
+                self.problem = problem
             await asyncio.sleep(pause)
 
     async def _connected(self) -> None:

@@ -1,7 +1,6 @@
 """What one Alertmanager should have firing for one site. No I/O: the time is an argument."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Any
 
 from msgspec import Struct, field
@@ -45,7 +44,7 @@ class Alert(Struct):
     @property
     def shelved_until(self) -> int:
         until = self.change.shelved_until
-        return clock.from_datetime(datetime.fromisoformat(until)) if until else clock.NEVER
+        return clock.from_rfc3339(until) if until else clock.NEVER
 
 
 class Ledger(Struct):

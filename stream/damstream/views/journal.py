@@ -1,11 +1,10 @@
 """What happened in a period: each alarm from its raising to its clearing, and what the operators did."""
 
 from collections.abc import Iterable
-from datetime import datetime
 
 from msgspec import Struct
 
-from damstream.clock import from_datetime
+from damstream.clock import from_rfc3339
 from damstream.records import AlarmChange, AuditEntry, Kind, Level
 from damstream.views.traces import ALWAYS, Period
 
@@ -29,9 +28,11 @@ class Journal(Struct):
 def journal_of(changes: Iterable[AlarmChange], audit: Iterable[AuditEntry], period: Period = ALWAYS) -> Journal:
     start, end = period
     episodes = [
-        _episode(life) for life in _lives(changes, end) if life[-1].state != "cleared" or _time(life[-1].time) >= start
+        _episode(life)
+        for life in _lives(changes, end)
+        if life[-1].state != "cleared" or from_rfc3339(life[-1].time) >= start
     ]
-    return Journal(episodes, [entry for entry in audit if start <= _time(entry.time) <= end][::-1])
+    return Journal(episodes, [entry for entry in audit if start <= from_rfc3339(entry.time) <= end][::-1])
 
 
 def standing_at(changes: Iterable[AlarmChange], time: int) -> list[AlarmChange]:
@@ -41,7 +42,7 @@ def standing_at(changes: Iterable[AlarmChange], time: int) -> list[AlarmChange]:
 def _lives(changes: Iterable[AlarmChange], until: int) -> Iterable[list[AlarmChange]]:
     lives: dict[str, list[AlarmChange]] = {}
     for change in changes:
-        if _time(change.time) <= until:
+        if from_rfc3339(change.time) <= until:
             lives.setdefault(change.id, []).append(change)
     return lives.values()
 
@@ -50,7 +51,3 @@ def _episode(life: list[AlarmChange]) -> Episode:
     worst, last = next((change for change in life if change.level == "critical"), life[0]), life[-1]
     cleared, ending = (last.time, last.message) if last.state == "cleared" else (None, None)
     return Episode(worst.point, worst.region, worst.kind, worst.level, worst.message, worst.since, cleared, ending)
-
-
-def _time(rfc3339: str) -> int:
-    return from_datetime(datetime.fromisoformat(rfc3339))
