@@ -18,6 +18,7 @@ def drain(run, contestant, forecasts, *, uses_redis=True):
     first = next(sample for sample in samples if sample[0] >= _WARM_UP * forecasts)
     readings, wall, own, redis, broker = samples[-1] - first
     wall, own, redis, broker = (1e6 * seconds / readings for seconds in (wall, own, redis * uses_redis, broker))
+    print(f"  {own + redis:.2f} µs of CPU a reading: {contestant.folder.name}", flush=True)
     return {
         "readings": forecasts,
         "readings_per_cpu_second": 1e6 / (own + redis),

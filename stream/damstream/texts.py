@@ -51,8 +51,7 @@ def _after_commas(data: Bytes, count: int) -> NDArray[np.int64]:
     return bounds[: count + 1]
 
 
-@intrinsic
-def put(typing: Any, out: Any, at: Any, data: Any, start: Any, end: Any) -> Any:
+def _put(typing: Any, out: Any, at: Any, data: Any, start: Any, end: Any) -> Any:
     """For compiled loops: copy `data[start:end]` to `out` at `at`, which must have room, and give the place after it.
 
     It is C's memcpy. Numba's own copy of a slice takes several times as long.
@@ -66,3 +65,6 @@ def put(typing: Any, out: Any, at: Any, data: Any, start: Any, end: Any) -> Any:
         return builder.add(at, builder.sub(end, start))
 
     return types.intp(out, types.intp, data, types.intp, types.intp), generate
+
+
+put: Any = intrinsic(_put)

@@ -142,5 +142,5 @@ class State:
         layout = msgspec.json.decode(data, type=_Layout)
         self.channels = layout.channels
         for name, (width, fields) in layout.tables.items():
-            self.table(name, np.lib.format.descr_to_dtype(fields), width)
+            self.table(name, np.lib.format.descr_to_dtype(fields), width)  # type: ignore[arg-type]
         self._layout_changed = False

@@ -45,7 +45,7 @@ def _pack(cells: NDArray[np.uint8]) -> bytes:
 
 def _unpack(data: bytes, size: int) -> NDArray[np.uint8]:
     """A row of `size` bytes for each cell."""
-    return np.frombuffer(cramjam.lz4.decompress_block(data), np.uint8).reshape(size, -1).T
+    return np.frombuffer(bytes(cramjam.lz4.decompress_block(data)), np.uint8).reshape(size, -1).T
 
 
 class Changes(NamedTuple):
@@ -75,7 +75,7 @@ class Table:
         self._cells = np.frombuffer(self._memory, f"V{dtype.itemsize}")
         rows = np.frombuffer(self._memory, dtype, channels * width)
         self.rows: NDArray[Any] = rows.reshape(channels, width) if width > 1 else rows
-        self._touched: list[NDArray[np.integer]] = []
+        self._touched: list[NDArray[np.int32]] = []
         self._stored = np.zeros(self._pages, bool)
         self._dirty = np.zeros(self._pages, bool)
         self._away = np.zeros(self._pages, bool)
@@ -123,7 +123,7 @@ class Table:
         if not len(cells):
             return False
         self._journal_bytes += len(cells) * self._entry.itemsize
-        dirty = np.count_nonzero(self._dirty)
+        dirty = int(np.count_nonzero(self._dirty))
         outgrown = self._journal_bytes >= min(dirty * PAGE, self.rows.size) * self.dtype.itemsize
         if not outgrown and self._journal_length < MAX_JOURNAL and dirty <= _MOST_DIRTY * len(self.rows):
             entry = np.empty(len(cells), self._entry)
