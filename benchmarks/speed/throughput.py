@@ -10,7 +10,7 @@ FORMS = {"single": 1, "scan": 50}  # readings a message
 # Two days at ten minutes: long enough for damstream to rewrite its windows' pages, which a short run would be spared.
 SCANS = 288
 # The slower peers get the first part of the same readings, which take them ten seconds or more.
-PEER_SCANS = {"bytewax": SCANS, "quix": 72, "faust": 10}
+PEER_SCANS = {"bytewax": SCANS, "quix": 72, "faust": 6}
 
 
 def _ours(run, dam, sites, scans, parcels):
