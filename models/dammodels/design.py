@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices
 from dammodels.lags import cross, scaled, shaped
 from dammodels.normals import guess
@@ -28,7 +28,7 @@ class Design(NamedTuple):
     level: Floats  # (moments,) scaled; 0 for a site with none
 
 
-@njit(cache=True, error_model="numpy", inline="always")
+@compiled(error_model="numpy", inline="always")
 def _respond(
     signal: np.void, is_rain: bool, lag: float, lag_doubt: float, load: float, doubt: float, elapsed: float
 ) -> tuple[float, float]:
@@ -41,7 +41,7 @@ def _respond(
     return lag + share * (target - lag), lag_doubt + share * (miss - lag_doubt)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def fill(
     normals: NDArray[np.void],
     signals: NDArray[np.void],

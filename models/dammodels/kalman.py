@@ -7,8 +7,8 @@ A Kalman filter on these states whitens a regression, whatever the times of its 
 """
 
 import numpy as np
-from numba import njit
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats
 
 # A noise is an array of these. Variances are in the point's unit squared, or relative to a common factor.
@@ -25,14 +25,14 @@ def rescaled(noise: Floats, variance: float) -> Floats:
     return noise * (variance, variance, 1, variance, variance, 1)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def transition(noise: Floats, days: float) -> tuple[float, float, float]:
     """What is kept of the wander and of the slope after so many days, and how far a unit slope carries the walk."""
     keep_slope = np.exp(-days / noise[SLOPE_DAYS])
     return np.exp(-days / noise[WANDER_DAYS]), keep_slope, noise[SLOPE_DAYS] * (1 - keep_slope)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def spread(p: Covariance, noise: Floats, days: float, keep: float, keep_slope: float, lead: float) -> Covariance:
     tau, slope = noise[SLOPE_DAYS], noise[SLOPE]
     short = days < 0.01 * tau  # the exact form would cancel to nothing
@@ -47,7 +47,7 @@ def spread(p: Covariance, noise: Floats, days: float, keep: float, keep_slope: f
     )
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def observe(p: Covariance, white: float) -> tuple[Covariance, float, float, float, float]:
     """The covariance after a reading, the three gains, and the variance of that reading's innovation."""
     a, b, c = p[0] + p[1], p[1] + p[3], p[2] + p[4]
@@ -57,12 +57,12 @@ def observe(p: Covariance, white: float) -> tuple[Covariance, float, float, floa
     return (p[0] - x * a, p[1] - x * b, p[2] - x * c, p[3] - y * b, p[4] - y * c, p[5] - z * c), x, y, z, variance
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def jumped(p: Covariance, variance: float) -> Covariance:
     return p[0] + variance, p[1], p[2], p[3], p[4], p[5]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def steps(time: Floats, noise: Floats, extra: Floats) -> tuple[Floats, Floats]:
     """The filter's step and its covariance after each row. `extra` is (rows, 2): added white noise and walk."""
     table, covariances = np.empty((len(time), STEP_WIDTH)), np.empty((len(time), 6))
@@ -81,7 +81,7 @@ def steps(time: Floats, noise: Floats, extra: Floats) -> tuple[Floats, Floats]:
     return table, covariances
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def whiten(table: Floats, columns: Floats, state: Floats) -> Floats:
     """Each column's innovations over their standard deviation. Advances `state` (3, columns)."""
     white = np.empty_like(columns)
@@ -99,7 +99,7 @@ def whiten(table: Floats, columns: Floats, state: Floats) -> Floats:
     return white
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def screen(time: Floats, residual: Floats, noise: Floats, known: Floats, sd: float, limit: float) -> Floats:
     """`known` extra variances, plus what it takes to bring each innovation within `limit` deviations.
 
@@ -136,7 +136,7 @@ def screen(time: Floats, residual: Floats, noise: Floats, known: Floats, sd: flo
     return extra
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def ahead(noise: Floats, covariance: Floats, horizons: Floats) -> tuple[Floats, Floats]:
     """For each horizon, the weights of the three states in the error then, and that error's variance."""
     weights, variance = np.ones((len(horizons), 3)), np.empty(len(horizons))
@@ -148,7 +148,7 @@ def ahead(noise: Floats, covariance: Floats, horizons: Floats) -> tuple[Floats, 
     return weights, variance
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def innovations(time: Floats, residual: Floats, noise: Floats, extra: Floats) -> tuple[Floats, Floats]:
     """One series' innovations over their standard deviations, and their variances."""
     scores, variances = np.empty(len(time)), np.empty(len(time))
@@ -168,7 +168,7 @@ def innovations(time: Floats, residual: Floats, noise: Floats, extra: Floats) ->
     return scores, variances
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def search(
     time: Floats,
     residual: Floats,
@@ -197,7 +197,7 @@ def search(
     return noise
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _cost(
     time: Floats, residual: Floats, noise: Floats, extra: Floats, weight: Floats, typical: Floats, latitude: Floats
 ) -> float:
@@ -214,7 +214,7 @@ def _cost(
     return cost + rows * np.log(squares + 1e-30)
 
 
-@njit(cache=True)
+@compiled()
 def states(table: Floats, residual: Floats) -> Floats:
     """One series' walk, wander and slope after each row."""
     after = np.empty((len(residual), 3))

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices
 from dammodels.normals import ABSURD, guess, is_spike
 
@@ -33,7 +33,7 @@ class Lags(NamedTuple):
     read: Floats  # (days + 1, loads, 2): the last day on which the load was read (or -inf), and its scaled value
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def shaped(signal: np.void, load: float) -> float:
     if signal["power"] == 1:
         return load
@@ -42,13 +42,13 @@ def shaped(signal: np.void, load: float) -> float:
     return load**2 * (1.0 if signal["power"] == 2 else load if signal["power"] == 3 else load**2)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def scaled(normal: np.void, value: float) -> float:
     load = (value - normal["centre"]) / normal["scale"]
     return min(max(load, 0.0), normal["high"]) if normal["is_rain"] else load
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _step(signals: NDArray[np.void], first: int, last: int, now: Floats, load: float, doubt: float) -> None:
     for s in range(first, last):
         signal = signals[s]
@@ -60,7 +60,7 @@ def _step(signals: NDArray[np.void], first: int, last: int, now: Floats, load: f
             now[1, s] = (1 - signal["rate"]) * now[1, s] if abs(now[1, s]) > 1e-4 else 0.0
 
 
-@njit(cache=True)
+@compiled()
 def cross(
     normal: np.void,
     signals: NDArray[np.void],
@@ -84,7 +84,7 @@ def cross(
         _step(signals, first, last, now, filled, doubt)
 
 
-@njit(cache=True)
+@compiled()
 def settle(normals: NDArray[np.void], signals: NDArray[np.void], now: NDArray[np.float32]) -> None:
     """Before the record starts, each load is taken to have stood at its mean, give or take its spread."""
     for s in range(len(signals)):
@@ -93,7 +93,7 @@ def settle(normals: NDArray[np.void], signals: NDArray[np.void], now: NDArray[np
         now[1, s] = signals[s]["gain"] * (shaped(signals[s], normal["mean"] + normal["spread"]) - now[0, s])
 
 
-@njit(cache=True)
+@compiled()
 def run(
     normals: NDArray[np.void],
     signals: NDArray[np.void],

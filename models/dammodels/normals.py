@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats, Loads
 from dammodels.hst import LEVEL
 
@@ -98,19 +98,19 @@ def _spikes(value: Floats) -> NDArray[np.bool_]:
     return is_spike(padded[:-2], value, padded[2:])
 
 
-@njit(cache=True)
+@compiled()
 def is_spike(before: Any, value: Any, after: Any) -> Any:
     """Of single scaled readings, or of arrays of them."""
     return np.abs(value - (before + after) / 2) > SPIKE + 2 * np.abs(after - before)
 
 
-@njit(cache=True)
+@compiled()
 def seasonal(normal: np.void, time: float) -> float:
     angle = 2 * np.pi * time / YEAR
     return normal["mean"] + normal["sine"] * np.sin(angle) + normal["cosine"] * np.cos(angle)
 
 
-@njit(cache=True)
+@compiled()
 def guess(
     normal: np.void, time: float, since: float, last: float, until: float, following: float
 ) -> tuple[float, float]:

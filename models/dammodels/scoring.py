@@ -1,9 +1,9 @@
 """The compiled loops that turn a design into expected values, bands and predictions."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices
 from dammodels.design import DOUBTFUL, OLD, STORMY
 from dammodels.tables import BASELINE, EXPECTED, HORIZONS, HOURS, NEXT
@@ -15,7 +15,7 @@ EXTRAPOLATED, OLD_LOAD, YOUNG, UNFITTED = 1, 2, 4, 8
 THIN, MARGIN = 0.15, 0.05
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _explained(
     coefficients: Floats, points: NDArray[np.void], p: int, terms: Floats, m: int, time: float
 ) -> tuple[float, float, float]:
@@ -33,7 +33,7 @@ def _explained(
     return expected, baseline, following
 
 
-@njit(cache=True)
+@compiled()
 def _load_variance(coefficients: Floats, p: int, table: NDArray[np.void], doubts: Floats, m: int) -> float:
     """The variance that doubtful loads add. One load's terms err together, and different loads independently."""
     variance = error = 0.0
@@ -44,7 +44,7 @@ def _load_variance(coefficients: Floats, p: int, table: NDArray[np.void], doubts
     return variance + error**2
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _band(curve: np.void, time: float, level: float) -> tuple[float, float, float]:
     """The offset and variance at a time, and the variance added by a level outside the fitted range."""
     since, h = abs(time - curve["end"]), 1
@@ -57,7 +57,7 @@ def _band(curve: np.void, time: float, level: float) -> tuple[float, float, floa
     return offset, variance, (below * curve["below"] + above * curve["above"]) ** 2
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def score(
     coefficients: Floats,
     curves: NDArray[np.void],
@@ -107,7 +107,7 @@ def score(
             out[3, row] = np.sqrt(max(variance, record["floor"]))
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def outlook(
     coefficients: Floats,
     curves: NDArray[np.void],

@@ -1,8 +1,8 @@
 """Ridge regression whose strengths are chosen by marginal likelihood, one per block of terms."""
 
 import numpy as np
-from numba import njit
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices
 
 # How many well determined coefficients it takes to pull a block's size halfway from the usual one,
@@ -11,7 +11,7 @@ BLOCK_INERTIA = 2.0
 TERM_INERTIA = 10.0
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def factor(gram: Floats, prior: Floats, variance: float) -> Floats:
     """The Cholesky factor of the posterior precision. `gram` is Z'Z for Z = [terms, response].
 
@@ -33,7 +33,7 @@ def factor(gram: Floats, prior: Floats, variance: float) -> Floats:
     return lower
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def posterior(gram: Floats, prior: Floats, variance: float) -> tuple[Floats, Floats, float]:
     """The coefficients, a root R of their covariance RR', and the penalised sum of squares over `variance`."""
     lower, size = factor(gram, prior, variance), len(prior)
@@ -50,7 +50,7 @@ def posterior(gram: Floats, prior: Floats, variance: float) -> tuple[Floats, Flo
     return mean, root, lower[size, size]
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def tune(
     gram: Floats, rows: float, block: Indices, usual: Floats, prior: Floats, variance: float, floor: float, rounds: int
 ) -> tuple[Floats, Floats, float, float]:
@@ -76,7 +76,7 @@ def tune(
     return mean, prior, variance, used
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def solve_each(grams: Floats, prior: Floats, variances: Floats) -> Floats:
     """The coefficients for each of a stack of Gram matrices."""
     size = len(prior)

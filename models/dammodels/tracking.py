@@ -6,8 +6,8 @@ has lost track. The change that they foresee is then scaled by how much of such 
 """
 
 import numpy as np
-from numba import njit
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats
 from dammodels.kalman import SLOPE, WANDER, WHITE, Covariance, jumped, observe, spread, transition
 
@@ -42,7 +42,7 @@ OFFSET_DAYS = 40.0
 BELIEF_WEIGHT, FADING = 20.0, 0.92
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def start(state: np.void, point: np.void, time: float, following: float, expected: float, band: float) -> None:
     """Before any reading, the best guess is `expected`, of variance `band`."""
     noise = point["noise"]
@@ -51,7 +51,7 @@ def start(state: np.void, point: np.void, time: float, following: float, expecte
     state["covariance"][0], state["covariance"][3], state["covariance"][5] = band, noise[WANDER], noise[SLOPE]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _advanced(state: np.void, noise: Floats, days: float) -> tuple[Covariance, float, float, float]:
     keep, keep_slope, lead = transition(noise, days)
     c = state["covariance"]
@@ -59,7 +59,7 @@ def _advanced(state: np.void, noise: Floats, days: float) -> tuple[Covariance, f
     return p, state["walk"] + lead * state["slope"], keep * state["wander"], keep_slope * state["slope"]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _blended(
     state: np.void, point: np.void, near: float, variance: float, expected: float, band: float
 ) -> tuple[float, float]:
@@ -70,7 +70,7 @@ def _blended(
     return near + variance / (variance + far_variance) * (far - near), min(variance, far_variance + hedge**2)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def foresee(
     state: np.void, point: np.void, time: float, following: float, expected: float, band: float
 ) -> tuple[float, float]:
@@ -83,7 +83,7 @@ def foresee(
     return value, TAILS**2 * variance
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def follow(
     state: np.void,
     point: np.void,

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from dammodels.compiled import compiled
 
 Bytes = NDArray[np.uint8]
 
@@ -42,7 +44,7 @@ class Texts(NamedTuple):
         return [data[start:end] for start, end in pairwise((self.bounds - self.bounds[0]).tolist())]
 
 
-@njit(cache=True)
+@compiled()
 def _after_commas(data: Bytes, count: int) -> NDArray[np.int64]:
     bounds, found = np.ones(count + 2, np.int64), np.uint64(1)
     for at in range(len(data)):

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from numba import njit
-
+from dammodels.compiled import compiled
 from damstream.clock import FOREVER, MINUTE
 
 PATIENCE = 3.0  # cadences: one or two missed readings are ordinary
@@ -22,7 +21,7 @@ FIELDS = [
 ]
 
 
-@njit(cache=True)
+@compiled()
 def hear(row: Any, set_cadence: float, time: int, now: int) -> None:
     """Learn from a new reading, and put off the time at which the channel is stale."""
     if row.read_at:
@@ -43,7 +42,7 @@ def hear(row: Any, set_cadence: float, time: int, now: int) -> None:
     wait_from(row, set_cadence, now)
 
 
-@njit(cache=True)
+@compiled()
 def wait_from(row: Any, set_cadence: float, now: int) -> None:
     wait = PATIENCE * set_cadence
     if not wait and row.cadence:
@@ -52,7 +51,7 @@ def wait_from(row: Any, set_cadence: float, now: int) -> None:
     row.due = now + int(min(wait, FOREVER)) if wait else 0
 
 
-@njit(cache=True)
+@compiled()
 def first_due(rows: Any) -> int:
     first = FOREVER
     for channel in range(len(rows)):

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from dammodels.compiled import compiled
 
 # The threshold, in standard deviations of the baseline's error, for a point that the loads do not explain at all. It
 # rises with the fourth root of spread over error: the less a drift amounts to, the more certain it has to be.
@@ -19,7 +20,7 @@ CLIP = 3.0
 STATE = np.dtype([("level", "i1"), ("since", "i8"), ("mean", "f4"), ("threshold", "f4")])
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def step(state: Any, time: int, days: float, residual: float, sd: float, spread: float) -> None:
     """Take in a reading's residual from the baseline, `days` after the one before, and set `state.level`."""
     state.mean += min(max(residual - state.mean, -CLIP * sd), CLIP * sd) * min(days / DAYS, LARGEST_WEIGHT)

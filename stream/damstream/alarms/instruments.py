@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from numba import njit
-
+from dammodels.compiled import compiled
 from damstream.clock import DAY, YEAR
 
 KNOWN = 30  # changes seen before a channel's habits count as known
@@ -37,13 +36,13 @@ FIELDS = [
 ]
 
 
-@njit(cache=True)
+@compiled()
 def is_incredible(row: Any, value: float, ranges: float) -> bool:
     """Further outside everything read so far than this many times its whole range."""
     return max(value - row.high, row.low - value) > ranges * (row.high - row.low)
 
 
-@njit(cache=True)
+@compiled()
 def is_jump(row: Any, is_load: bool, time: int, value: float) -> bool:
     """Further from the latest believed reading than the channel can have moved in the time.
 
@@ -55,7 +54,7 @@ def is_jump(row: Any, is_load: bool, time: int, value: float) -> bool:
     return jump > LOAD_JUMP * (row.high - row.low) if is_load else is_incredible(row, value, 1.0)
 
 
-@njit(cache=True)
+@compiled()
 def is_borne_out(row: Any, is_load: bool, value: float) -> bool:
     """Whether a jump follows a doubted one the same way."""
     if not row.suspect:
@@ -65,12 +64,12 @@ def is_borne_out(row: Any, is_load: bool, value: float) -> bool:
     return (value - row.value) / (row.doubted - row.value) >= needed
 
 
-@njit(cache=True)
+@compiled()
 def _cadences(row: Any, time: int) -> float:
     return max(abs(time - row.time) / max(row.cadence, 1.0), 1.0)
 
 
-@njit(cache=True)
+@compiled()
 def is_stuck(row: Any, resolution: float, time: int, value: float) -> bool:
     """Count a flat stretch, and say whether it is far longer than any that this channel has shown."""
     if row.count == 0 or value != row.value:
@@ -88,19 +87,19 @@ def is_stuck(row: Any, resolution: float, time: int, value: float) -> bool:
     return by_count and time - row.flat_since >= max(FLAT_TIME, FLAT * row.longest_flat_time)
 
 
-@njit(cache=True)
+@compiled()
 def remember_flat(row: Any) -> None:
     row.longest_flat_readings = max(row.longest_flat_readings, row.flat_readings)
     row.longest_flat_time = max(row.longest_flat_time, row.time - row.flat_since)
 
 
-@njit(cache=True)
+@compiled()
 def is_normally_dry(row: Any, time: int) -> bool:
     """Dry throughout, or for a whole round of the seasons."""
     return row.dry_readings >= DRY_READINGS and (row.count == 0 or time - row.time >= YEAR)
 
 
-@njit(cache=True)
+@compiled()
 def believe(row: Any, time: int, value: float) -> None:
     """Learn the channel's habits from a reading."""
     if row.count == 0:

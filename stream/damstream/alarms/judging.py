@@ -4,9 +4,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from dammodels.compiled import compiled
 from damstream.alarms import drift, residual
 from damstream.clock import DAY, NEVER
 from damstream.flags import EXTRAPOLATED, IN_ALARM, LATE, OLD_LOAD, OUT_OF_SERVICE, WILD, YOUNG
@@ -52,7 +52,7 @@ class Scored(NamedTuple):
     flags: NDArray[np.uint16]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def judge(
     rows: Any,
     stop_after: int,

@@ -6,8 +6,8 @@ A breach is a signed level: 1 for a warning and 2 for critical, negative on the 
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from dammodels.compiled import compiled
 from damstream.clock import DAY, HOUR
 from damstream.site.schema import Bounds
 
@@ -39,7 +39,7 @@ def bound_at(bounds: Bounds, level: int) -> float | None:
     return getattr(bounds, f"{'critical' if abs(level) == 2 else 'warning'}_{'high' if level > 0 else 'low'}")
 
 
-@njit(cache=True)
+@compiled()
 def level_of(bounds: Any, value: float) -> int:
     if value > bounds.critical_high:
         return 2
@@ -52,7 +52,7 @@ def level_of(bounds: Any, value: float) -> int:
     return 0
 
 
-@njit(cache=True)
+@compiled()
 def follow(breach: Any, bounds: Any, time: int, value: float, noise: float) -> bool:
     """Take in a value, and say whether the level of the breach changed."""
     old, new = breach.level, level_of(bounds, value)
@@ -70,7 +70,7 @@ def follow(breach: Any, bounds: Any, time: int, value: float, noise: float) -> b
     return new != old
 
 
-@njit(cache=True)
+@compiled()
 def follow_late(breach: Any, bounds: Any, latest: int, value: float) -> bool:
     """A late value can raise a breach or make it worse, but says nothing of whether it has ended."""
     new = level_of(bounds, value)
@@ -80,7 +80,7 @@ def follow_late(breach: Any, bounds: Any, latest: int, value: float) -> bool:
     return True
 
 
-@njit(cache=True)
+@compiled()
 def take_rate(row: Any, window: int, time: int, value: float) -> float:
     """Set `row.per_day`, and return the days that it was taken over.
 

@@ -8,8 +8,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from dammodels.compiled import compiled
 from damstream.clock import DAY, HOUR
 
 # In standard deviations of the residual, but for SUDDEN, which is in those of the one-step forecast.
@@ -41,7 +41,7 @@ STATE = np.dtype(
 )
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def step(
     state: Any, time: int, days: float, residual: float, sd: float, surprise: float, moved: float, drifting: bool
 ) -> None:
@@ -73,26 +73,26 @@ def step(
         state.normal = min(max(state.normal + away * min(days, 1.0), -reach), reach)
 
 
-@njit(cache=True)
+@compiled()
 def note_wild(state: Any, time: int, residual: float) -> None:
     """A wild reading has an alarm of its own. Should the next bear it out, the departure began with it."""
     if not state.readings:
         state.readings, state.since, state.onset, state.size = 1, time, WILD, residual - state.normal
 
 
-@njit(cache=True)
+@compiled()
 def _sudden(days: float) -> float:
     """Raised for frequent readings, so that noise passes it no more often in a day."""
     return math.sqrt(SUDDEN**2 - 2 * math.log(min(max(days, 1e-6), 1.0)))
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _goes_on(state: Any, away: float, sd: float) -> bool:
     least = 0.0 if state.onset == WILD else STAYS * sd * (OUTSIDE if state.onset == CREEP else JUMP)
     return away / state.size > STAYS and abs(away) > least
 
 
-@njit(cache=True)
+@compiled()
 def _has_lasted(state: Any, time: int, sd: float) -> bool:
     if state.onset == WILD:  # its `suspect` alarm has just ended, and must leave no gap
         return True
@@ -101,12 +101,12 @@ def _has_lasted(state: Any, time: int, sd: float) -> bool:
     return state.readings == READINGS and time - state.since >= (GRADUAL_TIME if state.onset == CREEP else TIME)
 
 
-@njit(cache=True)
+@compiled()
 def _raise(state: Any, time: int, level: int) -> None:
     state.level, state.calm, state.away_at = level if state.size > 0 else -level, 0, time
 
 
-@njit(cache=True)
+@compiled()
 def _follow_alarm(state: Any, time: int, away: float, sd: float) -> None:
     side = 1 if state.size > 0 else -1
     if side * away > min(STAYS * abs(state.size), LARGE * sd / 2):

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from dammodels.compiled import compiled
 from damstream import clock
 from damstream.alarms import cadence, instruments, limits
 from damstream.flags import LATE, OUT_OF_SERVICE, WILD
@@ -55,7 +55,7 @@ def _setting(channel: Channel) -> tuple[Any, ...]:
     )
 
 
-@njit(cache=True)
+@compiled()
 def screen(
     rows: Any,
     settings: Any,
@@ -95,12 +95,12 @@ def screen(
     return len(time)
 
 
-@njit(cache=True)
+@compiled()
 def _is_jump(row: Any, setting: Any, time: int, value: float) -> bool:
     return not setting.is_rain and instruments.is_jump(row, setting.is_load, time, value)  # rain comes in bursts
 
 
-@njit(cache=True)
+@compiled()
 def _take_late(row: Any, setting: Any, time: int, value: float) -> bool:
     if time != row.read_at:
         return limits.follow_late(row.limit, setting.limit, row.read_at, value)
@@ -111,7 +111,7 @@ def _take_late(row: Any, setting: Any, time: int, value: float) -> bool:
     return changed
 
 
-@njit(cache=True)
+@compiled()
 def _take_measured(row: Any, setting: Any, time: int, value: float, history: bool) -> bool:
     wild = _is_jump(row, setting, time, value) and not instruments.is_borne_out(row, setting.is_load, value)
     # Only a load's first absurd reading is spared its limits; its `suspect` alarm names the limit and takes its level.
@@ -140,7 +140,7 @@ def _take_measured(row: Any, setting: Any, time: int, value: float, history: boo
     return changed
 
 
-@njit(cache=True)
+@compiled()
 def _take_dry(row: Any) -> bool:
     """A dry instrument is below any high limit, and its readings are no longer flat or wild."""
     row.dry_readings = min(row.dry_readings + 1, instruments.DRY_READINGS)

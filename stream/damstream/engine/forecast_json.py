@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from numba import njit
 
+from dammodels.compiled import compiled
 from damstream import flags
 from damstream.clock import rfc3339
 from damstream.engine.rings import Array
@@ -53,7 +53,7 @@ def _closing(code: int) -> bytes:
     return _fields(revision=code >> 16, flags=flags.names(code & 0xFFFF), schema=SCHEMA)[:-1] + b"}"
 
 
-@njit(cache=True)
+@compiled()
 def _runs(column: Array) -> tuple[Array, Array]:
     """The value of each run of equal values, and each row's run."""
     values, run, count = np.empty_like(column), np.empty(len(column), np.int64), 0
@@ -63,7 +63,7 @@ def _runs(column: Array) -> tuple[Array, Array]:
     return values[:count], run
 
 
-@njit(cache=True)
+@compiled()
 def _splice(
     opening: Array,
     channel: Array,

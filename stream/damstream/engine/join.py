@@ -6,8 +6,8 @@ A reading at time t is ready when every load has been read at t or later, or is 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dammodels.compiled import compiled
 from damstream.clock import DAY, FOREVER, HOUR, NEVER, duration
 from damstream.engine.rings import ENTRY, LOAD_READINGS, Array
 from damstream.readings import Readings
@@ -21,7 +21,7 @@ _PATIENCE = 5
 _LONGEST_CADENCE = 23 * HOUR
 
 
-@njit(cache=True)
+@compiled()
 def _covered(loads: Array, patience: int) -> int:
     """The time up to which no load is awaited."""
     until = FOREVER
@@ -31,7 +31,7 @@ def _covered(loads: Array, patience: int) -> int:
     return until
 
 
-@njit(cache=True)
+@compiled()
 def _advance(
     loads: Array, patience: int, channel: Array, time: Array, ready: int, newest: int, end: int, cut: bool
 ) -> tuple[Array, int]:
@@ -71,7 +71,9 @@ class Join:
         self._patience = _PATIENCE if self._wait else 0
         self._table = state.table("join", _LOAD)
         self._loads, self._load_rows = self._table.rows[: len(site.loads)], np.arange(len(site.loads))
-        self._ready, self._newest = state.get("join", tuple[int, int]) or (NEVER, NEVER)
+        marks: tuple[int, int] = state.get("join", tuple[int, int]) or (NEVER, NEVER)
+        self._ready, self._newest = marks
+        self._earliest: int = FOREVER  # of those waiting
         self._chunks: dict[int, _Chunk] = {}
         for key in state.keys("waiting/", "blob"):
             data = state.get_blob(key) or b""

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from dammodels.compiled import compiled
 from damstream.clock import DAY, SECOND
 from damstream.flags import CORRECTED, LATE, OUT_OF_SERVICE, WILD
 from damstream.readings import Status
@@ -37,7 +37,7 @@ TICK = 2 * SECOND  # a day has fewer than 2**16 of these
 _NOT_READ = int(Status.NOT_READ)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _search(ring: Array, head: Any, time: int) -> int:
     """The serial number of the latest reading up to `time`; one below the oldest held if there is none."""
     low, high = max(0, head.count - head.size), head.count
@@ -52,12 +52,12 @@ def _search(ring: Array, head: Any, time: int) -> int:
     return low - 1
 
 
-@njit(cache=True)
+@compiled()
 def daily_cells(channel: Array, time: Array) -> Array:
     return (channel * DAYS + time // DAY % DAYS).astype(np.int32)
 
 
-@njit(cache=True)
+@compiled()
 def admit(
     heads: Array, raw: Array, daily: Array, channel: Array, time: Array, value: Array, status: Array, now: int
 ) -> tuple[Array, Array, Array, Array]:
@@ -121,7 +121,7 @@ def admit(
     return entries, verdicts, cells[:cell_count], shifted[:shifted_count]
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _add_to_day(head: Any, summary: Any, value: float, residual: float, sd: float) -> None:
     summary.used = min(summary.used + 1, 65535)
     if summary.used == 1:
@@ -139,7 +139,7 @@ def _add_to_day(head: Any, summary: Any, value: float, residual: float, sd: floa
     summary.sd += (sd - summary.sd) / summary.used
 
 
-@njit(cache=True)
+@compiled()
 def fold(heads: Array, raw: Array, daily: Array, entries: Array, expected: Array, sd: Array) -> Array:
     """Record each entry's flags and forecast, and add it to its day. Returns the raw cells changed."""
     raw_cells = np.empty(len(entries), np.int32)
@@ -172,7 +172,7 @@ def fold(heads: Array, raw: Array, daily: Array, entries: Array, expected: Array
     return raw_cells
 
 
-@njit(cache=True)
+@compiled()
 def loads_at(
     heads: Array, raw: Array, daily: Array, channels: Array, summed: Array, time: Array
 ) -> tuple[Array, Array]:
@@ -206,7 +206,7 @@ def loads_at(
     return value, age
 
 
-@njit(cache=True)
+@compiled()
 def loads_by_day(daily: Array, channels: Array, summed: Array, first: int, last: int) -> Array:
     table = np.full((last - first + 1, len(channels)), np.nan)
     for j, c in enumerate(channels):

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import cramjam
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from dammodels.compiled import compiled
 
 PAGE = 256  # cells
 BULK = "page/"
@@ -19,7 +20,7 @@ _MOST_DIRTY = 3  # pages a channel. They must stay in memory, and a long history
 Recall = Callable[[Sequence[str]], Sequence[bytes]]  # reads committed pages back from the store, by key
 
 
-@njit(cache=True)
+@compiled()
 def _distinct(cells: NDArray[np.int32], dirty: NDArray[np.bool_]) -> int:
     """Move one of each of the sorted `cells` to the front, mark their pages, and return how many there are."""
     count = 0

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import google_crc32c
 import numpy as np
-from numba import njit
 
+from dammodels.compiled import compiled
 from damstream import clock
 from damstream.kafka import BATCH_BYTES, Parcel
 from damstream.texts import Bytes, Texts, put
@@ -61,12 +61,12 @@ def record_batches(topic: str, partition: int, runs: Iterable[tuple[bytes, Texts
         yield RecordBatch(topic, partition, held, size)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _width(number: int) -> int:
     return 1 + (number >= 1 << 6) + (number >= 1 << 13) + (number >= 1 << 20) + (number >= 1 << 27)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _put_varint(out: Bytes, at: int, number: int) -> int:
     """Zigzag, which doubles a number that is not negative; then seven bits a byte."""
     left = number << 1
@@ -76,7 +76,7 @@ def _put_varint(out: Bytes, at: int, number: int) -> int:
     return at + 1
 
 
-@njit(cache=True)
+@compiled()
 def _write_records(out: Bytes, at: int, first: int, key: Bytes, data: Bytes, bounds: np.ndarray) -> int:
     for n in range(len(bounds) - 1):
         size = bounds[n + 1] - bounds[n]
