@@ -14,6 +14,7 @@ from damstream.service.commit import Outlet, Step, commit
 from damstream.service.footprint import give_memory_back, load_numba, reuse_memory
 from damstream.service.health import Health
 from damstream.service.refresher import Refresher
+from damstream.service.rehearsal import rehearse
 from damstream.service.tenure import Tenure
 from damstream.service.turn import Turn
 from damstream.store import Store, catalog
@@ -34,6 +35,7 @@ class Host:
     def __init__(self, files: Iterable[SiteFile], store: Store, settings: Settings) -> None:
         reuse_memory()
         load_numba()
+        rehearse()
         self.files, self.store, self._settings = list(files), store, settings
         self.tenure: Tenure | None = None
         self.metrics = Metrics(lambda: list(self.tenure.engines.values()) if self.tenure else [])
