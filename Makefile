@@ -4,7 +4,7 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: bench-forecasts bench-alarms bench soak bench-regions bench-gateway bench-intake demo test test-faults lint servers
+.PHONY: demo test test-faults lint servers bench soak bench-alarms bench-forecasts bench-gateway bench-intake bench-regions
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
