@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
+
+# Imports at the top level of a module. They are all absolute: ruff's TID252 sees to that.
+_IMPORT = re.compile(r"^(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -19,11 +23,10 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """
 
     def compile(function: Callable[..., Any]) -> Any:
-        package = sys.modules[function.__module__.partition(".")[0]]
-        stamp = _stamp(Path(function.__code__.co_filename).parent) + _stamp(Path(package.__path__[0]))
         chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
         root = chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "damstream", "compiled")
-        numba.config.CACHE_DIR = os.path.expanduser(Path(root, stamp))  # type: ignore[attr-defined]  # noqa: PTH111
+        folder = os.path.expanduser(Path(root, _cache_key(function.__module__)))  # noqa: PTH111
+        numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
         try:
             return numba.njit(cache=True, **options)(function)
         finally:
@@ -33,6 +36,16 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 @cache
-def _stamp(folder: Path) -> str:
-    """Of the modules directly in a folder. A loop may draw on those beside it and those at the top of its package."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[:8]
+def _cache_key(module: str) -> str:
+    """A digest of a module's source, and that of every module of the project that it imports, however indirectly."""
+    packages = {module.partition(".")[0], "dammodels", "damstream"}
+    sources: dict[str, str] = {}
+    names = [module]
+    while names:
+        name = names.pop()
+        path = getattr(sys.modules.get(name), "__file__", None)
+        if path and name not in sources and name.partition(".")[0] in packages:
+            sources[name] = Path(path).read_text(encoding="utf-8")
+            for package, members, plain in _IMPORT.findall(sources[name]):
+                names += [package or plain, *(f"{package}.{member}" for member in re.findall(r"\w+", members))]
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:16]
