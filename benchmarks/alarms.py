@@ -12,10 +12,10 @@ import numpy as np
 from msgspec import structs
 
 from damstream.clock import DAY, YEAR, from_datetime
-from damstream.commands import EndHistory
 from damstream.replay import Replay
 from damstream.simulate import END, KINDS, Fault, simulate
-from damstream.site.schema import ModelSettings
+from damstream.types.commands import EndHistory
+from damstream.types.site import ModelSettings
 
 SEEDS = (101, 102)
 POINTS, YEARS = 30, 5

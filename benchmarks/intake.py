@@ -14,7 +14,7 @@ import polars as pl
 from damstream import clock
 from damstream.intake.files import read_files
 from damstream.intake.messages import Decoder
-from damstream.site import Point, Site
+from damstream.types.site import Point, Site
 
 POINTS = tuple(Point(id=f"P{number:03}", quantity="displacement") for number in range(500))
 SITES = {f"site-{number}": Site(id=f"site-{number}", structure="arch", points=POINTS) for number in range(20)}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor
 
-from dammodels.fitting import Facts, fit
+from dammodels.fit.site import Facts, fit
 from damstream.clock import DAY
 from damstream.engine.history import history_of
 from damstream.simulate import END, simulate

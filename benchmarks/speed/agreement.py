@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from benchmarks.speed import topics
-from damstream.records import Forecast
+from damstream.types.records import Forecast
 
 _NUMBERS = "value", "expected", "lower", "upper", "predicted", "residual", "score"
 _TOLERANCE = 1e-6  # a day's mean load is summed in another order

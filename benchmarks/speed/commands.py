@@ -5,6 +5,7 @@ import time
 from benchmarks.speed.rig import timed
 from damstream.clock import DAY, rfc3339
 from damstream.simulate import END, simulate
+from damstream.simulate.files import write_simulation
 from tests.servers.damstream import Service, damstream, eventually
 
 SIZES = {"usual": 30, "tenfold": 300}  # points, read daily for
@@ -14,7 +15,7 @@ _LOADS = ("level", "air", "rain")
 
 def _files(points, folder):
     """The site file, and the whole record, its history, its last year and that year's loads."""
-    simulate(points, YEARS, seed=5).write(folder)
+    write_simulation(simulate(points, YEARS, seed=5), folder)
     header, *lines = (folder / "readings.csv").read_text().splitlines(keepends=True)
     cut = rfc3339(END - 365 * DAY)
     live = [line for line in lines if line >= cut]

@@ -9,8 +9,7 @@ import numpy as np
 from damstream import clock
 from damstream.clock import DAY, MINUTE
 from damstream.engine import Engine
-from damstream.kafka import home
-from damstream.readings import Readings
+from damstream.kafka.connection import home
 from damstream.refresh import refresh
 from damstream.simulate import simulate
 from damstream.simulate.files import site_file
@@ -18,6 +17,7 @@ from damstream.site.file import parse_site
 from damstream.state import State
 from damstream.store import catalog
 from damstream.store.base import Dump
+from damstream.types.readings import Readings
 
 PARTITIONS = 8
 _STEPS = 8, 20  # times a point's error: one that takes a while to be believed, and one that is not in doubt
@@ -91,7 +91,7 @@ class Dam(NamedTuple):
         )
 
     def time(self, scan):
-        return (self.engine.status.frontier // DAY + 1) * DAY + scan * self.every
+        return (self.engine.status.watermark // DAY + 1) * DAY + scan * self.every
 
     def values(self, number, scans):
         """One point in a hundred steps in the first few scans, and half of those come back after eighty."""

@@ -11,8 +11,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from benchmarks.speed.fleet import PARTITIONS, fitted_dam
 from benchmarks.speed.relay import is_limited
 from benchmarks.speed.rig import cpu
-from damstream.commands import EndHistory
-from damstream.kafka import home
+from damstream.kafka.connection import home
+from damstream.types.commands import EndHistory
 from tests.servers.damstream import eventually
 
 RATE = 1000  # readings a second, one a message

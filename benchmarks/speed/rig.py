@@ -15,7 +15,7 @@ import redis
 from benchmarks.speed import topics
 from benchmarks.speed.environments import python_of
 from benchmarks.speed.fleet import PARTITIONS
-from damstream.kafka import Kafka
+from damstream.kafka.connection import Kafka
 from damstream.store import open_store
 from tests.servers import KafkaServer, RedisServer, Server
 from tests.servers.damstream import Service

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from damstream import commands, records
 from damstream.intake.own_form import Message
+from damstream.types import commands, records
 
 TOPICS = {
     "readings": Message | list[Message],

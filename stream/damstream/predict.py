@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dammodels.data import Floats, Indices, Loads, Moments
-from dammodels.fitting import Facts, fit
-from dammodels.forecaster import Forecaster
+from dammodels.design.normals import RAIN
+from dammodels.fit.record import FEWEST_ROWS
+from dammodels.fit.site import Facts, fit
+from dammodels.forecast.forecaster import Forecaster
 from dammodels.hst import LEVEL
-from dammodels.normals import RAIN
-from dammodels.record import FEWEST_ROWS
-from damstream import flags
 from damstream.clock import DAY, YEAR, rfc3339
 from damstream.engine.history import History, history_of
 from damstream.engine.output import BAND
 from damstream.errors import InputError
-from damstream.readings import Readings, Status
 from damstream.refresh.regroup import regroup
-from damstream.site import Site
+from damstream.types import flags
+from damstream.types.readings import Readings, Status
+from damstream.types.site import Site
 
 COLUMNS = ("time", "point", "expected", "lower", "upper", "flags")
 # No model says anything of a time this far from its record, so such a time is a mistake.
@@ -35,7 +35,7 @@ class Prediction(NamedTuple):
     expected: Floats
     lower: Floats
     upper: Floats
-    flags: NDArray[np.uint16]  # see `damstream.flags`
+    flags: NDArray[np.uint16]  # see `damstream.types.flags`
 
     def rows(self) -> Iterator[tuple[str, str, float, float, float, tuple[str, ...]]]:
         """One row of `COLUMNS` for each time and point."""

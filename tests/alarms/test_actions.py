@@ -1,8 +1,8 @@
 import pytest
 
 from damstream.clock import DAY, HOUR
-from damstream.commands import Accept, Acknowledge, Replace, ReturnToService, Shelve, TakeOutOfService
-from damstream.site.schema import Bounds
+from damstream.types.commands import Accept, Acknowledge, Replace, ReturnToService, Shelve, TakeOutOfService
+from damstream.types.site import Bounds
 from tests.alarms.timeline import START, Timeline, point, site_of, wavy
 
 
@@ -17,7 +17,7 @@ def dam():
 def test_an_acknowledgement_is_audited_and_lasts_until_the_alarm_gets_worse(dam):
     dam.act(Acknowledge, alarm=dam.last.id)
     dam.restart()
-    assert [alarm.acknowledged_by for alarm in dam.engine.watch.standing()] == ["Ada"]
+    assert [alarm.acknowledged_by for alarm in dam.engine.alarms.standing()] == ["Ada"]
     assert [(entry.who, entry.why, entry.action) for entry in dam.audit] == [("Ada", "inspected", "acknowledge")]
     dam.read(P=111)
     assert dam.told() == ["limit P changed warning", "limit P changed critical"]

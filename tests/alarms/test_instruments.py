@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from damstream.clock import DAY, HOUR, MINUTE, SECOND
-from damstream.commands import Accept
-from damstream.flags import WILD
-from damstream.readings import Readings
-from damstream.site.schema import Bounds, Load
+from damstream.types.commands import Accept
+from damstream.types.flags import WILD
+from damstream.types.readings import Readings
+from damstream.types.site import Bounds, Load
 from tests.alarms.timeline import START, Timeline, level, point, site_of, wavy
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from damstream.clock import DAY, HOUR, MINUTE
-from damstream.commands import Accept, Configure
-from damstream.site.schema import AlarmSettings, Bounds
+from damstream.types.commands import Accept, Configure
+from damstream.types.site import AlarmSettings, Bounds
 from tests.alarms.timeline import DRY, NOT_READ, START, Timeline, level, point, site_of, wavy
 
 LIMIT = Bounds(warning_high=110, critical_high=120, warning_low=90, critical_low=80)
@@ -90,8 +90,8 @@ def test_rise_and_drawdown_of_the_reservoir(per_day, told, every):
     dam.series(every, H=readings[:101])
     assert dam.told() == []
     dam.series(every, H=readings[101:113])
-    assert [(alarm.kind, alarm.level) for alarm in dam.engine.watch.standing()] == [("rate", told)]
-    assert ("rising" if per_day > 0 else "falling") in dam.engine.watch.standing()[0].message
+    assert [(alarm.kind, alarm.level) for alarm in dam.engine.alarms.standing()] == [("rate", told)]
+    assert ("rising" if per_day > 0 else "falling") in dam.engine.alarms.standing()[0].message
     dam.series(every, H=readings[113:])
     assert dam.standing == []
     assert [change.state for change in dam.changes if change.kind == "rate"].count("raised") == 1
@@ -131,7 +131,7 @@ def test_history_raises_nothing_but_lists_present_breaches():
     dam = Timeline(site_of(point(limit=LIMIT), point("Q", limit=LIMIT)))
     dam.series(history=True, P=[100, 100, 112], Q=[125, 100, 100])
     assert dam.told() == []
-    assert dam.engine.watch.breaches() == ["P last read 112 m, on 2020-01-04, above its warning limit of 110 m."]
+    assert dam.engine.alarms.breaches() == ["P last read 112 m, on 2020-01-04, above its warning limit of 110 m."]
     dam.read(P=112.1, Q=100)
     assert dam.told() == ["limit P raised warning"]
 

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from msgspec import structs
 
 from damstream.clock import DAY, YEAR, from_datetime, rfc3339
-from damstream.commands import EndHistory
 from damstream.intake.files import read_files
 from damstream.replay import Replay
 from damstream.site.file import load_site
-from damstream.site.schema import ModelSettings
+from damstream.types.commands import EndHistory
+from damstream.types.site import ModelSettings
 
 
 def raised_within_three_readings(folder, points, change):

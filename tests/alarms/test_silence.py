@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from damstream.clock import DAY, HOUR, MINUTE, SECOND
-from damstream.readings import Readings
+from damstream.types.readings import Readings
 from tests.alarms.timeline import DRY, START, Timeline, level, point, site_of, wavy
 
 

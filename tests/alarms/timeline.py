@@ -6,9 +6,9 @@ import numpy as np
 
 from damstream.clock import DAY, to_datetime
 from damstream.engine import Engine
-from damstream.readings import Readings, Status
 from damstream.refresh import refresh
-from damstream.site.schema import Load, Point, Site
+from damstream.types.readings import Readings, Status
+from damstream.types.site import Load, Point, Site
 
 START = 18_262 * DAY  # 2020-01-01
 DRY, NOT_READ = Status.DRY, Status.NOT_READ
@@ -98,7 +98,7 @@ class Timeline:
 
     @property
     def standing(self):
-        return [f"{alarm.kind} {alarm.point}" for alarm in self.engine.watch.standing()]
+        return [f"{alarm.kind} {alarm.point}" for alarm in self.engine.alarms.standing()]
 
     def _note(self, out):
         self.changes += out.alarms

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from damstream.cli.terminal import list_rejections
-from damstream.records import Rejection
+from damstream.types.records import Rejection
 from tests.service.dams import site_file
 from tests.terminal import refused
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from damstream.clock import DAY, FOREVER, HOUR, MINUTE, SECOND, rfc3339, to_datetime
-from damstream.commands import Configure, EndHistory, Plan, TakeOutOfService
 from damstream.engine import Engine
-from damstream.readings import Readings, Status
 from damstream.refresh import next_version, refresh
 from damstream.simulate import END, Fault, simulate
-from damstream.site import ModelSettings, Point
+from damstream.types.commands import Configure, EndHistory, Plan, TakeOutOfService
+from damstream.types.readings import Readings, Status
+from damstream.types.site import ModelSettings, Point
 
 CUT = END - 40 * DAY
 NOW = END + DAY

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from damstream.clock import DAY
 from damstream.engine.rings import DAYS, NEW
 from damstream.engine.windows import LoadColumns, Windows
-from damstream.readings import Readings
-from damstream.site.schema import Load, Point, Site
 from damstream.state import State
+from damstream.types.readings import Readings
+from damstream.types.site import Load, Point, Site
 
 POINTS = tuple(Point(id=name, quantity="flow") for name in "ab")
 SITE = Site(id="weir", structure="arch", loads=(Load(id="level", role="reservoir_level"),), points=POINTS)

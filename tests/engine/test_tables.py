@@ -1,8 +1,8 @@
 import csv
 import math
 
-from damstream.records import Membership
-from damstream.tables import write_csv
+from damstream.types.records import Membership
+from damstream.writers.csv import write_csv
 
 
 def rows(path):

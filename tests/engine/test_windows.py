@@ -7,9 +7,9 @@ from damstream.clock import DAY, HOUR, YEAR
 from damstream.engine.history import history_of
 from damstream.engine.rings import DAYS, DUPLICATE, NEW, POINT_READINGS, TOO_OLD
 from damstream.engine.windows import LoadColumns, Windows
-from damstream.readings import Readings
-from damstream.site import Load, Point, Site
 from damstream.state import State
+from damstream.types.readings import Readings
+from damstream.types.site import Load, Point, Site
 
 START = 40 * YEAR // DAY * DAY
 LEVEL, RAIN, POINT = range(3)

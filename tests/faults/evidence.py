@@ -20,7 +20,7 @@ def gather(store, sites, *, forecasts, rejected, deliveries):
     for site in sites:
         entries = store.snapshot(site).items()
         engine = Engine.restore(entries)
-        standing += to_builtins(engine.watch.standing())
+        standing += to_builtins(engine.alarms.standing())
         held = Windows(engine.site, State.restore(entries))
         windows |= {(site, channel): _window(held, number) for channel, number in engine.site.index.items()}
     return Evidence(forecasts, rejected, deliveries, log_of(store, sites, "alarms"), standing, windows)

@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 
 from damstream.simulate import simulate
+from damstream.simulate.files import write_simulation
 from tests.pages import ROOT, blocks
 from tests.servers.damstream import Service
 
@@ -58,7 +59,7 @@ def test_the_demo_runs(installed, tmp_path):
 
 def test_the_guide_on_a_simulated_workbook(installed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    simulate(4, 2, 1, every="7d").write(Path("dam"))
+    write_simulation(simulate(4, 2, 1, every="7d"), Path("dam"))
     pl.read_csv("dam/readings.csv").pivot("point", index="time").write_excel("record.xlsx")
     said, regions = follow_the_guide(installed, tmp_path)
     assert ("in use for 4 of 4 points" in said, len(regions)) == (True, 4)

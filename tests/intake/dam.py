@@ -1,8 +1,8 @@
 from datetime import datetime
 
 from damstream import clock
-from damstream.readings import Status
 from damstream.site.file import parse_site
+from damstream.types.readings import Status
 
 
 def at(text):

@@ -8,11 +8,12 @@ import jsonschema
 import pytest
 from click.testing import CliRunner
 
-from damstream import flags, records
 from damstream.cli import main
 from damstream.intake.rejections import Reason
-from damstream.site import ModelSettings, schema
 from damstream.site.file import parse_site
+from damstream.types import flags, records
+from damstream.types import site as schema
+from damstream.types.site import ModelSettings
 from tests.pages import DOCS, blocks, commands
 
 GENERATOR = runpy.run_path(str(DOCS / "schemas/generate.py"))

@@ -14,8 +14,8 @@ from damstream.errors import InputError
 from damstream.intake.files import combine
 from damstream.intake.messages import Decoder
 from damstream.intake.reader import Reader
-from damstream.site import Site
 from damstream.site.file import parse_site
+from damstream.types.site import Site
 from tests.intake.dam import NOW, T, dam, listed
 from tests.intake.test_files import SAME
 from tests.intake.test_foreign import chirpstack, things_stack

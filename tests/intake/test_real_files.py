@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from damstream import clock
 from damstream.cli import main
 from damstream.intake.files import read_files
-from damstream.readings import Status
 from damstream.site.file import load_site, parse_site
+from damstream.types.readings import Status
 from tests.intake.dam import dam, listed
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dammodels.data import Loads, Moments, Panel
-from dammodels.fitting import Facts, fit
-from dammodels.forecaster import STATE_WIDTH
+from dammodels.fit.site import Facts, fit
+from dammodels.forecast.forecaster import STATE_WIDTH
 
 START = 18_000
 NOISE = 0.05

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from dammodels.forecaster import EXTRAPOLATED, OLD_LOAD, STATE_WIDTH, Forecaster
+from dammodels.forecast.forecaster import EXTRAPOLATED, OLD_LOAD, STATE_WIDTH, Forecaster
 from tests.models.dam import NOISE, START, Dam
 
 END = 3 * 365

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dammodels import kalman
-from dammodels.shrinkage import posterior, solve_each
+from dammodels.fit.shrinkage import posterior, solve_each
 
 
 def test_whitening_matches_the_processes_own_covariance():

@@ -6,8 +6,8 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from damstream.notify.notifier import Destinations, Notifier
-from damstream.records import AlarmChange
 from damstream.store import Write, open_store
+from damstream.types.records import AlarmChange
 from tests.servers.alertmanager import AlertmanagerServer
 from tests.servers.receiver import Receiver
 

@@ -8,6 +8,7 @@ import pytest
 from damstream import clock
 from damstream.intake.messages import encode
 from damstream.simulate import END, Fault, simulate
+from damstream.simulate.files import write_simulation
 from tests.servers import free_port
 from tests.servers.alertmanager import AlertmanagerServer
 from tests.servers.damstream import eventually
@@ -78,7 +79,7 @@ def test_changes_are_accepted_and_the_outlook_follows_a_plan(host, tmp_path, req
     first, second = (point.id for point in simulate(6, 3, 1).site.points[:2])
     dam = simulate(6, 3, 1, gaps=0, faults=[Fault("step", point, END - 20 * clock.DAY) for point in (first, second)])
     site = tmp_path / "site.toml"
-    dam.write(tmp_path)
+    write_simulation(dam, tmp_path)
     site.write_text(site.read_text() + '\n[model]\nregions = "one"\n')
     name, service = dam.site.id, host(site)
 

@@ -1,7 +1,7 @@
 import pytest
 
-from damstream import backup
 from damstream.engine import Engine
+from damstream.service import backup
 from damstream.site.file import load_site
 from damstream.store import Write, catalog, open_store
 from tests.servers.damstream import eventually

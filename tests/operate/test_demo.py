@@ -7,8 +7,8 @@ from urllib.request import urlopen
 
 from damstream import clock
 from damstream.demo.tally import tally
-from damstream.records import AlarmChange
 from damstream.simulate import Fault
+from damstream.types.records import AlarmChange
 from tests.servers.damstream import DAMSTREAM, damstream
 
 

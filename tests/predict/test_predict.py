@@ -8,14 +8,15 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from dammodels.forecaster import STATE_WIDTH
-from damstream import flags
+from dammodels.forecast.forecaster import STATE_WIDTH
 from damstream.cli import main
 from damstream.clock import DAY, HOUR, YEAR
 from damstream.engine.history import history_of
 from damstream.errors import InputError
 from damstream.predict import fitted, predict, what_if
 from damstream.simulate import END, simulate
+from damstream.simulate.files import write_simulation
+from damstream.types import flags
 from tests.pages import blocks, commands
 
 
@@ -38,7 +39,7 @@ def dam():
 @pytest.fixture
 def run(dam, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    dam.write(tmp_path)
+    write_simulation(dam, tmp_path)
     return lambda options: CliRunner().invoke(main, ["predict", "site.toml", "readings.csv", *shlex.split(options)])
 
 

@@ -8,6 +8,7 @@ from matplotlib.image import imread
 
 from damstream.cli import main
 from damstream.simulate import simulate
+from damstream.simulate.files import write_simulation
 from tests.pages import blocks, commands
 
 
@@ -18,7 +19,7 @@ def rows(path):
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    simulate(12, 1, 0).write(".")
+    write_simulation(simulate(12, 1, 0), ".")
     return lambda *options: CliRunner().invoke(main, ["regions", "site.toml", "readings.csv", *options])
 
 
@@ -45,7 +46,7 @@ def test_odd_names_stay_text_and_positions_are_optional(run):
 
 
 def test_one_point_is_one_region(run):
-    simulate(1, 1, 0).write(".")
+    write_simulation(simulate(1, 1, 0), ".")
     result = run()
     assert result.exit_code == 0 and "Too few points" in result.output
     assert [row["region"] for row in rows(Path("regions/partition.csv"))] == ["0"]

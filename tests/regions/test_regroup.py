@@ -11,7 +11,7 @@ from damstream.engine.history import history_of
 from damstream.intake.files import read_files
 from damstream.refresh.regroup import regroup
 from damstream.site.file import load_site
-from damstream.site.schema import ModelSettings
+from damstream.types.site import ModelSettings
 from tests.regions.dams import history, simulated
 
 DAM = simulated(20, 2, 0)

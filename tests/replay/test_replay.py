@@ -8,7 +8,8 @@ from damstream.cli import main
 from damstream.clock import DAY, rfc3339
 from damstream.replay import Replay
 from damstream.simulate import END, Fault, simulate
-from damstream.site import ModelSettings
+from damstream.simulate.files import write_simulation
+from damstream.types.site import ModelSettings
 from tests.pages import blocks, commands
 
 ONSET = END - 120 * DAY
@@ -19,7 +20,7 @@ FILES = ["forecasts", "outlook", "alarms", "regions", "rejected"]
 def dam(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dam")
     simulation = simulate(4, 2, 1, every="2d", gaps=0, faults=[Fault("step", onset=ONSET)])
-    simulation.write(folder)
+    write_simulation(simulation, folder)
     return folder, simulation
 
 

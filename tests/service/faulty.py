@@ -22,34 +22,34 @@ from aiokafka.errors import TopicAuthorizationFailedError
 
 from damstream.cli import main
 from damstream.engine import Engine
+from damstream.serve.standalone import Standalone
 from damstream.service import refresher
-from damstream.service.standalone import Standalone
 from damstream.worker import member
 from damstream.worker.feed import Feed
-from damstream.worker.outlet import KafkaOutlet
+from damstream.worker.output import KafkaOutput
 from damstream.worker.position import Position
 
 SESSION = 3  # seconds, so that the next worker soon gets a killed one's partitions
 
 
 def crash_after(step, when, number=signal.SIGKILL):
-    """Steps 2 and 4 are calls to the outlet, so every gap between steps is just before or just after one."""
+    """Steps 2 and 4 are calls to the host_output, so every gap between steps is just before or just after one."""
     name, before = ("publish" if step <= 2 else "confirm"), step % 2
 
     def crashing(real):
-        async def call(self, turn):
+        async def call(self, transaction):
             if not before:
-                await real(self, turn)
-            if when(turn):
+                await real(self, transaction)
+            if when(transaction):
                 setattr(type(self), name, real)
                 os.kill(os.getpid(), number)
             if before:
-                await real(self, turn)
+                await real(self, transaction)
 
         return call
 
-    for outlet in (KafkaOutlet, Standalone):
-        setattr(outlet, name, crashing(getattr(outlet, name)))
+    for host_output in (KafkaOutput, Standalone):
+        setattr(host_output, name, crashing(getattr(host_output, name)))
 
 
 async def freeze_and_seek(self, seek=Feed.seek):
@@ -58,12 +58,12 @@ async def freeze_and_seek(self, seek=Feed.seek):
     await seek(self)
 
 
-def has_forecast(turn):
-    return any(output.forecasts.size for outputs in turn.outputs.values() for output in outputs)
+def has_forecast(transaction):
+    return any(output.forecasts.size for outputs in transaction.outputs.values() for output in outputs)
 
 
-def has_waiting_command(turn):
-    return any(Position.decode(position).waiting for position in turn.positions.values())
+def has_waiting_command(transaction):
+    return any(Position.decode(position).waiting for position in transaction.positions.values())
 
 
 async def hear_nothing(self, **options):
@@ -75,13 +75,13 @@ async def hear_only_commands(self, getmany=AIOKafkaConsumer.getmany, **options):
     return await getmany(self, *[each for each in self.assignment() if each.topic.endswith("commands")], **options)
 
 
-async def publish_slowly(self, turn, publish=KafkaOutlet.publish):
-    await asyncio.sleep(3 * has_forecast(turn))
-    await publish(self, turn)
+async def publish_slowly(self, transaction, publish=KafkaOutput.publish):
+    await asyncio.sleep(3 * has_forecast(transaction))
+    await publish(self, transaction)
 
 
-async def publish_nothing(self, turn):
-    if has_forecast(turn):
+async def publish_nothing(self, transaction):
+    if has_forecast(transaction):
         raise TopicAuthorizationFailedError("forecasts")
 
 
@@ -110,9 +110,9 @@ def inject(fault):
         case ["deaf"]:
             AIOKafkaConsumer.getmany = hear_nothing
         case ["slow", "output"]:
-            KafkaOutlet.publish = publish_slowly
+            KafkaOutput.publish = publish_slowly
         case ["output", "refused"]:
-            KafkaOutlet.publish = publish_nothing
+            KafkaOutput.publish = publish_nothing
         case ["engine", "trips"]:
             Engine.step = step_and_trip
         case ["refresh", "crashes"]:

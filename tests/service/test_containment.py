@@ -6,14 +6,14 @@ import json
 import pytest
 
 from damstream.clock import FOREVER
-from damstream.commands import EndHistory, TakeOutOfService
 from damstream.engine import Engine
+from damstream.serve.standalone import Standalone
 from damstream.service.host import Host, Settings
 from damstream.service.refresher import Refresher
-from damstream.service.standalone import Standalone
 from damstream.site.file import load_site
 from damstream.store import StoreError, open_store
 from damstream.store.catalog import SiteFile
+from damstream.types.commands import EndHistory, TakeOutOfService
 from tests.service import faulty
 from tests.service.dams import is_limit, reading, site_file
 

@@ -9,7 +9,7 @@ import redis
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 
-from damstream.kafka import home, stop_consumer
+from damstream.kafka.connection import home, stop_consumer
 from damstream.store import StoreError, open_store
 from tests.servers import KafkaServer, RedisServer
 from tests.servers.damstream import damstream, eventually

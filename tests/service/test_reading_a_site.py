@@ -5,10 +5,10 @@ import pytest
 
 from damstream.clock import DAY
 from damstream.engine import Engine
-from damstream.readings import Readings
 from damstream.service.refresh_process import read_site
-from damstream.site.schema import Point, Site
 from damstream.store import StoreError, Write, open_store
+from damstream.types.readings import Readings
+from damstream.types.site import Point, Site
 
 SITE = Site(id="weir", structure="arch", points=(Point(id="P1", quantity="flow"),))
 

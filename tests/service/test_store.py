@@ -3,8 +3,8 @@
 import pytest
 
 from damstream.errors import InputError
-from damstream.site.schema import Point, Site
 from damstream.store import Fenced, Write, base, catalog, open_store
+from damstream.types.site import Point, Site
 
 
 @pytest.fixture(params=["sqlite", "redis"])

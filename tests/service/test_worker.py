@@ -2,9 +2,9 @@
 
 import asyncio
 
-from damstream.commands import TakeOutOfService
-from damstream.kafka import Kafka, home
-from damstream.service.kafka_client import KafkaClient
+from damstream.client.kafka import KafkaClient
+from damstream.kafka.connection import Kafka, home
+from damstream.types.commands import TakeOutOfService
 from tests.servers.damstream import eventually
 from tests.service.dams import START, action, identities, is_limit, reading, site_file
 

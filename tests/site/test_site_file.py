@@ -3,8 +3,8 @@ import pytest
 import xlsxwriter
 
 from damstream.errors import InputError
-from damstream.site import Bounds, Site
 from damstream.site.file import load_site
+from damstream.types.site import Bounds, Site
 from tests.intake.dam import at
 
 BASE = """

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from damstream.alarms import Scored
 from damstream.engine.output import Forecasts, Labels
-from damstream.kafka import BATCH_BYTES
+from damstream.kafka.publisher import BATCH_BYTES
 from damstream.texts import Texts
 from damstream.worker.framing import record_batches
 

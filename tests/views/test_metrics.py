@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from damstream.metrics import Metrics
-from damstream.records import Rejection
+from damstream.service.metrics import Metrics
+from damstream.types.records import Rejection
 from tests.servers.process import program
 from tests.views.dams import FORMULA, NAMES, SITE, SITE_PATH
 
@@ -40,7 +40,7 @@ def test_a_sites_series_are_bounded_and_leave_with_it(large):
     metrics = Metrics(lambda: owned)
     metrics.count(owned[0].site.id, {"accepted": np.int64(5)})
     series = [line.rpartition(" ")[0] for line in metrics.render().decode().splitlines() if 'site="' in line]
-    assert 7 * 964 <= len(series) == len(set(series)) <= 7 * 964 + 40 + len(owned[0].watch.standing())
+    assert 7 * 964 <= len(series) == len(set(series)) <= 7 * 964 + 40 + len(owned[0].alarms.standing())
     owned.clear()
     assert 'site="' not in metrics.render().decode()
 

@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from damstream.clock import DAY
 from damstream.engine import Engine
-from damstream.readings import Readings
-from damstream.site.schema import Point, Site
+from damstream.types.readings import Readings
+from damstream.types.site import Point, Site
 from damstream.views.report import write_report
 from tests.views.dams import FORMULA, NAMES, SITE, SITE_PATH, document
 

@@ -16,11 +16,11 @@ import numpy as np
 
 from benchmarks.speed.peers import kernel
 from dammodels.data import Loads, Moments
-from dammodels.forecaster import Forecaster
-from damstream import flags
+from dammodels.forecast.forecaster import Forecaster
 from damstream.clock import DAY, from_datetime
 from damstream.engine.output import BAND
-from damstream.records import Forecast
+from damstream.types import flags
+from damstream.types.records import Forecast
 
 
 class Settings(msgspec.Struct):

@@ -10,9 +10,9 @@ from damstream.alarms.ledger import Finding, Ledger
 from damstream.alarms.neighbours import Neighbours
 from damstream.alarms.silence import Silence
 from damstream.alarms.wording import amount, span, when
-from damstream.readings import Readings
-from damstream.site.schema import Bounds, Channel, Site
 from damstream.state import State
+from damstream.types.readings import Readings
+from damstream.types.site import Bounds, Channel, Site
 
 RULES = ("limit", "rate", "wet", "stuck", "suspect")
 

@@ -11,9 +11,9 @@ from damstream.alarms.neighbours import DEPARTURES, Neighbours
 from damstream.alarms.spans import Spans
 from damstream.alarms.wording import amount, when
 from damstream.clock import DAY, NEVER, YEAR
-from damstream.flags import OUT_OF_SERVICE, WILD
-from damstream.site import Site
 from damstream.state import State
+from damstream.types.flags import OUT_OF_SERVICE, WILD
+from damstream.types.site import Site
 
 DEPARTING = 2.5  # standard deviations at which a neighbour agrees, though it has no alarm yet
 PASSING = YEAR // 2  # a longer departure may be a lasting change that only some loads bring out
@@ -86,9 +86,9 @@ class Departures:
         self.forget(channel)
         row["awaits"] = self._request_refit()
 
-    def renew(self, channel: int, frontier: int) -> None:
+    def renew(self, channel: int, watermark: int) -> None:
         """Take the next reading as the point's new zero."""
-        self.forget(channel, frontier)
+        self.forget(channel, watermark)
         row = self._rows[channel]
         row["settling"], row["awaits"] = judging.SETTLING_READINGS, _UNASKED
 
@@ -99,10 +99,10 @@ class Departures:
         row["time"] = max(row["time"], until)
         self._table.touch(channel)
 
-    def end(self, point: str, finding: Finding, frontier: int) -> None:
+    def end(self, point: str, finding: Finding, watermark: int) -> None:
         """End a point's departure for another reason than its readings."""
         if (since := self.starts().get(point)) is not None:
-            self._spans.exclude(point, since, frontier)
+            self._spans.exclude(point, since, watermark)
         for rule in DEPARTURES:
             self._ledger.clear(rule, point, finding)
         self._neighbours.returned(point, finding.time)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dammodels.compiled import compiled
 from damstream.alarms import drift, residual
 from damstream.clock import DAY, NEVER
-from damstream.flags import EXTRAPOLATED, IN_ALARM, LATE, OLD_LOAD, OUT_OF_SERVICE, WILD, YOUNG
+from damstream.types.flags import EXTRAPOLATED, IN_ALARM, LATE, OLD_LOAD, OUT_OF_SERVICE, WILD, YOUNG
 
 ROW = np.dtype(
     [

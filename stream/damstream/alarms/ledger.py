@@ -8,9 +8,9 @@ from msgspec import Struct, structs
 
 from damstream import clock
 from damstream.errors import InputError
-from damstream.records import AlarmChange, Kind, Level
-from damstream.site import Site
 from damstream.state import State
+from damstream.types.records import AlarmChange, Kind, Level
+from damstream.types.site import Site
 
 # Several rules can share one of the kinds that consumers know.
 KINDS: dict[str, Kind] = {

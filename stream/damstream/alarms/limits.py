@@ -9,7 +9,7 @@ import numpy as np
 
 from dammodels.compiled import compiled
 from damstream.clock import DAY, HOUR
-from damstream.site.schema import Bounds
+from damstream.types.site import Bounds
 
 # A breach is raised at once, and ends in either of two ways, so that noise about the bound cannot make it flap:
 DEADBAND = 3.0  # one reading this many ordinary changes inside the bound,

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from damstream.alarms.ledger import Finding, Ledger
 from damstream.alarms.wording import span, when
 from damstream.clock import DAY, FOREVER
-from damstream.site import Site
 from damstream.state import State
+from damstream.types.site import Site
 
 # A flood comes in waves, and a refit between them widens the range: one notice is to cover them all.
 HOLD = 30 * DAY

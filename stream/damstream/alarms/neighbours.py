@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from damstream.alarms.ledger import Alarm, Finding, Ledger
 from damstream.alarms.wording import listing, when
 from damstream.clock import DAY
-from damstream.site import Site
 from damstream.state import State
+from damstream.types.site import Site
 
 NEAREST = 8
 SEVERAL = 3

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from dammodels.compiled import compiled
 from damstream import clock
 from damstream.alarms import cadence, instruments, limits
-from damstream.flags import LATE, OUT_OF_SERVICE, WILD
-from damstream.readings import Status
-from damstream.site.schema import Bounds, Channel, Load, Site
+from damstream.types.flags import LATE, OUT_OF_SERVICE, WILD
+from damstream.types.readings import Status
+from damstream.types.site import Bounds, Channel, Load, Site
 
 ROW = np.dtype(
     [

@@ -7,8 +7,8 @@ from damstream.alarms import cadence
 from damstream.alarms.ledger import Finding, Ledger
 from damstream.alarms.neighbours import Neighbours
 from damstream.alarms.wording import listing, span, when
-from damstream.site import Site
 from damstream.state import Table
+from damstream.types.site import Site
 
 CROWD = 5  # channels that fall silent together share a cause, such as a logger or a gateway
 

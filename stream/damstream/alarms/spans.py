@@ -37,17 +37,17 @@ class Spans:
         past.excluded = [span for span in past.excluded if span[1] > end - _KEPT] + [(start, end)]
         self._state.put(f"spans/{point}", past)
 
-    def accept(self, point: str, since: int, frontier: int, step: int | None) -> None:
+    def accept(self, point: str, since: int, watermark: int, step: int | None) -> None:
         """All from `since` is normal. `step` is when the offset changed, unless it crept."""
         past = self._past(point)
         past.excluded = [(start, min(end, since - 1)) for start, end in past.excluded if start < since]
         past.breaks = past.breaks if step is None else sorted({step, *past.breaks})
-        past.accepted = max(since, frontier)
+        past.accepted = max(since, watermark)
         self._state.put(f"spans/{point}", past)
 
-    def rules(self, standing: dict[str, int], drifts: dict[str, int], frontier: int) -> FitRules:
+    def rules(self, standing: dict[str, int], drifts: dict[str, int], watermark: int) -> FitRules:
         """`standing` gives the start of each point's departure, and `drifts` when each drift alarm was raised."""
-        rules = FitRules({}, {}, {}, frontier - BASELINE_LAG)
+        rules = FitRules({}, {}, {}, watermark - BASELINE_LAG)
         for point in sorted({*standing, *(key.removeprefix("spans/") for key in self._state.keys("spans/"))}):
             past = self._past(point)
             if excluded := past.excluded + ([(standing[point], FOREVER)] if point in standing else []):
@@ -55,7 +55,7 @@ class Spans:
             if past.breaks:
                 rules.breaks[point] = past.breaks
             # The baseline that raised an alarm stays until the alarm ends.
-            until = max(drifts.get(point, frontier) - BASELINE_LAG, past.accepted)
+            until = max(drifts.get(point, watermark) - BASELINE_LAG, past.accepted)
             if until != rules.default_baseline_until:
                 rules.baseline_until[point] = until
         return rules

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
 from damstream import clock
-from damstream.site.schema import Channel, Site
+from damstream.types.site import Channel, Site
 
 _UNITS = ((clock.DAY, "day"), (clock.HOUR, "hour"), (clock.MINUTE, "minute"), (clock.SECOND, "second"))
 

@@ -11,13 +11,15 @@ from zoneinfo import ZoneInfo
 import click
 import msgspec
 
-from damstream import clock, commands
+from damstream import clock
 from damstream.cli.operating import NamedSite, carry_out, named_site
-from damstream.cli.options import client_options, option
+from damstream.cli.options import option
+from damstream.cli.options.client import client_options
 from damstream.cli.terminal import printable
 from damstream.errors import InputError
-from damstream.records import AlarmChange, AuditEntry
-from damstream.tables import CsvWriter
+from damstream.types import commands
+from damstream.types.records import AlarmChange, AuditEntry
+from damstream.writers.csv import CsvWriter
 
 Record = TypeVar("Record")
 
@@ -66,7 +68,7 @@ def audit(site: str | None, out: TextIO, url: str) -> None:
 
 
 async def _fetch(url: str, site: str | None, log: str, kind: type[Record], *, whole: bool) -> list[Record]:
-    from damstream.service.http_client import HttpClient
+    from damstream.client.http import HttpClient
 
     records = []
     async with HttpClient(url) as client:

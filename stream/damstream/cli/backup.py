@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from damstream.cli.operating import named_site
-from damstream.cli.options import Place, place_options
+from damstream.cli.options.store import Place, place_options
 from damstream.errors import InputError
 
 
@@ -17,7 +17,7 @@ def command(site: str, file: Path, replace: bool, place: Place) -> None:
 
     SITE is the site's id, or its site file.
     """
-    from damstream import backup
+    from damstream.service import backup
     from damstream.store import open_store, sqlite
 
     site = named_site(site).id

@@ -22,8 +22,8 @@ def command(site_file: Path, files: tuple[Path, ...], rejected: Path | None) -> 
         return
 
     from damstream.intake.files import read_files
-    from damstream.records import Rejection
-    from damstream.tables import write_csv
+    from damstream.types.records import Rejection
+    from damstream.writers.csv import write_csv
 
     table = read_files(site, files)
     click.echo("\n".join([*describe_site(site), "", *describe_table(site, table)]))

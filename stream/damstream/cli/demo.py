@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from damstream.cli.options import listen_options
+from damstream.cli.options.listener import listen_options
 
 if TYPE_CHECKING:
-    from damstream.service.listener import Listener
+    from damstream.http.listener import Listener
 
 
 @click.command("demo")
@@ -22,8 +22,8 @@ def command(context: click.Context, stay: bool | None, seed: int, listener: "Lis
     """Stream a simulated dam with planted faults through `serve`, and show what it finds. Nothing is kept."""
     click.echo("Starting. The first run also compiles the numerical code.")
     from damstream.demo.run import run
-    from damstream.service.lifetime import run_until_stopped, start_log
-    from damstream.service.listener import is_loopback
+    from damstream.http.listener import is_loopback
+    from damstream.service.process import run_until_stopped, start_log
 
     start_log("error")
     if not (listener.token or is_loopback(listener.host)):  # it would refuse the demo's own readings

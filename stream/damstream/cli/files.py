@@ -11,7 +11,7 @@ from damstream.errors import InputError
 
 if TYPE_CHECKING:
     from damstream.intake.files import Table
-    from damstream.site import Site
+    from damstream.types.site import Site
 
 
 def read_aloud(site: "Site", files: Sequence[Path], now: int | None = None) -> "Table":

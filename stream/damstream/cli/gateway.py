@@ -4,15 +4,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from damstream.cli.hosting import log_option, read_site_files
-from damstream.cli.options import FOLDER, kafka_options, listen_options, option, sites_argument
-from damstream.cli.sources import source_options
+from damstream.cli.options import FOLDER, option, sites_argument
+from damstream.cli.options.host import log_option, read_site_files
+from damstream.cli.options.inputs import source_options
+from damstream.cli.options.kafka import kafka_options
+from damstream.cli.options.listener import listen_options
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
     from damstream.gateway.sources import Sources
-    from damstream.kafka import Kafka
-    from damstream.service.listener import Listener
+    from damstream.http.listener import Listener
+    from damstream.kafka.connection import Kafka
 
 
 @click.command("gateway")
@@ -38,7 +40,7 @@ def command(
     """
     from damstream.gateway.relay import Relay
     from damstream.gateway.spool import Spool
-    from damstream.service.lifetime import run_until_stopped, start_log
+    from damstream.service.process import run_until_stopped, start_log
 
     if not kafka:
         raise InputError("say where Kafka is, with --kafka HOST:PORT; without Kafka, `serve` takes the same sources")

@@ -10,8 +10,8 @@ from damstream.cli.terminal import printable
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
-    from damstream.commands import Command
-    from damstream.service.client import Client
+    from damstream.client.base import Client
+    from damstream.types.commands import Command
 
 
 class NamedSite(NamedTuple):

@@ -8,12 +8,13 @@ import click
 from damstream import clock
 from damstream.cli.files import read_aloud
 from damstream.cli.operating import carry_out
-from damstream.cli.options import FILE, client_options
+from damstream.cli.options import FILE
+from damstream.cli.options.client import client_options
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
-    from damstream.service.client import Client
-    from damstream.site import Site
+    from damstream.client.base import Client
+    from damstream.types.site import Site
 
 _MOST_VALUES = 15_000  # fit in one Kafka message; a year of hourly levels is 8,760
 
@@ -28,8 +29,8 @@ def command(site_file: Path, files: tuple[Path, ...], withdraw: bool, client: "C
 
     The files are like files of readings, with times in the future. They replace the plan of each load that they name.
     """
-    from damstream.commands import Plan
     from damstream.site.file import load_site
+    from damstream.types.commands import Plan
 
     if withdraw == bool(files):
         raise InputError("give either files of planned loads or --withdraw")
@@ -39,7 +40,7 @@ def command(site_file: Path, files: tuple[Path, ...], withdraw: bool, client: "C
 
 
 def _planned(site: "Site", files: tuple[Path, ...]) -> dict[str, list[tuple[datetime, float]]]:
-    from damstream.readings import Status
+    from damstream.types.readings import Status
 
     readings, rejected, *_ = read_aloud(site, files, clock.FOREVER)
     if rejected:  # a plan with a hole in it is another plan

@@ -5,13 +5,14 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from damstream import clock, flags
+from damstream import clock
 from damstream.cli.files import protect_inputs, read_aloud
 from damstream.errors import InputError, writing_to
 from damstream.predict import COLUMNS, Prediction, predict, what_if
-from damstream.site import Site
 from damstream.site.file import load_site
-from damstream.tables import CsvWriter, write_csv
+from damstream.types import flags
+from damstream.types.site import Site
+from damstream.writers.csv import CsvWriter, write_csv
 
 _CAUTIONS = {
     flags.UNFITTED: "have too few readings for a model, and their cells are empty",

@@ -15,8 +15,8 @@ from damstream.engine.history import history_of
 from damstream.errors import InputError, writing_to
 from damstream.refresh.regroup import method_of, survey_of
 from damstream.site.file import load_site
-from damstream.site.schema import Site
-from damstream.tables import write_csv
+from damstream.types.site import Site
+from damstream.writers.csv import write_csv
 
 _MOST_LISTED = 10
 
@@ -64,7 +64,7 @@ def command(
 
 
 def _write_partition(out: Path, site: Site, survey: Survey, drawn: Partition) -> None:
-    from damstream.region_map import draw_map  # matplotlib and scikit-learn are slow to import
+    from damstream.views.region_map import draw_map  # matplotlib and scikit-learn are slow to import
 
     ids = [point.id for point in site.points]
     rows = zip(ids, survey.quantity, drawn.label.tolist(), drawn.probability.round(4).tolist(), strict=True)

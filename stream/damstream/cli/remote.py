@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from damstream.service.http_client import HttpClient
+from damstream.client.http import HttpClient
 from damstream.views.overview import Overview
 from damstream.views.reader import MOST_CHANNELS, Record
 from damstream.views.traces import Period, Trace

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import click
 
-from damstream import records
 from damstream.cli.files import protect_inputs, read_aloud
 from damstream.cli.terminal import progress_bars
 from damstream.clock import duration
 from damstream.errors import writing_to
-from damstream.events import read_events
 from damstream.replay import Replay
+from damstream.replay.events import read_events
 from damstream.site.file import load_site
-from damstream.tables import Columns, CsvWriter
+from damstream.types import records
 from damstream.views.report import write_report
+from damstream.writers.csv import Columns, CsvWriter
 
 _FILES: dict[str, Columns] = {
     "forecasts": records.Forecast,
@@ -64,7 +64,7 @@ def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: s
             counts.update(output.counts, forecasts=output.forecasts.size, rejected=len(output.rejected))
             progress.update(task, completed=replay.done)
     write_report(out / "report.html", replay.engine, alarms, audit)
-    raised, standing = sum(alarm.state == "raised" for alarm in alarms), len(replay.engine.watch.standing())
+    raised, standing = sum(alarm.state == "raised" for alarm in alarms), len(replay.engine.alarms.standing())
     click.echo(
         f"{counts['accepted']:,} readings accepted and {counts['rejected']:,} rejected; {counts['forecasts']:,} "
         f"forecasts; {raised:,} alarms raised, {standing:,} still standing. See {out / 'report.html'}."

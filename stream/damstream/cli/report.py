@@ -8,10 +8,11 @@ import click
 from damstream import clock
 from damstream.cli.files import protect_inputs, read_aloud
 from damstream.cli.operating import named_site
-from damstream.cli.options import FILE, option, prefix_option, redis_option
+from damstream.cli.options import FILE, option, prefix_option
+from damstream.cli.options.store import redis_option
 from damstream.cli.terminal import progress_bars
 from damstream.errors import InputError
-from damstream.records import AlarmChange, AuditEntry
+from damstream.types.records import AlarmChange, AuditEntry
 
 if TYPE_CHECKING:
     from damstream.cli.remote import RemoteReader

@@ -4,7 +4,8 @@ from pathlib import Path
 import click
 
 from damstream import clock
-from damstream.cli.options import FILE, Place, place_options
+from damstream.cli.options import FILE
+from damstream.cli.options.store import Place, place_options
 from damstream.errors import InputError
 
 
@@ -14,8 +15,8 @@ from damstream.errors import InputError
 @place_options
 def command(file: Path, replace: bool, place: Place) -> None:
     """Load a site's whole state from a backup, whether it was taken from SQLite or from Redis."""
-    from damstream import backup
-    from damstream.service.standalone import sole_user
+    from damstream.serve.standalone import sole_user
+    from damstream.service import backup
     from damstream.store import open_store
 
     copy = backup.read(file)

@@ -8,17 +8,18 @@ import click
 
 from damstream import clock
 from damstream.cli.files import read_aloud
-from damstream.cli.options import FILE, client_options
+from damstream.cli.options import FILE
+from damstream.cli.options.client import client_options
 from damstream.cli.terminal import LISTED_REJECTIONS, list_rejections, progress_bars
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from damstream.commands import Answer
-    from damstream.readings import Readings
-    from damstream.service.client import Client
-    from damstream.site import Site
+    from damstream.client.base import Client
+    from damstream.types.commands import Answer
+    from damstream.types.readings import Readings
+    from damstream.types.site import Site
 
 _READINGS_AT_ONCE = 25_000  # fits in one request, whatever the names
 
@@ -47,8 +48,8 @@ def command(site_file: Path, files: tuple[Path, ...], history: bool, timeout: st
 async def _send(
     client: "Client", site: "Site", readings: "Readings", history: bool, wait: float, progress: "Progress"
 ) -> "Answer | None":
-    from damstream.commands import EndHistory
     from damstream.intake.messages import encode
+    from damstream.types.commands import EndHistory
 
     task = progress.add_task("Sending", total=readings.size)
     rejections, rejected, taken = [], 0, 0

@@ -4,14 +4,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from damstream.cli.hosting import host_options, read_site_files
-from damstream.cli.options import FOLDER, listen_options, option, sites_argument
-from damstream.cli.sources import source_options
+from damstream.cli.options import FOLDER, option, sites_argument
+from damstream.cli.options.host import host_options, read_site_files
+from damstream.cli.options.inputs import source_options
+from damstream.cli.options.listener import listen_options
 
 if TYPE_CHECKING:
     from damstream.gateway.sources import Sources
+    from damstream.http.listener import Listener
     from damstream.service.host import Settings
-    from damstream.service.listener import Listener
 
 
 @click.command("serve")
@@ -29,9 +30,9 @@ def command(
     """
     from damstream.clock import FOREVER
     from damstream.gateway.sources import run_links
+    from damstream.serve.standalone import Standalone, sole_user
     from damstream.service.host import Host
-    from damstream.service.lifetime import run_until_stopped
-    from damstream.service.standalone import Standalone, sole_user
+    from damstream.service.process import run_until_stopped
     from damstream.store import open_store
 
     # No other process can have brought a newer site file, so these are in force however old they are.

@@ -4,6 +4,7 @@ import click
 
 from damstream.errors import InputError, writing_to
 from damstream.simulate import KINDS, simulate
+from damstream.simulate.files import write_simulation
 
 
 @click.command("simulate", context_settings={"show_default": True})
@@ -37,5 +38,5 @@ def command(
     kinds = KINDS if "all" in faults else faults
     dam = simulate(points, years, seed, every=every, faults=kinds, flood=flood, gaps=gaps)
     with writing_to(out):
-        dam.write(out)
+        write_simulation(dam, out)
     click.echo(f"Wrote {dam.readings.size:,} readings of {points} points in {dam.regions.max() + 1} regions to {out}")

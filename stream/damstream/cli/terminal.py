@@ -8,7 +8,7 @@ import click
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from damstream.records import Rejection
+    from damstream.types.records import Rejection
 
 LISTED_REJECTIONS = 10
 

@@ -5,14 +5,17 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from damstream.cli.hosting import host_options, read_site_files
-from damstream.cli.options import kafka_options, listen_options, option, redis_option, sites_argument
+from damstream.cli.options import option, sites_argument
+from damstream.cli.options.host import host_options, read_site_files
+from damstream.cli.options.kafka import kafka_options
+from damstream.cli.options.listener import listen_options
+from damstream.cli.options.store import redis_option
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
-    from damstream.kafka import Kafka
+    from damstream.http.listener import Listener
+    from damstream.kafka.connection import Kafka
     from damstream.service.host import Settings
-    from damstream.service.listener import Listener
 
 
 @click.command("worker")
@@ -39,7 +42,7 @@ def command(
     if not (kafka and redis):
         raise InputError("a worker needs --kafka HOST:PORT and --redis URL; `damstream serve` needs neither")
     from damstream.service.host import Host
-    from damstream.service.lifetime import run_until_stopped
+    from damstream.service.process import run_until_stopped
     from damstream.store import open_store
     from damstream.worker.app import Worker
 

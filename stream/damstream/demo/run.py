@@ -12,19 +12,19 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from damstream import clock
-from damstream.commands import EndHistory
+from damstream.client.http import HttpClient
 from damstream.demo.show import show_alarms, show_forecasts, show_regions
 from damstream.demo.tally import tally
+from damstream.http.listener import Listener
 from damstream.intake.messages import encode
-from damstream.readings import Readings
-from damstream.records import AlarmChange, Forecast, Membership
+from damstream.serve.standalone import Standalone
 from damstream.service.host import Host, Settings
-from damstream.service.http_client import HttpClient
-from damstream.service.listener import Listener
-from damstream.service.standalone import Standalone
 from damstream.simulate import END, KINDS, Simulation, simulate
 from damstream.store import open_store
 from damstream.store.catalog import SiteFile
+from damstream.types.commands import EndHistory
+from damstream.types.readings import Readings
+from damstream.types.records import AlarmChange, Forecast, Membership
 
 Record = TypeVar("Record")
 

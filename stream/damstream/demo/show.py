@@ -9,8 +9,8 @@ from rich.table import Table
 
 from damstream import clock
 from damstream.demo.tally import Tally
-from damstream.records import Forecast
 from damstream.simulate import Simulation
+from damstream.types.records import Forecast
 
 
 def _table(title: str, *columns: str) -> Table:

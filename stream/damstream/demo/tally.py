@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from damstream import clock
-from damstream.records import AlarmChange
 from damstream.simulate import Fault
+from damstream.types.records import AlarmChange
 
 _MOVEMENT = {"residual", "drift", "limit", "rate"}
 # The kinds of alarm that each kind of fault gives cause for. A stuck instrument also departs from its model.

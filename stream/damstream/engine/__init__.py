@@ -2,7 +2,7 @@
 
 from damstream.engine.core import Engine
 from damstream.engine.output import Output
-from damstream.engine.status import Status
+from damstream.engine.progress import Progress
 from damstream.state import Changes
 
-__all__ = ["Changes", "Engine", "Output", "Status"]
+__all__ = ["Changes", "Engine", "Output", "Progress"]

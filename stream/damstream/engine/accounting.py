@@ -3,14 +3,14 @@
 import msgspec
 import numpy as np
 
-from damstream import flags
 from damstream.clock import rfc3339
-from damstream.commands import Action
 from damstream.engine.output import Output
 from damstream.engine.rings import DUPLICATE, POINT_READINGS, TOO_OLD, Array
-from damstream.readings import Readings, Status
-from damstream.records import AuditEntry, Rejection
-from damstream.site import Site
+from damstream.types import flags
+from damstream.types.commands import Action
+from damstream.types.readings import Readings, Status
+from damstream.types.records import AuditEntry, Rejection
+from damstream.types.site import Site
 
 _ON_ARRIVAL = {"late": flags.LATE, "corrected": flags.CORRECTED}
 _ON_SCORING = {

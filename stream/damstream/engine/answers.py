@@ -1,7 +1,7 @@
 """The answers to recent commands, kept so that a retry is answered again and not carried out again."""
 
-from damstream.commands import Answer
 from damstream.state import State
+from damstream.types.commands import Answer
 
 _KEPT = 1000  # a retry comes within minutes, and people send the commands
 

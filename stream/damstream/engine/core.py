@@ -5,25 +5,25 @@ from collections.abc import Iterable
 import numpy as np
 
 from dammodels.data import Floats
-from damstream.alarms import Watch
+from damstream.alarms import SiteAlarms
 from damstream.clock import DAY, FOREVER, NEVER, duration, rfc3339
-from damstream.commands import Action, Answer, Command, Configure, EndHistory, Plan
 from damstream.engine import accounting, review
 from damstream.engine.answers import Answers
 from damstream.engine.history import History, gather
 from damstream.engine.join import Join
 from damstream.engine.outlook import Outlooks
 from damstream.engine.output import Output
+from damstream.engine.progress import Progress
 from damstream.engine.rings import ENTRY, Array
-from damstream.engine.scoring import FILTER, Scorer, warm_up_entries
-from damstream.engine.status import Status
+from damstream.engine.scorer import FILTER, Scorer, warm_up_entries
 from damstream.engine.version import Version
 from damstream.engine.windows import Windows
 from damstream.errors import InputError
-from damstream.readings import Readings
-from damstream.records import Outlook
-from damstream.site import Site
 from damstream.state import Changes, Recall, State
+from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Plan
+from damstream.types.readings import Readings
+from damstream.types.records import Outlook
+from damstream.types.site import Site
 
 
 class Engine:
@@ -31,7 +31,7 @@ class Engine:
 
     def __init__(self, site: Site, state: State) -> None:
         self._state, self._answers = state, Answers(state)
-        self.status: Status = state.get("status", Status) or Status()
+        self.status: Progress = state.get("status", Progress) or Progress()
         stored = state.get_blob("version")
         self._assemble(site, Version.decode(stored) if stored else None)
 
@@ -54,7 +54,7 @@ class Engine:
         self._scorer = self._scorer_of(version)
         self._outlooks = Outlooks(site, self._state)
         self._refit_every = duration(site.model.refit_every)
-        self.watch = Watch(site, self._state)
+        self.alarms = SiteAlarms(site, self._state)
 
     def _scorer_of(self, version: Version | None) -> Scorer:
         return Scorer(self.site, self._state.channels, self._windows, self.status, version)
@@ -67,7 +67,7 @@ class Engine:
     def resume(self, now: int) -> None:
         """To be called when a host takes the site over: the pause was not the instruments' doing."""
         self._join.postpone(now)
-        self.watch.resume(now)
+        self.alarms.resume(now)
 
     # Readings and time
 
@@ -79,7 +79,7 @@ class Engine:
             day = None
             if self.version and not history:
                 self._begin_day(int(readings.time[0]), out)
-                day = self.status.frontier // DAY
+                day = self.status.watermark // DAY
             marks = self._join.advance(readings, day=day, cut=not history)
             self._take_in(readings.take(slice(len(marks))), marks, now, history, out)
             readings = readings.take(slice(len(marks), None))
@@ -89,15 +89,15 @@ class Engine:
         out = Output()
         if self._join.next_deadline() <= now:
             self._score(self._join.expire(now), now, out)
-        self.watch.tick(now)
+        self.alarms.tick(now)
         return self._finish(out)
 
     def next_tick(self) -> int:
-        return min(self._join.next_deadline(), self.watch.next_tick())
+        return min(self._join.next_deadline(), self.alarms.next_tick())
 
     def _begin_day(self, time: int, out: Output) -> None:
-        if time // DAY > self.status.frontier // DAY:
-            self.status.frontier = time // DAY * DAY
+        if time // DAY > self.status.watermark // DAY:
+            self.status.watermark = time // DAY * DAY
             out.outlook += self.outlook()
 
     def _take_in(self, readings: Readings, marks: Array, now: int, history: bool, out: Output) -> None:
@@ -108,7 +108,7 @@ class Engine:
             accounting.count_unused(self.site, readings, verdicts, history, out)
             readings, entries = readings.take(rows), entries.take(rows)
         marked = entries["flags"].copy()
-        self.watch.screen(readings, marked, now, history=history)
+        self.alarms.screen(readings, marked, now, history=history)
         entries["flags"] = marked
         accounting.count_taken(readings, marked, history, out)
 
@@ -116,9 +116,9 @@ class Engine:
         if stored.any():
             times = readings.time[stored]
             earliest = int(times.min())
-            if earliest < status.frontier // DAY * DAY:
+            if earliest < status.watermark // DAY * DAY:
                 self._scorer.forget_loads()
-            status.first, status.frontier = min(status.first, earliest), max(status.frontier, int(times.max()))
+            status.first, status.watermark = min(status.first, earliest), max(status.watermark, int(times.max()))
             if earliest < status.first_point:
                 status.first_point = int(readings.time[stored & is_point].min(initial=status.first_point))
         waits = stored & is_point & (not history)
@@ -134,7 +134,7 @@ class Engine:
         if len(measured):
             scored = self._scorer.score(entries.take(measured), self._filters.rows)
             self._filters.touch(scored.channel)
-            self.watch.judge(scored, now)
+            self.alarms.judge(scored, now)
             out.forecasts.add(self._scorer.labels, scored, entries["revision"][measured])
             accounting.count_scored(scored.flags, out)
             self.status.unfitted |= out.counts["unfitted"] > 0
@@ -142,7 +142,7 @@ class Engine:
         self._windows.fold(entries, expected, sd)
 
     def _finish(self, out: Output) -> Output:
-        out.alarms += self.watch.drain()
+        out.alarms += self.alarms.drain()
         return out
 
     # Commands
@@ -165,7 +165,7 @@ class Engine:
         status = self.status
         match command:
             case Action():
-                message = self.watch.act(command, now, status.frontier)
+                message = self.alarms.act(command, now, status.watermark)
                 out.audit.append(accounting.audit_entry(command, message, now))
                 return message
             case Plan():
@@ -196,8 +196,8 @@ class Engine:
         if self.version:
             nothing = self._scorer.score(np.empty(0, ENTRY), self._filters.rows)
             answers = self.version.origin.alarm_requests
-            self.watch.adopt(self.version.number, self.regions, self._scorer.spread, nothing, nothing, answers=answers)
-        self.watch.tick(now)
+            self.alarms.adopt(self.version.number, self.regions, self._scorer.spread, nothing, nothing, answers=answers)
+        self.alarms.tick(now)
         return "The new site file is in force."
 
     # Model versions
@@ -211,13 +211,13 @@ class Engine:
     def _asked_for(self) -> bool:
         origin = self.version and self.version.origin
         answered = (origin.site_requests, origin.alarm_requests) if origin else (0, 0)
-        return (self.status.site_requests, self.watch.refit_requests) != answered
+        return (self.status.site_requests, self.alarms.refit_requests) != answered
 
     def history(self) -> History:
         """The windows, less what the alarm rules keep out of fits."""
         status = self.status
-        excluded = self.watch.fit_rules(status.frontier).excluded
-        return gather(self.site, self._windows, status.first, status.frontier, excluded)
+        excluded = self.alarms.fit_rules(status.watermark).excluded
+        return gather(self.site, self._windows, status.first, status.watermark, excluded)
 
     def take_up(self, data: bytes, now: int) -> Output:
         """Use a refresh's result from now on, unless it predicts worse than the version in use."""
@@ -237,11 +237,11 @@ class Engine:
         self._state.set_blob("version", data)
         self._scorer, self._filters.rows[:] = scorer, filters
         self._filters.touch(np.arange(len(filters)))
-        self.watch.adopt(
+        self.alarms.adopt(
             version.number, self.regions, scorer.spread, before, after, answers=version.origin.alarm_requests
         )
         if served := self._history_requests(version.origin.site_requests):
-            out.answers += [self._answers.keep(review.history_answer(id, version, self.watch)) for id in served]
+            out.answers += [self._answers.keep(review.history_answer(id, version, self.alarms)) for id in served]
             out.outlook = self.outlook()
         return self._finish(out)
 
@@ -288,9 +288,9 @@ class Engine:
 
     def outlook(self) -> list[Outlook]:
         """The outlook from the start of the latest day. It needs the loads' pages."""
-        if self.status.frontier == NEVER:
+        if self.status.watermark == NEVER:
             return []
-        return self._outlooks.issue(self._scorer, self.status.frontier // DAY * DAY, self._filters.rows)
+        return self._outlooks.issue(self._scorer, self.status.watermark // DAY * DAY, self._filters.rows)
 
     def pages(self, channels: list[int]) -> list[str]:
         """The keys that hold these channels' windows and the loads'. Some may not exist."""

@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 
 from dammodels.compiled import compiled
-from damstream import flags
 from damstream.clock import rfc3339
 from damstream.engine.rings import Array
-from damstream.records import SCHEMA
 from damstream.texts import Texts, put
+from damstream.types import flags
+from damstream.types.records import SCHEMA
 
 _NUMBERS = "value", "expected", "lower", "upper", "predicted", "residual", "score"
 _KEYS = Texts.of([b'"%s":' % name.encode() for name in _NUMBERS])

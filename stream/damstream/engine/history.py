@@ -9,9 +9,9 @@ from dammodels.data import Floats, Loads, Moments, Panel
 from damstream.clock import DAY, NEVER
 from damstream.engine.rings import NEW, UNFOLDED, UNUSABLE, Array
 from damstream.engine.windows import LoadColumns, Windows
-from damstream.readings import Readings
-from damstream.site import Site
 from damstream.state import State
+from damstream.types.readings import Readings
+from damstream.types.site import Site
 
 Spans = Sequence[tuple[int, int]]
 

@@ -10,9 +10,9 @@ import numpy as np
 from dammodels.compiled import compiled
 from damstream.clock import DAY, FOREVER, HOUR, NEVER, duration
 from damstream.engine.rings import ENTRY, LOAD_READINGS, Array
-from damstream.readings import Readings
-from damstream.site import Site
 from damstream.state import State
+from damstream.types.readings import Readings
+from damstream.types.site import Site
 
 _LOAD = np.dtype([("heard", "?"), ("time", "i8"), ("cadence", "i8"), ("missed", "i4")])
 # After this many waits in a row have run out, a load holds nothing up until it is heard from again.

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from damstream.clock import DAY, from_datetime, rfc3339
-from damstream.commands import Plan
 from damstream.engine.output import BAND
 from damstream.engine.rings import Array
-from damstream.engine.scoring import Scorer
+from damstream.engine.scorer import Scorer
 from damstream.errors import InputError
-from damstream.records import Outlook
-from damstream.site import Site
 from damstream.state import State
+from damstream.types.commands import Plan
+from damstream.types.records import Outlook
+from damstream.types.site import Site
 
 _Plans = dict[str, list[tuple[int, float]]]
 

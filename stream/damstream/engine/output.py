@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from damstream import flags
 from damstream.alarms import Scored
 from damstream.clock import rfc3339
-from damstream.commands import Answer
 from damstream.engine.forecast_json import Template
 from damstream.engine.rings import Array
-from damstream.records import AlarmChange, AuditEntry, Forecast, Membership, Outlook, Rejection
 from damstream.texts import Texts
+from damstream.types import flags
+from damstream.types.commands import Answer
+from damstream.types.records import AlarmChange, AuditEntry, Forecast, Membership, Outlook, Rejection
 
 BAND = 1.959964  # standard deviations either side that hold 95%
 _PIECE = 3000  # forecasts encoded at once: a megabyte, which stays in the processor's cache

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from damstream.alarms import Scored, Watch
+from damstream.alarms import Scored, SiteAlarms
 from damstream.clock import rfc3339
-from damstream.commands import Answer
 from damstream.engine.history import load_channels
 from damstream.engine.version import Version
-from damstream.flags import KEPT_FROM_FITS
-from damstream.records import Membership
-from damstream.site import Site
+from damstream.types.commands import Answer
+from damstream.types.flags import KEPT_FROM_FITS
+from damstream.types.records import Membership
+from damstream.types.site import Site
 
 # A new version has seen these readings and the old one has not seen all, so a sound one is seldom worse at all.
 _WORSE = 1.5
@@ -55,9 +55,9 @@ def memberships(site: Site, old: Version | None, new: Version) -> list[Membershi
     return records
 
 
-def history_answer(id: str, version: Version, watch: Watch) -> Answer:
+def history_answer(id: str, version: Version, alarms: SiteAlarms) -> Answer:
     fitted = version.forecaster.fitted
     if not fitted.any():
         return Answer(id, False, "The history is stored, but it is too short to fit any point; send more of it.")
-    detail = {"model": version.number, "departures": version.origin.departures, "breaches": watch.breaches()}
+    detail = {"model": version.number, "departures": version.origin.departures, "breaches": alarms.breaches()}
     return Answer(id, True, f"Model {version.number} is in use for {fitted.sum()} of {len(fitted)} points.", detail)

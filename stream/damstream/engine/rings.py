@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
 from damstream.clock import DAY, SECOND
-from damstream.flags import CORRECTED, LATE, OUT_OF_SERVICE, WILD
-from damstream.readings import Status
+from damstream.types.flags import CORRECTED, LATE, OUT_OF_SERVICE, WILD
+from damstream.types.readings import Status
 
 Array = NDArray[Any]
 

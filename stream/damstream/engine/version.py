@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from dammodels.data import Floats, Indices
-from dammodels.forecaster import Forecaster
+from dammodels.forecast.forecaster import Forecaster
 from damstream.engine.rings import Array
 
 

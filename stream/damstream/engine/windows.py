@@ -9,10 +9,10 @@ from dammodels.data import Indices, Loads, Moments
 from damstream.clock import DAY, NEVER
 from damstream.engine import rings
 from damstream.engine.rings import DAYS, Array
-from damstream.readings import Readings, Status
-from damstream.site import Site
 from damstream.state import State
 from damstream.state.table import PAGE, pages_of
+from damstream.types.readings import Readings, Status
+from damstream.types.site import Site
 
 RECORD = np.dtype([("time", "i8"), ("value", "f8"), ("expected", "f8"), ("sd", "f8"), ("flags", "u2")])
 LATEST = np.dtype([*RECORD.descr, ("score", "f8"), ("arrived", "i8")])

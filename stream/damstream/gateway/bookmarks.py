@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from damstream.disk import write_whole
 from damstream.errors import InputError
 from damstream.gateway.tail import Mark
+from damstream.writers.atomic import write_whole
 
 FORMAT = 1
 _MOST_FORMER = 1000

@@ -16,9 +16,9 @@ from damstream.gateway.bookmarks import Bookmarks
 from damstream.gateway.inlet import Inlet, insist
 from damstream.gateway.tail import Piece, Tail, UnfinishedLine
 from damstream.intake.messages import encode
-from damstream.readings import Readings
-from damstream.records import Rejection
-from damstream.site import Site
+from damstream.types.readings import Readings
+from damstream.types.records import Rejection
+from damstream.types.site import Site
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from damstream.errors import Unreachable
 from damstream.intake.messages import Decoded
-from damstream.records import Rejection
+from damstream.types.records import Rejection
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from damstream import clock
 from damstream.gateway.sources import Sources, run_links
 from damstream.gateway.spool import Message, Spool
 from damstream.gateway.uplink import Uplink
+from damstream.http.listener import reply
+from damstream.http.readings import readings_route
 from damstream.intake.messages import Decoded, Decoder, encode
-from damstream.kafka import Kafka
-from damstream.records import Rejection
-from damstream.service.listener import reply
-from damstream.service.posting import readings_route
-from damstream.site import Site
+from damstream.kafka.connection import Kafka
+from damstream.types.records import Rejection
+from damstream.types.site import Site
 
 
 class Relay:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry, Gauge
 
-from damstream.disk import write_whole
 from damstream.errors import InputError
 from damstream.gateway.inlet import Inlet
-from damstream.site import Site
+from damstream.types.site import Site
+from damstream.writers.atomic import write_whole
 
 if TYPE_CHECKING:
     from damstream.gateway.mqtt import Broker

@@ -19,9 +19,9 @@ from damstream import clock
 from damstream.errors import InputError
 from damstream.intake.files import Table, combine
 from damstream.intake.reader import Reader
-from damstream.readings import Readings
-from damstream.records import Rejection
-from damstream.site import Site
+from damstream.types.readings import Readings
+from damstream.types.records import Rejection
+from damstream.types.site import Site
 
 log = logging.getLogger(__name__)
 

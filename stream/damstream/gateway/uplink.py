@@ -9,7 +9,8 @@ from aiokafka.errors import KafkaError
 
 from damstream.errors import InputError
 from damstream.gateway.spool import Message, Spool
-from damstream.kafka import Kafka, Parcel, Publisher, home
+from damstream.kafka.connection import Kafka, home
+from damstream.kafka.publisher import Parcel, Publisher
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.site.schema import Calibration
+from damstream.types.site import Calibration
 
 Floats = NDArray[np.float64]
 

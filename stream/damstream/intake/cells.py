@@ -11,7 +11,7 @@ from damstream.clock import SECOND
 from damstream.intake.rejections import Reason
 from damstream.intake.times import ABSENT, UNREADABLE, Times, date_order, stamp
 from damstream.intake.values import Notation, find_notation, read_value
-from damstream.readings import Status
+from damstream.types.readings import Status
 
 _SERIAL_DAYS = (18_264, 73_051)  # 1950 to 2100 as a spreadsheet counts; as epoch seconds, all within one day of 1970
 _SERIAL_1970 = 25_569

@@ -13,7 +13,7 @@ from damstream.intake.rejections import Reason
 from damstream.intake.sources import UNKNOWN, Sources
 from damstream.intake.times import stamps
 from damstream.intake.wiring import Raw, Wiring
-from damstream.readings import Status
+from damstream.types.readings import Status
 
 _STATUS = {None: Status.MEASURED, "dry": Status.DRY, "not_read": Status.NOT_READ}
 _NOWHERE = Sources({})

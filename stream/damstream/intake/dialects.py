@@ -17,8 +17,8 @@ from damstream.intake.sources import UNKNOWN, on_device
 from damstream.intake.text import fold, some
 from damstream.intake.values import Value, read_value, status_words
 from damstream.intake.wiring import Wiring
-from damstream.readings import Status
-from damstream.site import Site
+from damstream.types.readings import Status
+from damstream.types.site import Site
 
 _STATUS_NAMES: dict[int, Any] = {Status.MEASURED: None, Status.DRY: "dry", Status.NOT_READ: "not_read"}
 _ESCAPE = re.compile(rb"\\.", re.S)

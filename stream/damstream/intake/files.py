@@ -12,9 +12,9 @@ from damstream.errors import InputError
 from damstream.intake.reader import Part, Reader
 from damstream.intake.rejections import Reason, reject
 from damstream.intake.text import contents
-from damstream.readings import Readings, Status
-from damstream.records import Rejection
-from damstream.site import Site
+from damstream.types.readings import Readings, Status
+from damstream.types.records import Rejection
+from damstream.types.site import Site
 
 
 class Table(NamedTuple):

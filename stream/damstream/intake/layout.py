@@ -11,7 +11,7 @@ from damstream.intake.cells import as_strings
 from damstream.intake.sheets import Sheet
 from damstream.intake.text import fold, some
 from damstream.intake.times import is_date
-from damstream.site.schema import FileSettings
+from damstream.types.site import FileSettings
 
 # Usual names, the surest first. The site file's come before them.
 _TIME = ("timestamp", "datetime", "date time", "date/time", "time", "date", "data", "datum", "fecha", "ts", "day")

@@ -15,9 +15,9 @@ from damstream.intake.own_form import LARGEST_MESSAGE, MOST_READINGS, Message
 from damstream.intake.rejections import LONGEST_QUOTE, Reason, as_json, explain, reject
 from damstream.intake.text import some
 from damstream.intake.wiring import Raw, Wired, Wiring
-from damstream.readings import Readings, Status
-from damstream.records import Rejection
-from damstream.site import Site
+from damstream.types.readings import Readings, Status
+from damstream.types.records import Rejection
+from damstream.types.site import Site
 
 _ENCODED_BYTES = 250_000  # a quarter of what a Kafka broker takes by default
 _PLAINLY_SMALL = MOST_READINGS  # bytes, within which no limit can be passed

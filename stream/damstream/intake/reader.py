@@ -18,9 +18,9 @@ from damstream.intake.sources import UNKNOWN, on_device
 from damstream.intake.text import fold, some
 from damstream.intake.unpivot import Cells, read_cells, row_text
 from damstream.intake.wiring import Raw, Wired, Wiring
-from damstream.readings import Readings
-from damstream.records import Rejection
-from damstream.site import Site
+from damstream.types.readings import Readings
+from damstream.types.records import Rejection
+from damstream.types.site import Site
 
 _NOTHING = Readings.of([], [], [])
 

@@ -3,7 +3,7 @@
 import json
 from enum import IntEnum, auto
 
-from damstream.records import Rejection
+from damstream.types.records import Rejection
 
 LONGEST_QUOTE = 500  # characters; a rejection must stay small however large its input
 

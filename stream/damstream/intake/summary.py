@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from damstream import clock
-from damstream.readings import Readings, Status
-from damstream.site import Channel, Load, Point, Site
+from damstream.types.readings import Readings, Status
+from damstream.types.site import Channel, Load, Point, Site
 
 if TYPE_CHECKING:
     from damstream.intake.files import Table

@@ -20,8 +20,8 @@ from damstream.intake.text import contents, fold
 from damstream.intake.times import UNREADABLE, stamp
 from damstream.intake.unpivot import read_cells
 from damstream.intake.values import Notation, read_value, status_words
-from damstream.readings import Status
-from damstream.site.schema import FileSettings
+from damstream.types.readings import Status
+from damstream.types.site import FileSettings
 
 _DRY = {"seco", "seca", "sec", "secco", "asciutto", "trocken"}
 _UNIT_COLUMNS = {"unit", "units", "unidade", "unidad", "unite", "einheit"}

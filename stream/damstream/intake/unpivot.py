@@ -14,7 +14,7 @@ from damstream.intake.sheets import Sheet
 from damstream.intake.text import fold
 from damstream.intake.times import UNREADABLE, Times
 from damstream.intake.values import status_words
-from damstream.site.schema import FileSettings
+from damstream.types.site import FileSettings
 
 _UNIT_ROWS = 3  # how many rows of units and the like may follow a header
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from damstream.errors import InputError
 from damstream.intake.rejections import Reason
 from damstream.intake.text import fold
-from damstream.readings import Status
-from damstream.site.schema import FileSettings
+from damstream.types.readings import Status
+from damstream.types.site import FileSettings
 
 # What loggers write for a failed measurement.
 FAILURE_CODES = (-6999.0, -7999.0, -9999.0, -9999.9, -9999.99, -99999.0, -99999.9, -999999.0, -9999999.0)

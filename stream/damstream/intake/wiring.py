@@ -18,8 +18,8 @@ from damstream.intake.rejections import Reason
 from damstream.intake.sources import UNKNOWN, Sources, on_device
 from damstream.intake.timing import place
 from damstream.intake.values import FAILURE_CODES, OVERFLOW, SHORT_FAILURE_CODES
-from damstream.readings import Readings, Status
-from damstream.site.schema import Channel, Feed, Load, Point, Site
+from damstream.types.readings import Readings, Status
+from damstream.types.site import Channel, Feed, Load, Point, Site
 
 _NEVER_NEAR_MINUS_999 = {"displacement", "opening", "piezometric_level", "flow", "temperature", "tilt"}
 _AS_GIVEN = Feed()

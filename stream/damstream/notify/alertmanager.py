@@ -16,7 +16,7 @@ from damstream.notify import deadman, silences
 from damstream.notify.endpoint import Undelivered, call, fetch
 from damstream.notify.ledger import Ledger
 from damstream.notify.sink import Delivery
-from damstream.records import AlarmChange
+from damstream.types.records import AlarmChange
 
 _MARGIN = 2 * clock.SECOND  # an HTTP date is cut to whole seconds
 _ROUTE_DEFAULTS = {"group_wait": "30s", "group_interval": "5m"}

@@ -12,8 +12,8 @@ from damstream import clock
 from damstream.notify.endpoint import Undelivered
 from damstream.notify.ledger import Ledger
 from damstream.notify.sink import Delivery, Sink
-from damstream.records import AlarmChange
 from damstream.store import Store, StoreError
+from damstream.types.records import AlarmChange
 
 log = logging.getLogger(__name__)
 

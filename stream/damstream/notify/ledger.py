@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from damstream import clock
-from damstream.records import AlarmChange
+from damstream.types.records import AlarmChange
 
 # Alertmanager resolves an alert at its `endsAt`. Prometheus sends a few minutes, so its alerts resolve when it dies.
 # A dam's alarm must outlast an outage of the service.

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from damstream import clock
 from damstream.notify.ledger import Ledger
-from damstream.records import AlarmChange
+from damstream.types.records import AlarmChange
 
 
 class Delivery(NamedTuple):

@@ -8,7 +8,7 @@ from yarl import URL
 from damstream.notify.endpoint import call
 from damstream.notify.ledger import Ledger
 from damstream.notify.sink import Delivery
-from damstream.records import AlarmChange
+from damstream.types.records import AlarmChange
 
 
 class Webhook:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dammodels.fitting import Facts, fit
+from dammodels.fit.site import Facts, fit
 from damstream.clock import DAY, duration
 from damstream.engine import Engine
 from damstream.engine.history import History, load_channels
-from damstream.engine.status import is_due
+from damstream.engine.progress import is_due
 from damstream.engine.version import Origin, Regions, Version
-from damstream.refresh.departures import past_departures
+from damstream.refresh.past_departures import past_departures
 from damstream.refresh.regroup import regroup
 
 
@@ -20,9 +20,9 @@ def refresh(engine: Engine) -> bytes:
 def next_version(engine: Engine) -> Version:
     site, status, previous, history = engine.site, engine.status, engine.version, engine.history()
     asked = status.site_requests != (previous.origin.site_requests if previous else 0)
-    grouped = previous.origin.grouped if previous and not asked else status.frontier
-    if is_due(status.first_point, grouped, status.frontier, duration(site.model.regroup_every)):
-        grouped = status.frontier
+    grouped = previous.origin.grouped if previous and not asked else status.watermark
+    if is_due(status.first_point, grouped, status.watermark, duration(site.model.regroup_every)):
+        grouped = status.watermark
     full = not previous or asked or grouped != previous.origin.grouped
     regions = regroup(site, history, previous.regions if previous else None, full=full)
 
@@ -41,19 +41,19 @@ def next_version(engine: Engine) -> Version:
     )
     origin = Origin(
         number=previous.number + 1 if previous else 1,
-        time=status.frontier,
+        time=status.watermark,
         grouped=grouped,
         points=points,
         loads=loads,
         site_requests=status.site_requests,
-        alarm_requests=engine.watch.refit_requests,
+        alarm_requests=engine.alarms.refit_requests,
         departures=past_departures(site, history, forecaster) if status.history_requests else [],
     )
     return Version(origin, forecaster, regions)
 
 
 def _facts(engine: Engine, history: History, regions: Regions) -> Facts:
-    points, rules = engine.site.points, engine.watch.fit_rules(engine.status.frontier)
+    points, rules = engine.site.points, engine.alarms.fit_rules(engine.status.watermark)
     until = [rules.baseline_until.get(point.id, rules.default_baseline_until) for point in points]
     return Facts(
         quantity=[point.quantity for point in points],

@@ -7,7 +7,7 @@ from dammodels.regions.partition import Partition, Survey, extend, partition
 from dammodels.regions.series import window
 from damstream.engine.history import History
 from damstream.engine.version import Regions
-from damstream.site.schema import Site
+from damstream.types.site import Site
 
 
 def regroup(site: Site, history: History, previous: Regions | None, *, full: bool) -> Regions:

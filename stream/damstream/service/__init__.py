@@ -1,1 +1,1 @@
-"""What `worker` and `serve` have in common, and `serve` itself."""
+"""The runtime that `serve` and `worker` share: leases, the commit order, model refreshes, health and metrics."""

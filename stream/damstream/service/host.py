@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from damstream.metrics import Metrics
 from damstream.notify.notifier import Destinations, Notifier
-from damstream.service.commit import Outlet, Step, commit
+from damstream.service.commit import HostOutput, Step, commit
 from damstream.service.footprint import give_memory_back, load_numba, reuse_memory
 from damstream.service.health import Health
+from damstream.service.lease import Lease
+from damstream.service.metrics import Metrics
 from damstream.service.refresher import Refresher
-from damstream.service.rehearsal import rehearse
-from damstream.service.tenure import Tenure
-from damstream.service.turn import Turn
+from damstream.service.transaction import Transaction
+from damstream.service.warm_up import warm_up
 from damstream.store import Store, catalog
 from damstream.store.catalog import SiteFile
 
@@ -35,73 +35,73 @@ class Host:
     def __init__(self, files: Iterable[SiteFile], store: Store, settings: Settings) -> None:
         reuse_memory()
         load_numba()
-        rehearse()
+        warm_up()
         self.files, self.store, self._settings = list(files), store, settings
-        self.tenure: Tenure | None = None
-        self.metrics = Metrics(lambda: list(self.tenure.engines.values()) if self.tenure else [])
+        self.lease: Lease | None = None
+        self.metrics = Metrics(lambda: list(self.lease.engines.values()) if self.lease else [])
         self.health = Health(settings.stall_timeout, self.metrics.registry)
         self.metrics.healthy.set_function(self.health.ok)
         self.notifier = Notifier(store, self.metrics.registry, settings.destinations, self.health.ok)
-        self.health.trouble("tenure", "the sites have not been loaded")
+        self.health.trouble("lease", "the sites have not been loaded")
 
     @asynccontextmanager
     async def owning(
-        self, partitions: Iterable[int], home: Callable[[str], int | None], outlet: Outlet
-    ) -> AsyncIterator[Tenure]:
-        """Claim partitions and load their sites. On leaving, raises whatever ended the tenure, wherever it happened."""
+        self, partitions: Iterable[int], home: Callable[[str], int | None], host_output: HostOutput
+    ) -> AsyncIterator[Lease]:
+        """Claim partitions and load their sites. On leaving, raises whatever ended the lease, wherever it happened."""
         await asyncio.to_thread(self._offer_files)
         claims = await asyncio.to_thread(lambda: [self.store.claim(partition) for partition in partitions])
-        tenure = Tenure(self.store, claims, home, self.health)
-        self._outlet, self._notified = outlet, set[str]()
+        lease = Lease(self.store, claims, home, self.health)
+        self._host_output, self._notified = host_output, set[str]()
         self._refresher = Refresher(
-            tenure, lambda step: self.commit(tenure, step), self._settings.refresh_timeout, self.metrics
+            lease, lambda step: self.commit(lease, step), self._settings.refresh_timeout, self.metrics
         )
-        self.tenure = tenure
+        self.lease = lease
         try:
-            await self.commit(tenure, tenure.follow_catalog)
-            tenure.spawn(self._refresher.run())
-            tenure.spawn(give_memory_back())
-            log.info("Scoring %s", ", ".join(tenure.engines) or "no site for now")
-            self.health.clear("tenure")
+            await self.commit(lease, lease.follow_catalog)
+            lease.spawn(self._refresher.run())
+            lease.spawn(give_memory_back())
+            log.info("Scoring %s", ", ".join(lease.engines) or "no site for now")
+            self.health.clear("lease")
             self.health.ready = True
-            yield tenure
+            yield lease
         finally:
-            self.tenure, self.health.ready = None, False
-            self.health.trouble("tenure", "the sites have not been loaded")
-            await tenure.finish()
-            if not tenure.lock.locked():  # free the engines before the next tenure loads its own
-                tenure.engines.clear()
+            self.lease, self.health.ready = None, False
+            self.health.trouble("lease", "the sites have not been loaded")
+            await lease.finish()
+            if not lease.lock.locked():  # free the engines before the next lease loads its own
+                lease.engines.clear()
                 gc.collect()
-        if tenure.error:
-            raise tenure.error
+        if lease.error:
+            raise lease.error
 
     def _offer_files(self) -> None:
         for site, written in self.files:
             if not catalog.offer(self.store, site, written):
                 log.warning("%s: a newer site file stays in force; to go back to this one, save it again", site.id)
 
-    async def commit(self, tenure: Tenure, step: Step, arrived: float | None = None) -> Turn:
+    async def commit(self, lease: Lease, step: Step, arrived: float | None = None) -> Transaction:
         """Commit, then count it and set off what follows from it. `arrived` is the input's monotonic time."""
         try:
-            turn = await commit(tenure, step, self._outlet)
+            transaction = await commit(lease, step, self._host_output)
         except Exception:
             self.metrics.commit_failures.inc()
             raise
         if arrived is not None:
             self.metrics.latency.observe(time.monotonic() - arrived)
-        if turn.rejected:
-            self.metrics.reject(turn.rejected)
-        for site, outputs in turn.outputs.items():
+        if transaction.rejected:
+            self.metrics.reject(transaction.rejected)
+        for site, outputs in transaction.outputs.items():
             for output in outputs:
                 self.metrics.count(site, output.counts)
-            if not tenure.ended:
-                self._follow_up(tenure, site, any(output.alarms for output in outputs))
-        return turn
+            if not lease.ended:
+                self._follow_up(lease, site, any(output.alarms for output in outputs))
+        return transaction
 
-    def _follow_up(self, tenure: Tenure, site: str, alarms: bool) -> None:
+    def _follow_up(self, lease: Lease, site: str, alarms: bool) -> None:
         self._refresher.consider(site)
         if site not in self._notified:
             self._notified.add(site)
-            tenure.spawn(self.notifier.run(site))
+            lease.spawn(self.notifier.run(site))
         elif alarms:
             self.notifier.wake(site)

@@ -11,11 +11,11 @@ from contextlib import suppress
 import msgspec
 
 from damstream.engine import Engine, Output
-from damstream.metrics import Metrics
 from damstream.service.commit import Step
+from damstream.service.lease import Lease
+from damstream.service.metrics import Metrics
 from damstream.service.refresh_process import HEADER, Job
-from damstream.service.tenure import Tenure
-from damstream.service.turn import Turn
+from damstream.service.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,9 @@ class RefreshFailed(Exception):
 
 class Refresher:
     def __init__(
-        self, tenure: Tenure, commit: Callable[[Step], Awaitable[Turn]], timeout: float, metrics: Metrics
+        self, lease: Lease, commit: Callable[[Step], Awaitable[Transaction]], timeout: float, metrics: Metrics
     ) -> None:
-        self._tenure, self._commit, self._timeout, self._metrics = tenure, commit, timeout, metrics
+        self._lease, self._commit, self._timeout, self._metrics = lease, commit, timeout, metrics
         self._due: dict[str, float] = {}  # when each may start, on the monotonic clock
         self._failures: dict[str, int] = {}
         self._wake = asyncio.Event()
@@ -39,7 +39,7 @@ class Refresher:
 
     def consider(self, site: str) -> None:
         """To be called after each commit to a site."""
-        engine = self._tenure.engines[site]
+        engine = self._lease.engines[site]
         awaited = bool(engine.status.history_requests)  # by a person, who goes first and does not wait for a retry
         if (awaited or site not in self._due) and engine.refresh_due():
             self._due[site] = 0 if awaited else time.monotonic()
@@ -61,7 +61,7 @@ class Refresher:
             await self._stop_process()
 
     async def _refresh(self, site: str) -> None:
-        engines, started = self._tenure.engines, time.monotonic()
+        engines, started = self._lease.engines, time.monotonic()
         if not engines[site].refresh_due():
             del self._due[site]
             return
@@ -93,9 +93,9 @@ class Refresher:
         """Commit a call to the site's engine. Gives why it failed, if it did."""
         why = None
 
-        async def step(turn: Turn) -> None:
+        async def step(transaction: Transaction) -> None:
             nonlocal why
-            why = await self._tenure.containment.attempt(site, turn, lambda engine: call(engine, turn.now))
+            why = await self._lease.isolation.attempt(site, transaction, lambda engine: call(engine, transaction.now))
 
         await self._commit(step)
         return why or ""
@@ -108,7 +108,7 @@ class Refresher:
             self._process = await asyncio.create_subprocess_exec(
                 *COMMAND, stdin=pipe, stdout=pipe, env=threads | os.environ
             )
-        process, store = self._process, self._tenure.store
+        process, store = self._process, self._lease.store
         assert process.stdin and process.stdout
         # Through the pipe, because a command line is public and the address may hold a password.
         process.stdin.write(msgspec.json.encode(Job(store.address, store.prefix, site)) + b"\n")

@@ -7,11 +7,12 @@ import polars as pl
 from damstream.clock import rfc3339
 from damstream.simulate.faults import Fault
 from damstream.simulate.simulation import Simulation
-from damstream.site.schema import Site
+from damstream.types.site import Site
 
 
-def write(simulation: Simulation, folder: Path) -> None:
-    site, readings = simulation.site, simulation.readings
+def write_simulation(simulation: Simulation, folder: Path | str) -> None:
+    """Write site.toml, readings.csv, truth.csv and faults.csv."""
+    site, readings, folder = simulation.site, simulation.readings, Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "site.toml").write_text(site_file(site), encoding="utf-8")
 

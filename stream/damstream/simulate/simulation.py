@@ -1,7 +1,6 @@
 """Put a dam, its loads, its noise and its faults together into a record."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +9,12 @@ from numpy.typing import NDArray
 from dammodels.data import Floats, Indices
 from damstream.clock import DAY, SECOND, YEAR, duration
 from damstream.errors import InputError
-from damstream.readings import Readings
 from damstream.simulate import loads
 from damstream.simulate.faults import Fault, plant, resolve
 from damstream.simulate.layout import Layout, lay_out
 from damstream.simulate.response import behaviour, disturbance, reversible
-from damstream.site.schema import Load, Point, Site
+from damstream.types.readings import Readings
+from damstream.types.site import Load, Point, Site
 
 END = 20089 * DAY  # 2025-01-01. Fixed, so that a seed always gives the same record; past, so that none of it is refused
 MAX_POINTS = 10_000
@@ -41,12 +40,6 @@ class Simulation(NamedTuple):
     spread: Floats  # nominal standard deviation of the point's healthy readings
     noise: Floats  # standard deviation of the part that no load explains
     flood_onset: int | None
-
-    def write(self, folder: Path | str) -> None:
-        """Write site.toml, readings.csv, truth.csv and faults.csv."""
-        from damstream.simulate.files import write  # the data-frame library is slow to import
-
-        write(self, Path(folder))
 
 
 def simulate(

@@ -15,7 +15,7 @@ from damstream.errors import InputError
 from damstream.intake.text import fold
 from damstream.intake.times import UNREADABLE, in_utc, stamp
 from damstream.site.keys import Kinds, checked, kinds_of, tables
-from damstream.site.schema import Bounds, Calibration, Channel, Feed
+from damstream.types.site import Bounds, Calibration, Channel, Feed
 
 QUANTITIES = (
     "displacement",

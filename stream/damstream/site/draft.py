@@ -8,7 +8,7 @@ import msgspec
 
 from damstream.errors import InputError
 from damstream.intake.text import fold, some
-from damstream.site.schema import FileSettings
+from damstream.types.site import FileSettings
 
 # Matched against a whole folded name, the surest first.
 _ROLES = {

@@ -11,10 +11,10 @@ from zoneinfo import available_timezones
 from damstream.errors import InputError
 from damstream.intake.sheets import as_text
 from damstream.intake.text import contents, did_you_mean
-from damstream.records import Kind
 from damstream.site.channels import channel, check_duration, check_id, check_keys, keys_of, merged, quantity
 from damstream.site.keys import checked, kinds_of, only, require, table, tables
-from damstream.site.schema import AlarmSettings, FileSettings, Load, ModelSettings, Point, Site
+from damstream.types.records import Kind
+from damstream.types.site import AlarmSettings, FileSettings, Load, ModelSettings, Point, Site
 
 ROLES = ("reservoir_level", "air_temperature", "rainfall", "tailwater_level")
 _SECTIONS = ("site", "loads", "other_loads", "points", "point_tables", "defaults", "files", "model", "alarms")

@@ -14,7 +14,7 @@ from damstream.intake.text import contents, did_you_mean, fold, some
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.site.channels import FEED_KEYS, check_keys, keys_of, merged
 from damstream.site.keys import kinds_of, only, require, table
-from damstream.site.schema import Bounds, Calibration, FileSettings, Point
+from damstream.types.site import Bounds, Calibration, FileSettings, Point
 
 _AXES = ("x", "y", "z")
 _NUMBER = inspect.FloatType()

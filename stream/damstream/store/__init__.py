@@ -1,5 +1,18 @@
 """Where the sites' state outlives a process: one interface, on Redis or on SQLite."""
 
-from damstream.store.base import Claim, Dump, Fenced, Store, StoreError, Write, open_store
+from pathlib import Path
+
+from damstream.store.base import Claim, Dump, Fenced, Store, StoreError, Write
 
 __all__ = ["Claim", "Dump", "Fenced", "Store", "StoreError", "Write", "open_store"]
+
+
+def open_store(address: str | Path, prefix: str = "dam") -> Store:
+    """Open a Redis URL, or a data folder for SQLite."""
+    if "://" in str(address):
+        from damstream.store.redis import RedisStore
+
+        return RedisStore(str(address), prefix)
+    from damstream.store.sqlite import SqliteStore
+
+    return SqliteStore(Path(address))

@@ -6,7 +6,6 @@ block and are safe in any thread: from a coroutine, use `asyncio.to_thread`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, Self
 
 from damstream.errors import InputError, Unreachable
@@ -164,14 +163,3 @@ def blocks(records: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
     for start in range(0, len(records), size):
         lines = records[start : start + size]
         yield len(lines), b"\n".join(lines)
-
-
-def open_store(address: str | Path, prefix: str = "dam") -> Store:
-    """Open a Redis URL, or a data folder for SQLite."""
-    if "://" in str(address):
-        from damstream.store.redis import RedisStore
-
-        return RedisStore(str(address), prefix)
-    from damstream.store.sqlite import SqliteStore
-
-    return SqliteStore(Path(address))

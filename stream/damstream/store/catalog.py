@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from damstream.clock import FOREVER, wall
-from damstream.site import Site
 from damstream.store.base import Store
+from damstream.types.site import Site
 
 
 class SiteFile(NamedTuple):

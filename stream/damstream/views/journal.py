@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from damstream.clock import from_rfc3339
-from damstream.records import AlarmChange, AuditEntry, Kind, Level
+from damstream.types.records import AlarmChange, AuditEntry, Kind, Level
 from damstream.views.traces import ALWAYS, Period
 
 

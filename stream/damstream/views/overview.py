@@ -5,11 +5,11 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from damstream import flags
 from damstream.clock import NEVER, SECOND
 from damstream.engine import Engine
-from damstream.records import AlarmChange
-from damstream.site.schema import Bounds, Load, Point
+from damstream.types import flags
+from damstream.types.records import AlarmChange
+from damstream.types.site import Bounds, Load, Point
 
 
 class Model(Struct):
@@ -56,7 +56,7 @@ class Overview(Struct):
 def overview_of(engine: Engine) -> Overview:
     """Needs none of the engine's pages."""
     site, status, version = engine.site, engine.status, engine.version
-    quality, resting = _quality(engine), set(engine.watch.out_of_service())
+    quality, resting = _quality(engine), set(engine.alarms.out_of_service())
     latest = engine.latest()[["time", "value", "expected", "sd", "flags"]].tolist()
     rows = []
     for channel, region, (time, value, expected, sd, marks) in zip(
@@ -78,10 +78,10 @@ def overview_of(engine: Engine) -> Overview:
         site.id,
         site.structure,
         site.timezone,
-        None if status.frontier == NEVER else (status.first // SECOND, status.frontier // SECOND),
+        None if status.watermark == NEVER else (status.first // SECOND, status.watermark // SECOND),
         Model(version.number, version.time // SECOND) if version else None,
         status.last_problem,
-        engine.watch.standing(),
+        engine.alarms.standing(),
         rows,
     )
 

@@ -7,8 +7,8 @@ import msgspec
 
 from damstream.engine import Engine
 from damstream.errors import InputError
-from damstream.records import AlarmChange, AuditEntry
 from damstream.store import Store, catalog
+from damstream.types.records import AlarmChange, AuditEntry
 from damstream.views.journal import Journal, journal_of
 from damstream.views.overview import Overview, overview_of
 from damstream.views.traces import Period, Trace, numbers_of, traces_of

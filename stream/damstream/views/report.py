@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from damstream import flags
 from damstream.clock import DAY, FOREVER, NEVER, SECOND, to_datetime
 from damstream.engine import Engine
 from damstream.engine.rings import DAYS
 from damstream.errors import InputError, writing_to
-from damstream.records import AlarmChange, AuditEntry
+from damstream.types import flags
+from damstream.types.records import AlarmChange, AuditEntry
 from damstream.views import shell
 from damstream.views.journal import journal_of, standing_at
 from damstream.views.overview import Overview, Row, overview_of

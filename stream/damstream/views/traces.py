@@ -6,12 +6,12 @@ from datetime import datetime
 import numpy as np
 from msgspec import Struct
 
-from damstream import flags
 from damstream.clock import FOREVER, NEVER, SECOND
 from damstream.engine import Engine
 from damstream.engine.output import BAND
 from damstream.engine.rings import Array
 from damstream.errors import InputError
+from damstream.types import flags
 from damstream.views.overview import decimals
 
 Period = tuple[int, int]  # in the engine's time, both ends included

@@ -17,18 +17,18 @@ from aiohttp import web
 from aiokafka.errors import KafkaError
 from faust.app import BootStrategy
 
-from damstream.batches import consume_bare_records
-from damstream.commands import Answer, Command
-from damstream.kafka import Kafka
-from damstream.service.api import Api
-from damstream.service.client import ANSWER_WAIT
+from damstream.client.base import ANSWER_WAIT
+from damstream.client.kafka import KafkaClient
+from damstream.http.api import Api
+from damstream.http.listener import refusal
+from damstream.kafka.batches import consume_bare_records
+from damstream.kafka.connection import Kafka
 from damstream.service.host import Host
-from damstream.service.kafka_client import KafkaClient
-from damstream.service.listener import refusal
 from damstream.store import StoreError, catalog
+from damstream.types.commands import Answer, Command
 from damstream.worker.feed import Batch
 from damstream.worker.member import Member
-from damstream.worker.outlet import KafkaOutlet
+from damstream.worker.output import KafkaOutput
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Worker:
         async def no_readings(request: web.Request) -> web.Response:
             return refusal(404, "a worker takes readings from Kafka: send them with --kafka, or to a gateway")
 
-        return [web.post("/readings", no_readings), *Api(self._host, self._ask, KafkaOutlet.logs).routes()]
+        return [web.post("/readings", no_readings), *Api(self._host, self._ask, KafkaOutput.logs).routes()]
 
     async def run(self) -> None:
         consume_bare_records()
@@ -87,12 +87,12 @@ class Worker:
 
     async def _score(self, batches: AsyncIterable[tuple[Batch, asyncio.Event]]) -> None:
         async for batch, done in batches:
-            # A failed commit has ended its tenure, whose holder hears why and loads the sites again.
+            # A failed commit has ended its lease, whose holder hears why and loads the sites again.
             with suppress(StoreError, KafkaError):
-                turn = await self._host.commit(batch.tenure, batch.step, batch.arrived if batch.polls else None)
+                transaction = await self._host.commit(batch.lease, batch.step, batch.arrived if batch.polls else None)
                 self._host.metrics.messages.inc(sum(len(poll.readings) for poll in batch.polls.values()))
-                self._host.metrics.forwarded.inc(sum(len(parcel.values) for parcel in turn.forwards))
-                del turn
+                self._host.metrics.forwarded.inc(sum(len(parcel.values) for parcel in transaction.forwards))
+                del transaction
             batch.polls.clear()  # Faust keeps its last event, and it would sit in memory beside the next
             done.set()
 
@@ -126,8 +126,8 @@ class Worker:
                 host.health.warnings.pop("store_unsafe", None)
             revision = await asyncio.to_thread(catalog.revision, host.store)
             host.health.clear("store")
-            if (tenure := host.tenure) and host.health.ready and revision != tenure.catalog_revision:
-                await host.commit(tenure, tenure.follow_catalog)
+            if (lease := host.lease) and host.health.ready and revision != lease.catalog_revision:
+                await host.commit(lease, lease.follow_catalog)
 
     async def _ask(self, command: Command) -> Answer | None:
         with suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""Reading a tenure's partitions from where the store says, one batch at a time."""
+"""Reading a lease's partitions from where the store says, one batch at a time."""
 
 import time
 from collections import defaultdict
@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from damstream.batches import Record
-from damstream.kafka import Kafka
+from damstream.kafka.batches import Record
+from damstream.kafka.connection import Kafka
 from damstream.service.health import Health
-from damstream.service.tenure import Tenure
-from damstream.service.turn import Turn
-from damstream.site import Site
+from damstream.service.lease import Lease
+from damstream.service.transaction import Transaction
+from damstream.types.site import Site
 from damstream.worker.position import Position
 from damstream.worker.routing import Poll, Router
 
@@ -32,19 +32,19 @@ def batch_readings(sites: Iterable[Site]) -> int:
 
 
 class Batch(NamedTuple):
-    """One event for the agent. It carries its tenure, whose commit refuses it if it has outlived a revoke."""
+    """One event for the agent. It carries its lease, whose commit refuses it if it has outlived a revoke."""
 
-    tenure: Tenure
+    lease: Lease
     router: Router
     polls: dict[int, Poll]
     behind: set[int]  # the partitions that have more to read
     arrived: float
 
-    async def step(self, turn: Turn) -> None:
+    async def step(self, transaction: Transaction) -> None:
         for partition, poll in self.polls.items():
-            await self.router.take(partition, poll, turn)
+            await self.router.take(partition, poll, transaction)
         if time.monotonic() - self.arrived < _FRESH:
-            await self.tenure.tick(turn, self.behind)
+            await self.lease.tick(transaction, self.behind)
 
 
 class Feed:
@@ -53,17 +53,17 @@ class Feed:
     def __init__(
         self,
         router: Router,
-        tenure: Tenure,
+        lease: Lease,
         kafka: Kafka,
         consumer: AIOKafkaConsumer,
         probe: AIOKafkaConsumer,
         health: Health,
     ) -> None:
-        self._router, self._tenure, self._health = router, tenure, health
+        self._router, self._lease, self._health = router, lease, health
         self._consumer, self._probe = consumer, probe
         self.inputs = {
             partition: {name: TopicPartition(kafka.topic(name), partition) for name in INPUTS}
-            for partition in tenure.claims
+            for partition in lease.claims
         }
         self._polled = 0.0
 
@@ -79,7 +79,7 @@ class Feed:
             for name, source in inputs.items():
                 stored, told = position.offsets.get(name), await self._consumer.committed(source)
                 if told and told > (stored or 0):
-                    await self._tenure.check_claim(partition)  # or they are a later owner's commits
+                    await self._lease.check_claim(partition)  # or they are a later owner's commits
                     self._health.warn(
                         "state_lost",
                         "Redis has lost commits: it was emptied, or restarted without `appendfsync always`. What Kafka "
@@ -108,7 +108,7 @@ class Feed:
         """Wait for input or for a tick that is due."""
         while True:
             # The floor keeps a tick that must wait for a backlog from spinning.
-            records = await self._poll(min(max(self._tenure.seconds_to_tick(), 0.01), _LONGEST_POLL))
+            records = await self._poll(min(max(self._lease.seconds_to_tick(), 0.01), _LONGEST_POLL))
             polls = {}
             for partition, inputs in self.inputs.items():
                 offsets = {name: await self._consumer.position(source) for name, source in inputs.items()}
@@ -118,17 +118,17 @@ class Feed:
                     polls[partition] = Poll(readings, commands, offsets, end)
             arrived, fresh = time.monotonic(), time.monotonic() - self._polled < _FRESH
             self._polled = arrived
-            if not self._tenure.seconds_to_tick():
+            if not self._lease.seconds_to_tick():
                 behind = await self._behind(ask=not (records and fresh))
-                return Batch(self._tenure, self._router, polls, behind, arrived)
+                return Batch(self._lease, self._router, polls, behind, arrived)
             if polls:
-                return Batch(self._tenure, self._router, polls, set(self.inputs), arrived)
+                return Batch(self._lease, self._router, polls, set(self.inputs), arrived)
 
     async def _poll(self, wait: float) -> dict[TopicPartition, list[Record]]:
         """All that has been fetched, up to a batch. It is taken in growing slices, as messages may be of any size."""
         records: dict[TopicPartition, list[Record]] = defaultdict(list)
         wanted, messages, size = 32, 0, 0
-        most = batch_readings(engine.site for engine in self._tenure.engines.values())
+        most = batch_readings(engine.site for engine in self._lease.engines.values())
         while wanted > 0:
             before = messages
             found = await self._consumer.getmany(timeout_ms=0 if messages else wait * 1000, max_records=wanted)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dammodels.compiled import compiled
 from damstream import clock
-from damstream.kafka import BATCH_BYTES, Parcel
+from damstream.kafka.publisher import BATCH_BYTES, Parcel
 from damstream.texts import Bytes, Texts, put
 
 # The base offset, length, leader's epoch, format and checksum; then what the checksum covers: attributes, last offset,

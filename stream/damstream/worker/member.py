@@ -11,12 +11,13 @@ from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from damstream.errors import InputError
-from damstream.kafka import FAREWELL, Kafka, Publisher, home, stop_consumer
+from damstream.kafka.connection import FAREWELL, Kafka, home, stop_consumer
+from damstream.kafka.publisher import Publisher
 from damstream.service.host import Host
-from damstream.service.tenure import Tenure
+from damstream.service.lease import Lease
 from damstream.store import Fenced, StoreError
 from damstream.worker.feed import INPUTS, Batch, Feed, batch_readings
-from damstream.worker.outlet import KafkaOutlet
+from damstream.worker.output import KafkaOutput
 from damstream.worker.position import Position
 from damstream.worker.routing import Router
 
@@ -36,7 +37,7 @@ class Member(ConsumerRebalanceListener):
     ) -> None:
         self._host, self._kafka, self._partitions, self._hand_over = host, kafka, partitions, hand_over
         self._holding: asyncio.Task[NoReturn] | None = None
-        self._outlet: KafkaOutlet | None = None
+        self._host_output: KafkaOutput | None = None
         self._failed: asyncio.Future[NoReturn] = asyncio.get_running_loop().create_future()
         self._progress: dict[TopicPartition, int] = {}
         self._stalled = False
@@ -106,15 +107,15 @@ class Member(ConsumerRebalanceListener):
         host, count = self._host, self._partitions["readings"]
         delay = 0.5
         while True:
-            self._outlet = outlet = KafkaOutlet(host, self._kafka, self._publisher, self._partitions)
-            tenure = None
+            self._host_output = host_output = KafkaOutput(host, self._kafka, self._publisher, self._partitions)
+            lease = None
             try:
                 await self._check_partitions()
-                async with host.owning(assigned, lambda site: home(site, count), outlet) as tenure:
-                    outlet.positions.clear()  # Kafka's offsets are evidence until `Feed.seek` has seen them
-                    tenure.spawn(outlet.deliver_alarms())
-                    tenure.spawn(self._read(tenure))
-                    await tenure.finished()
+                async with host.owning(assigned, lambda site: home(site, count), host_output) as lease:
+                    host_output.positions.clear()  # Kafka's offsets are evidence until `Feed.seek` has seen them
+                    lease.spawn(host_output.deliver_alarms())
+                    lease.spawn(self._read(lease))
+                    await lease.finished()
                     delay = 0.5
             except Fenced as error:
                 # If the partitions are now another's, the group will say so before they are claimed back.
@@ -126,8 +127,8 @@ class Member(ConsumerRebalanceListener):
                 delay = min(2 * delay, 5)
             finally:
                 # Loading can succeed and the first batch fail, over and over, too briefly for the watch to see it.
-                if tenure and tenure.error:
-                    host.health.trouble("progress", f"no input has been committed: {tenure.error!r}")
+                if lease and lease.error:
+                    host.health.trouble("progress", f"no input has been committed: {lease.error!r}")
 
     async def _check_partitions(self) -> None:
         topic = self._kafka.topic("readings")
@@ -144,12 +145,12 @@ class Member(ConsumerRebalanceListener):
                 "move between them. Back the sites up, and restore them under a new --prefix"
             )
 
-    async def _read(self, tenure: Tenure) -> NoReturn:
+    async def _read(self, lease: Lease) -> NoReturn:
         host = self._host
-        router = Router(tenure, self._kafka, self._partitions["readings"])
-        feed = Feed(router, tenure, self._kafka, self._consumer, self._probe, host.health)
+        router = Router(lease, self._kafka, self._partitions["readings"])
+        feed = Feed(router, lease, self._kafka, self._consumer, self._probe, host.health)
         await feed.seek()
-        tenure.spawn(self._keep_offsets_told())
+        lease.spawn(self._keep_offsets_told())
         while True:
             await self._hand_over(await feed.next())  # one at a time, so that slow outputs slow the intake
 
@@ -160,7 +161,7 @@ class Member(ConsumerRebalanceListener):
 
     async def _tell_offsets(self) -> None:
         """For lag tools. The offsets that count are those in the store, so a failure here loses nothing."""
-        if not self._outlet or not (positions := dict(self._outlet.positions)):
+        if not self._host_output or not (positions := dict(self._host_output.positions)):
             return
         offsets = {
             TopicPartition(self._kafka.topic(name), partition): offset
@@ -169,12 +170,12 @@ class Member(ConsumerRebalanceListener):
         }
         with suppress(KafkaError):
             await self._consumer.commit(offsets)
-            self._outlet.positions = dict(self._outlet.positions.items() - positions.items())
+            self._host_output.positions = dict(self._host_output.positions.items() - positions.items())
 
     async def watch_progress(self) -> None:
         """Compare what is committed with what the broker holds: consumers are known to stop without a word."""
-        health, tenure = self._host.health, self._host.tenure
-        if not (tenure and tenure.claims and health.ready):
+        health, lease = self._host.health, self._host.lease
+        if not (lease and lease.claims and health.ready):
             self._stalled = False
             self._host.metrics.lag.set(0)
             health.clear("probe")
@@ -183,7 +184,7 @@ class Member(ConsumerRebalanceListener):
             return
         committed = {
             TopicPartition(self._kafka.topic(name), partition): Position.decode(claim.position).offsets.get(name, 0)
-            for partition, claim in tenure.claims.items()
+            for partition, claim in lease.claims.items()
             for name in INPUTS
         }
         health.trouble("probe", "Kafka has not said where its partitions end")

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from damstream.batches import Headers
-from damstream.commands import EndHistory
+from damstream.kafka.batches import Headers
+from damstream.types.commands import EndHistory
 
 HEADER = "damstream-origin"
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from damstream.batches import Record
-from damstream.commands import EndHistory
 from damstream.errors import InputError
 from damstream.intake.messages import Decoded
-from damstream.kafka import Kafka, Parcel, home
-from damstream.records import Rejection
-from damstream.service.api import read_command
-from damstream.service.tenure import Tenure
-from damstream.service.turn import Turn
+from damstream.kafka.batches import Record
+from damstream.kafka.connection import Kafka, home
+from damstream.kafka.publisher import Parcel
+from damstream.service.lease import Lease
+from damstream.service.transaction import Transaction
+from damstream.types.commands import EndHistory, read_command
+from damstream.types.records import Rejection
 from damstream.worker.position import Origin, Position
 
 
@@ -28,42 +28,42 @@ class Poll(NamedTuple):
 
 
 class Router:
-    def __init__(self, tenure: Tenure, kafka: Kafka, partitions: int) -> None:
-        self._tenure, self._kafka, self._partitions = tenure, kafka, partitions
-        self.positions = {partition: Position.decode(claim.position) for partition, claim in tenure.claims.items()}
+    def __init__(self, lease: Lease, kafka: Kafka, partitions: int) -> None:
+        self._lease, self._kafka, self._partitions = lease, kafka, partitions
+        self.positions = {partition: Position.decode(claim.position) for partition, claim in lease.claims.items()}
 
-    async def take(self, partition: int, poll: Poll, turn: Turn) -> None:
+    async def take(self, partition: int, poll: Poll, transaction: Transaction) -> None:
         position = self.positions[partition]
         if poll.readings:
-            await self._take_readings(partition, poll.readings, turn)
+            await self._take_readings(partition, poll.readings, transaction)
         position.offsets = poll.offsets
         for record in poll.commands:
-            await self._take_command(partition, record, poll.history_end, turn)
+            await self._take_command(partition, record, poll.history_end, transaction)
         while position.waiting and position.waiting[0].after["readings"] <= position.offsets["readings"]:
-            await self._tenure.command(position.waiting.pop(0), turn)
-        turn.positions[partition] = msgspec.json.encode(position)
+            await self._lease.command(position.waiting.pop(0), transaction)
+        transaction.positions[partition] = msgspec.json.encode(position)
 
-    async def _take_readings(self, partition: int, records: Sequence[Record], turn: Turn) -> None:
-        tenure = self._tenure
+    async def _take_readings(self, partition: int, records: Sequence[Record], transaction: Transaction) -> None:
+        lease = self._lease
         records, forwarded = self._without_repeats(partition, records)
-        decoded, named = self._decode(partition, records, turn.now)
+        decoded, named = self._decode(partition, records, transaction.now)
         # What looks wrong may be right by a site file that another worker has just brought.
-        if decoded.rejected and await tenure.follow_catalog(turn):
-            decoded, named = self._decode(partition, records, turn.now)
+        if decoded.rejected and await lease.follow_catalog(transaction):
+            decoded, named = self._decode(partition, records, transaction.now)
 
         elsewhere: dict[int, set[int]] = defaultdict(set)  # by home partition: the messages with something for it
         for batch in decoded.batches:
             if (target := home(batch.site, self._partitions)) == partition:
-                await tenure.containment.step(batch.site, turn, batch.readings, history=batch.history)
+                await lease.isolation.step(batch.site, transaction, batch.readings, history=batch.history)
             else:
                 elsewhere[target].update(batch.message.tolist())
         for rejection in decoded.rejected:
             index = named[rejection.source]
-            if rejection.site is None or rejection.site not in tenure.sites:
+            if rejection.site is None or rejection.site not in lease.sites:
                 if index not in forwarded:
-                    turn.rejected.append(rejection)
+                    transaction.rejected.append(rejection)
             elif (target := home(rejection.site, self._partitions)) == partition:
-                turn.rejected.append(rejection)
+                transaction.rejected.append(rejection)
             else:
                 elsewhere[target].add(index)
 
@@ -73,7 +73,7 @@ class Router:
             chosen = [records[index] for index in sorted(indices - forwarded)]
             marks = [[Origin(partition, era, record.offset, target).header()] for record in chosen]
             values = [record.value or b"" for record in chosen]
-            turn.forwards.append(Parcel(self._kafka.topic("readings"), target, b"", values, marks))
+            transaction.forwards.append(Parcel(self._kafka.topic("readings"), target, b"", values, marks))
 
     def _without_repeats(self, partition: int, records: Sequence[Record]) -> tuple[Sequence[Record], set[int]]:
         """Drop what was forwarded a second time. Also gives the indices of the forwarded messages that are left."""
@@ -98,24 +98,24 @@ class Router:
             named[name := self._source("readings", partition, records[index])] = index
             return name
 
-        return self._tenure.decoder.decode([record.value for record in records], now, source), named
+        return self._lease.decoder.decode([record.value for record in records], now, source), named
 
-    async def _take_command(self, partition: int, record: Record, history_end: int, turn: Turn) -> None:
+    async def _take_command(self, partition: int, record: Record, history_end: int, transaction: Transaction) -> None:
         payload = record.value or b""
         try:
             command = read_command(payload)
         except InputError as error:
             source, text = self._source("commands", partition, record), payload[:1000].decode(errors="replace")
-            turn.rejected.append(Rejection(None, "bad_command", source, text, str(error)))
+            transaction.rejected.append(Rejection(None, "bad_command", source, text, str(error)))
             return
         if (target := home(command.site, self._partitions)) != partition:
             # It needs no mark: its id makes a repeat harmless.
-            turn.forwards.append(Parcel(self._kafka.topic("commands"), target, command.site.encode(), [payload]))
+            transaction.forwards.append(Parcel(self._kafka.topic("commands"), target, command.site.encode(), [payload]))
             return
-        await self._tenure.follow_catalog(turn)
+        await self._lease.follow_catalog(transaction)
         waiting = self.positions[partition].waiting
         if not isinstance(command, EndHistory):
-            await self._tenure.command(command, turn)
+            await self._lease.command(command, transaction)
         elif all((other.site, other.id) != (command.site, command.id) for other in waiting):
             waiting.append(msgspec.structs.replace(command, after={"readings": history_end}))
 

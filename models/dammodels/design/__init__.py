@@ -1,0 +1,1 @@
+"""From the loads to the design matrix: terms, lags and gap filling."""

@@ -1,0 +1,128 @@
+"""Delayed responses to the loads: exponential lags, one number of state each, stepped day by day."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dammodels.compiled import compiled
+from dammodels.data import Floats, Indices
+from dammodels.design.normals import ABSURD, guess, is_spike
+
+# A signal is one load, bent or raised to a power, then lagged. Signals are sorted by load.
+SIGNAL = np.dtype(
+    [
+        ("load", "i8"),
+        ("power", "i8"),  # 1 to 4, or 0: bent at the knot
+        ("knot", "f8"),
+        ("rate", "f8"),  # the share of the way to the load that it goes in a day; 1 for no lag
+        ("gain", "f8"),  # a long lag averages the weather's errors out: the share of them that is left
+        ("ceiling", "f8"),  # for rain, the most that the signal reached in the record
+        ("rare", "f8"),  # seldom passed in the record: by a rain signal, or by the level's lead over this lag of it
+    ]
+)
+# How far a bend is rounded, in the load's scales. Beyond that it is straight, so it cannot run away in a flood.
+ROUNDING = 0.35
+
+
+class Lags(NamedTuple):
+    """The signals at the start of each day, given the days before it and nothing later."""
+
+    start: int  # the day of row 0
+    signal: NDArray[np.float32]  # (days + 1, 2, signals): the value, and its error if the gaps were a deviation off
+    read: Floats  # (days + 1, loads, 2): the last day on which the load was read (or -inf), and its scaled value
+
+
+@compiled(inline="always")
+def shaped(signal: np.void, load: float) -> float:
+    if signal["power"] == 1:
+        return load
+    if signal["power"] == 0:
+        return np.sqrt((load - signal["knot"]) ** 2 + ROUNDING**2)
+    return load**2 * (1.0 if signal["power"] == 2 else load if signal["power"] == 3 else load**2)
+
+
+@compiled(inline="always")
+def scaled(normal: np.void, value: float) -> float:
+    load = (value - normal["centre"]) / normal["scale"]
+    return min(max(load, 0.0), normal["high"]) if normal["is_rain"] else load
+
+
+@compiled(inline="always")
+def _step(signals: NDArray[np.void], first: int, last: int, now: Floats, load: float, doubt: float) -> None:
+    for s in range(first, last):
+        signal = signals[s]
+        target = shaped(signal, load)
+        now[0, s] += signal["rate"] * (target - now[0, s])
+        if doubt > 0:
+            now[1, s] += signal["rate"] * (signal["gain"] * (shaped(signal, load + doubt) - target) - now[1, s])
+        elif now[1, s] != 0:
+            now[1, s] = (1 - signal["rate"]) * now[1, s] if abs(now[1, s]) > 1e-4 else 0.0
+
+
+@compiled()
+def cross(
+    normal: np.void,
+    signals: NDArray[np.void],
+    first: int,
+    last: int,
+    now: Floats,
+    start: int,
+    history: NDArray[np.float32],
+    read_on: float,
+    read: float,
+    day: int,
+    load: float,
+) -> None:
+    """Set `now` to the signals at the start of `day`, across the gap since `read_on`. `load` is that day's, or NaN."""
+    row = len(history) - 1 if np.isnan(load) else int(max(read_on + 1 - start, 0.0))
+    for s in range(first, last):
+        now[0, s], now[1, s] = history[row, 0, s], history[row, 1, s]
+    for between in range(start + row, day):
+        until = np.inf if np.isnan(load) else day - between
+        filled, doubt = guess(normal, float(between), between - read_on, read, until, load)
+        _step(signals, first, last, now, filled, doubt)
+
+
+@compiled()
+def settle(normals: NDArray[np.void], signals: NDArray[np.void], now: NDArray[np.float32]) -> None:
+    """Before the record starts, each load is taken to have stood at its mean, give or take its spread."""
+    for s in range(len(signals)):
+        normal = normals[signals[s]["load"]]
+        now[0, s] = shaped(signals[s], normal["mean"])
+        now[1, s] = signals[s]["gain"] * (shaped(signals[s], normal["mean"] + normal["spread"]) - now[0, s])
+
+
+@compiled()
+def run(
+    normals: NDArray[np.void],
+    signals: NDArray[np.void],
+    bounds: Indices,
+    start: int,
+    daily: Floats,
+    history: NDArray[np.float32],
+    reads: Floats,
+) -> None:
+    """Fill `history` and `reads` (see `Lags`) from their row 0. `bounds` is as in `Basis`."""
+    now = np.empty((2, len(signals)))
+    for column in range(len(normals)):
+        normal, first, last = normals[column], bounds[column], bounds[column + 1]
+        for s in range(first, last):
+            now[0, s], now[1, s] = history[0, 0, s], history[0, 1, s]
+        read_on, read = reads[0, column, 0], reads[0, column, 1]
+        earlier_on, earlier = -np.inf, np.nan
+        for row in range(len(daily)):
+            day = start + row
+            load, doubt = scaled(normal, daily[row, column]), 0.0
+            if np.isnan(daily[row, column]) or abs(load) > ABSURD:
+                load, doubt = guess(normal, float(day), day - read_on, read, np.inf, 0.0)
+            else:
+                if not normal["is_rain"] and is_spike(earlier, read, load):
+                    read_on, read = earlier_on, earlier
+                if day - read_on > 1:
+                    cross(normal, signals, first, last, now, start, history, read_on, read, day, load)
+                earlier_on, earlier, read_on, read = read_on, read if read_on > -np.inf else np.nan, day, load
+            _step(signals, first, last, now, load, doubt)
+            for s in range(first, last):
+                history[row + 1, 0, s], history[row + 1, 1, s] = now[0, s], now[1, s]
+            reads[row + 1, column, 0], reads[row + 1, column, 1] = read_on, read

@@ -1,0 +1,1 @@
+"""Fitting the models of a site. Start at `site.fit`."""

@@ -1,0 +1,149 @@
+"""A fitted model of one site. It imports only numpy and numba, since it is all that a scoring worker needs."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dammodels.data import Floats, Indices, Loads, Moments
+from dammodels.design.basis import TERM, Basis, Part
+from dammodels.design.lags import SIGNAL, Lags
+from dammodels.design.normals import NORMAL
+from dammodels.forecast import scoring
+from dammodels.forecast.scoring import EXTRAPOLATED, OLD_LOAD, UNFITTED, YOUNG
+from dammodels.forecast.tables import CURVE, EXPECTED, HORIZONS, HOURS, POINT
+from dammodels.forecast.tracking import STATE, STATE_WIDTH
+
+__all__ = ["EXTRAPOLATED", "OLD_LOAD", "STATE_WIDTH", "UNFITTED", "YOUNG", "Forecaster", "Lags", "Scores"]
+
+# The model's three arrays and table of terms, the times, and the four arrays of their design.
+_Inputs = tuple[Any, Any, Any, Any, Any, Any, Any, Any, Any]
+_TABLES = {"normals": NORMAL, "signals": SIGNAL, "terms": TERM, "curves": CURVE, "points": POINT}
+
+
+class Scores(NamedTuple):
+    """One entry a reading. A 95% band is 1.96 standard deviations either way."""
+
+    expected: Floats
+    sd: Floats
+    predicted: Floats
+    step_sd: Floats
+    baseline: Floats
+    baseline_sd: Floats
+    flags: NDArray[np.uint16]
+
+
+class Forecaster(NamedTuple):
+    basis: Basis
+    coefficients: Floats  # (points, 3, terms)
+    curves: NDArray[np.void]  # (points, 2)
+    points: NDArray[np.void]
+
+    @property
+    def fitted(self) -> NDArray[np.bool_]:
+        return self.points["fitted"]
+
+    @property
+    def spread(self) -> Floats:
+        """The robust standard deviation of each point's readings."""
+        return self.points["spread"]
+
+    @property
+    def trend(self) -> Floats:
+        """Each point's irreversible movement per year."""
+        return self.points["trend"]
+
+    @property
+    def trend_sd(self) -> Floats:
+        return self.points["trend_sd"]
+
+    @property
+    def rmse(self) -> Floats:
+        """Each point's error on held-out blocks of time; NaN if its record is too short to tell."""
+        return self.points["rmse"]
+
+    @property
+    def hst_rmse(self) -> Floats:
+        """The same for equation 5 by least squares."""
+        return self.points["hst_rmse"]
+
+    def tensors(self) -> dict[str, NDArray[Any]]:
+        arrays = self.basis._asdict() | {
+            "coefficients": self.coefficients,
+            "curves": self.curves,
+            "points": self.points,
+        }
+        return {name: array.view(np.uint8) if name in _TABLES else array for name, array in arrays.items()}
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, NDArray[Any]]) -> "Forecaster":
+        def read(name: str) -> NDArray[Any]:
+            return np.array(tensors[name]).view(_TABLES.get(name, tensors[name].dtype))
+
+        return cls(Basis(*map(read, Basis._fields)), read("coefficients"), read("curves"), read("points"))
+
+    def lags(self, loads: Loads) -> Lags:
+        return self.basis.lags(loads)
+
+    def score(
+        self,
+        lags: Lags,
+        moments: Moments,
+        moment: Indices,
+        point: Indices,
+        value: Floats,
+        track: NDArray[np.bool_],
+        state: Floats,
+    ) -> Scores:
+        """Score readings in order. A tracked one gets `predicted`, and then updates its point's row of `state`."""
+        numbers, flags = np.empty((6, len(point))), np.empty(len(point), np.uint16)
+        scoring.score(
+            *self._inputs(lags, moments),
+            np.ascontiguousarray(moment, np.int64),
+            np.ascontiguousarray(point, np.int64),
+            np.ascontiguousarray(value, np.float64),
+            np.ascontiguousarray(track, np.bool_),
+            state.view(STATE),
+            numbers,
+            flags,
+        )
+        return Scores(numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5], flags)
+
+    def expect(self, lags: Lags, moments: Moments) -> Scores:
+        """Every point at every moment, as (moments, points) arrays."""
+        shape = len(moments.time), len(self.points)
+        moment, point = np.indices(shape).reshape(2, -1)
+        nothing = np.zeros(len(point))
+        scores = self.score(lags, moments, moment, point, nothing, nothing > 0, np.zeros((shape[1], STATE_WIDTH)))
+        return Scores._make(column.reshape(shape) for column in scores)
+
+    def outlook(
+        self, lags: Lags, loads: Loads, issued: float, horizons: Floats, planned: Floats | None, state: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each point's value and standard deviation at `issued + horizons`, as (points, horizons) arrays.
+
+        It uses the loads of the days before `issued`. `planned` has a row a day from that day on, NaN where no plan is.
+        """
+        times = issued + np.asarray(horizons, np.float64)
+        ahead, moments = self.basis.planned(lags, int(np.floor(issued)), times, planned)
+        values, sds = np.full((2, len(self.points), len(times)), np.nan)
+        scoring.outlook(*self._inputs(ahead, moments), state.view(STATE), values, sds)
+        return values, sds
+
+    def parts(self, lags: Lags, moments: Moments, point: int) -> dict[str, Floats]:
+        """A point's expected value as the sum of its causes.
+
+        The irreversible part carries the instrument's zero, and before a break it is that of the time.
+        """
+        terms = self.basis.design(lags, moments).terms * self.coefficients[point, EXPECTED]
+        parts = {part.name.lower(): terms[:, self.basis.terms["part"] == part].sum(axis=1) for part in Part}
+        record, curve = self.points[point], self.curves[point, EXPECTED]
+        parts["thermal"] += np.interp(moments.time % 1, np.linspace(0, 1, HOURS), record["cycle"][EXPECTED])
+        parts["irreversible"] += np.interp(np.abs(moments.time - curve["end"]), HORIZONS, curve["offset"])
+        parts["irreversible"] -= (moments.time[:, None] < record["break_time"]) @ record["break_step"]
+        return parts if record["fitted"] else {name: np.full(len(terms), np.nan) for name in parts}
+
+    def _inputs(self, lags: Lags, moments: Moments) -> _Inputs:
+        times, design = np.ascontiguousarray(moments.time, np.float64), self.basis.design(lags, moments)
+        return self.coefficients, self.curves, self.points, self.basis.terms, times, *design

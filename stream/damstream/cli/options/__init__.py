@@ -1,0 +1,51 @@
+"""Options that several commands share. Each can also be set as DAMSTREAM_<OPTION>.
+
+A group of options reaches the command as one object.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def option(flag: str, *names: str, **settings: Any) -> Decorator:
+    variable = "DAMSTREAM_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, envvar=variable, show_default=True, **settings)
+
+
+def group(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:
+    """Add `options` to a command. Those that `build` has parameters for are replaced by its result, as `name`."""
+    parameters = build.__code__.co_varnames[: build.__code__.co_argcount]
+
+    def decorate(command: Any) -> Any:
+        @functools.wraps(command)
+        def bundled(**given: Any) -> Any:
+            built = build(*[given.pop(parameter) for parameter in parameters])
+            return command(**given, **{name: built})
+
+        for add in reversed(options):
+            bundled = add(bundled)
+        return bundled
+
+    return decorate
+
+
+def _check_prefix(context: click.Context, parameter: click.Parameter, prefix: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", prefix):
+        raise click.BadParameter("use letters, digits, and . _ -")
+    return prefix.rstrip(".")
+
+
+sites_argument = click.argument(
+    "sites", metavar="SITE...", nargs=-1, required=True, type=FILE, envvar="DAMSTREAM_SITES"
+)
+prefix_option = option("--prefix", default="dam", callback=_check_prefix, help="Of the topics and the Redis keys.")

@@ -1,0 +1,1 @@
+"""Clients of a running service, over HTTP or through Kafka."""

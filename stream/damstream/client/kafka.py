@@ -1,0 +1,59 @@
+"""A client that has only Kafka."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import Self
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from damstream.client.base import ANSWER_WAIT, Client
+from damstream.errors import InputError
+from damstream.kafka.connection import Kafka, home, reaching, stop_consumer
+from damstream.kafka.publisher import Parcel, Publisher
+from damstream.types.commands import Answer, Command
+
+
+class KafkaClient(Client):
+    def __init__(self, kafka: Kafka) -> None:
+        self._kafka = kafka
+        self._partitions: dict[str, int] = {}
+
+    async def __aenter__(self) -> Self:
+        self._open = AsyncExitStack()
+        with reaching(self._kafka):
+            self._publisher = await self._open.enter_async_context(Publisher(self._kafka))
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._open.aclose()
+
+    async def _home(self, site: str, topic: str) -> int:
+        if topic not in self._partitions:
+            self._partitions |= await self._kafka.create_topics([topic])
+        return home(site, self._partitions[topic])
+
+    async def send(self, site: str, payloads: Sequence[bytes], topic: str = "readings") -> None:
+        with reaching(self._kafka):
+            parcel = Parcel(self._kafka.topic(topic), await self._home(site, topic), site.encode(), payloads)
+            if await self._publisher.publish([parcel]):
+                raise InputError(f"a message is too large for {parcel.topic}; raise the topic's max.message.bytes")
+
+    async def _ask(self, command: Command) -> Answer | None:
+        with reaching(self._kafka):
+            answers = TopicPartition(self._kafka.topic("answers"), await self._home(command.site, "answers"))
+            consumer = AIOKafkaConsumer(**self._kafka.client(), auto_offset_reset="latest")
+            try:
+                await consumer.start()
+                consumer.assign([answers])
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(ANSWER_WAIT):
+                        await consumer.position(answers)  # pins the end, so that the answer cannot slip past
+                        await self.send(command.site, [msgspec.json.encode(command)], "commands")
+                        async for record in consumer:
+                            if (answer := msgspec.json.decode(record.value, type=Answer)).id == command.id:
+                                return answer
+            finally:
+                await stop_consumer(consumer)
+        return None

@@ -1,0 +1,30 @@
+"""How far a site has come, and when its model is next due. Times are event times."""
+
+from msgspec import Struct, field
+
+from damstream.clock import DAY, FOREVER, NEVER
+
+
+class Progress(Struct):
+    first: int = FOREVER  # of any reading
+    first_point: int = FOREVER
+    watermark: int = field(default=NEVER, name="frontier")  # the latest reading
+    loading: bool = False  # history is coming in, so a fit now would soon be out of date
+    refreshed: int = NEVER  # the watermark at the last refresh that came to an end
+    unfitted: bool = False  # a point with no model has been read since then
+    site_requests: int = 0  # for a refit out of turn
+    history_requests: list[tuple[str, int]] = []  # the commands that await a model, each with its request's number
+    refreshes: int = 0
+    refusals: int = 0
+    failures: int = 0
+    last_problem: str | None = None
+
+    def overdue(self, every: int) -> bool:
+        """Whether the periodic refit is due. A new point should not go a month unwatched."""
+        every = min(every, 7 * DAY) if self.unfitted else every
+        return is_due(self.first_point, max(self.refreshed, self.first_point), self.watermark, every)
+
+
+def is_due(first: int, last_done: int, watermark: int, every: int) -> bool:
+    """A young record changes the picture fast, so a job is also due when the record has grown by a quarter."""
+    return watermark - last_done >= min(every, max(DAY, (last_done - first) // 4))

@@ -1,0 +1,124 @@
+"""One model version, applied to a site's channels."""
+
+from typing import Any
+
+import numpy as np
+
+from dammodels.data import Floats, Loads
+from dammodels.forecast.forecaster import STATE_WIDTH
+from damstream.alarms import Scored
+from damstream.clock import DAY
+from damstream.engine.output import Labels
+from damstream.engine.progress import Progress
+from damstream.engine.rings import ENTRY, UNFOLDED, UNUSABLE, Array
+from damstream.engine.version import Version
+from damstream.engine.windows import LoadColumns, Windows
+from damstream.types import flags
+from damstream.types.site import Site
+
+FILTER = np.dtype([("state", "f8", (STATE_WIDTH,))])
+_WARM_UP = 64  # readings a point: a new version's filter has settled by then
+
+
+class Scorer:
+    """With no version, or for a point that it does not cover, every forecast is unknown and flagged."""
+
+    def __init__(
+        self, site: Site, channels: list[str], windows: Windows, status: Progress, version: Version | None
+    ) -> None:
+        self.version, self._windows, self._status = version, windows, status
+        self._known: tuple[int, Loads, Any] | None = None
+        position = {channel: n for n, channel in enumerate(channels)}
+        self.channels = np.array([position[point] for point in version.points] if version else [], np.int64)
+        self.row, self.regions = np.full(len(channels), -1), np.full(len(channels), -1)
+        self.row[self.channels] = np.arange(len(self.channels))
+        model, self.spread = np.full(len(channels), None), np.zeros(len(channels))
+        if version:
+            self._columns = LoadColumns.of(version.origin.loads, channels)
+            self.regions[self.channels] = version.regions.label
+            self.spread[self.channels] = version.forecaster.spread
+            model[self.channels[version.forecaster.fitted]] = version.number
+        region = np.where(self.regions >= 0, self.regions.astype(object), np.array(None))
+        self.labels = Labels(site.id, np.array(channels, object), region, model)
+
+    def forget_loads(self) -> None:
+        """To be called when a load of an earlier day has changed."""
+        self._known = None
+
+    def score(self, entries: Array, filters: Array) -> Scored:
+        """Forecast measured readings in order, moving `filters`, which has a row for each channel, along."""
+        channel, time, value = (np.ascontiguousarray(entries[field]) for field in ("channel", "time", "value"))
+        marks, row = entries["flags"].copy(), self.row[channel]
+        covered = row >= 0
+        columns = np.full((6, len(entries)), np.nan)
+        if self.version and covered.any():
+            rows = slice(None) if covered.all() else covered
+            times, moment = _distinct(time[rows])
+            track = marks[rows] & (flags.LATE | UNUSABLE) == 0
+            state = filters["state"][self.channels]
+            moments = self._windows.moments(self._columns, times)
+            *numbers, found = self.version.forecaster.score(
+                self._lags()[1], moments, moment, row[rows], value[rows], track, state
+            )
+            filters["state"][self.channels] = state
+            columns[:, rows] = numbers
+            marks[rows] |= found
+        marks[~covered] |= flags.UNFITTED
+        return Scored(channel, time, value, *columns, marks)  # type: ignore[call-arg]
+
+    def outlook(self, issued: int, horizons: Floats, plan: dict[str, Array], filters: Array) -> tuple[Floats, Floats]:
+        """Expected values and their standard deviations, by the version's point and by horizon."""
+        assert self.version
+        loads, lags = self._lags()
+        planned = None
+        if plan:
+            days = issued // DAY + np.arange(int(horizons.max()) + 1)
+            planned = np.full((len(days), len(loads.roles)), np.nan)
+            for column, channel in enumerate(self.version.origin.loads.values()):
+                if channel in plan:
+                    planned[:, column] = _by_day(plan[channel], days, self._columns.summed[column])
+        state = filters["state"][self.channels]
+        return self.version.forecaster.outlook(lags, loads, issued / DAY, horizons, planned, state)
+
+    def parts(self, channel: int, times: Array) -> dict[str, Floats]:
+        if not self.version or self.labels.model[channel] is None:
+            return {}
+        moments = self._windows.moments(self._columns, times)
+        return self.version.forecaster.parts(self._lags()[1], moments, int(self.row[channel]))
+
+    def _lags(self) -> tuple[Loads, Any]:
+        assert self.version
+        today = self._status.watermark // DAY
+        if self._known is None or self._known[0] != today:
+            loads = self._windows.loads(self._columns, self._status.first, self._status.watermark)
+            self._known = today, loads, self.version.forecaster.lags(loads)
+        return self._known[1:]
+
+
+def warm_up_entries(site: Site, windows: Windows) -> Array:
+    """Each point's latest scored readings, by channel and then time."""
+    channel, raw = windows.recent(np.arange(len(site.loads), len(site.channels)), _WARM_UP)
+    entries = np.zeros(len(raw), ENTRY)
+    entries["channel"], entries["time"], entries["value"] = channel, raw["time"], raw["value"]
+    entries["flags"] = raw["flags"]
+    entries = entries.compress(~np.isnan(entries["value"]) & (entries["flags"] & UNFOLDED == 0))
+    entries["flags"] &= flags.KEPT_FROM_FITS
+    return entries
+
+
+def _distinct(times: Array) -> tuple[Array, Array]:
+    if (times[1:] < times[:-1]).any():
+        return np.unique(times, return_inverse=True)
+    starts = np.ones(len(times), bool)
+    starts[1:] = times[1:] != times[:-1]
+    return times[starts], starts.cumsum() - 1
+
+
+def _by_day(plan: Array, days: Array, summed: bool) -> Floats:
+    """A plan's (time, value) rows, day by day; NaN on days that it does not reach."""
+    planned_days = plan[:, 0] // DAY
+    if summed:
+        values = np.array([plan[planned_days == day, 1].sum() for day in days])
+    else:
+        values = np.interp(days * DAY, plan[:, 0], plan[:, 1])
+    return np.where((days >= planned_days[0]) & (days <= planned_days[-1]), values, np.nan)

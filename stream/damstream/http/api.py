@@ -1,0 +1,109 @@
+"""The HTTP API that `worker` and `serve` share. Reads come from the store, so any worker answers for every site."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from damstream.engine import Engine
+from damstream.errors import InputError
+from damstream.http.listener import refusal, reply
+from damstream.service import metrics
+from damstream.service.host import Host
+from damstream.store import Store, catalog
+from damstream.store.base import LOGS, NO_SITE
+from damstream.types.commands import Answer, Command, read_command
+from damstream.views.routes import routes as page_routes
+
+_LIMIT, _MOST = 1000, 100_000  # records in a reply: by default, and at most
+
+
+class Api:
+    """`ask` has a command carried out, and gives None if the answer takes too long. `logs` are those in the store."""
+
+    def __init__(self, host: Host, ask: Callable[[Command], Awaitable[Answer | None]], logs: Collection[str]) -> None:
+        self._host, self._store, self._ask, self._logs = host, host.store, ask, logs
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        return [
+            web.get("/healthz", self._healthz),
+            web.get("/readyz", self._readyz),
+            web.get("/metrics", self._metrics),
+            web.post("/commands", self._command),
+            web.get("/sites", self._sites),
+            web.get(f"/sites/{{site:[^/]+}}/{{log:{'|'.join(LOGS)}}}", self._records),
+            web.get("/{log:rejected}", self._records),
+            *page_routes(self._store),
+        ]
+
+    async def _healthz(self, request: web.Request) -> web.Response:
+        health = self._host.health
+        problems = health.problems()
+        body = {"ok": not problems, "problems": problems, "warnings": list(health.warnings.values())}
+        return reply(body, 503 if problems else 200)
+
+    async def _readyz(self, request: web.Request) -> web.Response:
+        ready = self._host.health.ready and self._host.health.ok()
+        return reply({"ok": ready}, 200 if ready else 503)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        return web.Response(body=self._host.metrics.render(), headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    async def _command(self, request: web.Request) -> web.Response:
+        # No browser sends this type to another site without asking it first, and we never say yes.
+        if request.content_type != "application/json":
+            return refusal(415, "send a command with `Content-Type: application/json`")
+        command = read_command(await request.read())
+        if answer := await self._ask(command):
+            return reply(answer, 200 if answer.ok else 422)
+        return reply(Answer(command.id, False, "There is no answer yet: send the same command again."), 202)
+
+    async def _sites(self, request: web.Request) -> web.Response:
+        sites = await asyncio.to_thread(catalog.sites, self._store)
+        return reply({"records": [await asyncio.to_thread(_summary, self._store, site) for site in sorted(sites)]})
+
+    async def _records(self, request: web.Request) -> web.Response:
+        site, log = request.match_info.get("site", NO_SITE), request.match_info["log"]
+        if log not in self._logs:
+            return refusal(404, f"workers publish these on Kafka: read the topic {self._store.prefix}.{log}")
+        if site != NO_SITE and not await asyncio.to_thread(self._store.revision, site):
+            return refusal(404, f"there is no site {site!r}; see /sites")
+        after, limit = _number(request, "after"), min(_number(request, "limit") or _LIMIT, _MOST)
+        return reply(await asyncio.to_thread(_read, self._store, site, log, after, limit))
+
+
+def _number(request: web.Request, name: str) -> int | None:
+    text = request.query.get(name)
+    if text is not None and not (text.isdecimal() and len(text) < 16):
+        raise InputError(f"`{name}` must be a whole number of up to 15 digits")
+    return None if text is None else int(text)
+
+
+def _read(store: Store, site: str, log: str, after: int | None, limit: int) -> dict[str, Any]:
+    """Without `after`: the standing alarms, or another log's latest records. `last` is the `after` to ask with next."""
+    if after is None:
+        end = store.log_end(site, log)
+        if log == "alarms":
+            return {"records": Engine.restore(store.snapshot(site, ()).items()).alarms.standing(), "last": end}
+        after = max(end - limit, 0)
+    records = store.read_log(site, log, after, limit)
+    return {
+        "records": [msgspec.Raw(record) for _, record in records],
+        "last": records[-1][0] if records else after,
+        "missed": records[0][0] - after - 1 if records else 0,  # no longer kept
+    }
+
+
+def _summary(store: Store, site: str) -> dict[str, Any]:
+    if not (entries := store.snapshot(site, ())):
+        return {"site": site, "points": None, "model": None, "alarms": None, "problem": "no worker has loaded it yet"}
+    engine = Engine.restore(entries.items())
+    return {
+        "site": site,
+        "points": len(engine.site.points),
+        "model": engine.version.number if engine.version else None,
+        "alarms": len(engine.alarms.standing()),
+        "problem": engine.status.last_problem,
+    }

@@ -1,0 +1,1 @@
+"""Connecting to Kafka and publishing on it, for workers, gateways and clients."""

@@ -1,0 +1,85 @@
+"""Run a record through the engine as if live: the clock is the readings' own time, and refreshes run inline."""
+
+import logging
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import numpy as np
+
+from damstream.clock import DAY, FOREVER, to_datetime
+from damstream.engine import Engine, Output
+from damstream.refresh import refresh
+from damstream.types.commands import Accept, Command
+from damstream.types.readings import Readings
+from damstream.types.site import Site
+
+log = logging.getLogger(__name__)
+
+_RETRY = 7 * DAY  # after a failed refresh
+
+
+class Replay:
+    """Iterating gives the engine's outputs in order. `readings` must be in time order; `events` are (time, command).
+
+    `accept_after` stands in for the operator who accepts a departure once its alarm has stood that long.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        readings: Readings,
+        *,
+        events: Sequence[tuple[int, Command]] = (),
+        accept_after: int | None = None,
+    ) -> None:
+        # In time order each load precedes the readings that it explains, so none is worth waiting for.
+        model = msgspec.structs.replace(site.model, load_wait="0s")
+        self.engine = Engine.create(msgspec.structs.replace(site, model=model))
+        self.done = 0  # readings
+        self._readings, self._accept_after, self._retry_at = readings, accept_after, -FOREVER
+        self._events = sorted(events, key=lambda event: event[0])
+
+    def __iter__(self) -> Iterator[Output]:
+        engine, times = self.engine, self._readings.time
+        while self.done < len(times):
+            start = int(times[self.done])
+            yield from self._before(start)
+            end = min((start // DAY + 1) * DAY, max(engine.next_tick(), start) + 1, self._next_event())
+            stop = int(np.searchsorted(times, end))
+            now = int(times[stop - 1])
+            yield engine.step(self._readings.take(slice(self.done, stop)), now)
+            self.done = stop
+            if stop == len(times) or times[stop] // DAY > now // DAY:
+                yield from self._end_of_day(now)
+        while self._events:
+            time, command = self._events.pop(0)
+            yield engine.command(command, time)
+
+    def _next_event(self) -> int:
+        return self._events[0][0] if self._events else FOREVER
+
+    def _before(self, time: int) -> Iterator[Output]:
+        """The ticks and events that come before a reading at `time`."""
+        while (tick := self.engine.next_tick()) < time or self._next_event() <= time:
+            if tick < self._next_event():
+                yield self.engine.tick(tick)
+            else:
+                when, command = self._events.pop(0)
+                yield self.engine.command(command, when)
+
+    def _end_of_day(self, now: int) -> Iterator[Output]:
+        engine = self.engine
+        for point in engine.alarms.overdue(now, self._accept_after) if self._accept_after is not None else ():
+            why = f"the alarm had stood for {self._accept_after / DAY:g} days"  # type: ignore[operator]
+            id = f"accept/{point}/{to_datetime(now):%Y-%m-%d}"
+            yield engine.command(Accept(site=engine.site.id, id=id, who="replay", why=why, point=point), now)
+        if now >= self._retry_at and engine.refresh_due():
+            try:
+                version = refresh(engine)
+            except Exception as error:  # as in the live service, the version in use carries on
+                log.exception("The refresh on %s failed", f"{to_datetime(now):%Y-%m-%d}")
+                self._retry_at = now + _RETRY
+                yield engine.refresh_failed(str(error), now)
+            else:
+                yield engine.take_up(version, now)
+            engine.changes()  # nothing is stored, but the list of changes must not grow

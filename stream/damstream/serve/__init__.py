@@ -1,0 +1,1 @@
+"""The service in one process, with HTTP in and SQLite for state."""

@@ -1,0 +1,94 @@
+"""Keeps a fault in the engine to the input that trips it.
+
+Were the process to end instead, each worker in turn would take the partition over, read the same input and end too.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from damstream.clock import rfc3339
+from damstream.engine import Engine, Output
+from damstream.intake.rejections import as_json
+from damstream.service.health import Health
+from damstream.service.transaction import Transaction
+from damstream.store import StoreError
+from damstream.types.readings import Readings
+from damstream.types.records import Rejection
+from damstream.types.site import Site
+
+log = logging.getLogger(__name__)
+
+# Each failure costs a load of the site. These are enough to find two readings in the largest batch.
+_MOST_FAILURES = 36
+
+
+class FaultIsolation:
+    """`load` gives a site's engine as of its last commit."""
+
+    def __init__(self, engines: dict[str, Engine], load: Callable[[str], Engine], health: Health) -> None:
+        self._engines, self._load, self._health = engines, load, health
+
+    async def attempt(self, site: str, transaction: Transaction, call: Callable[[Engine], Output | None]) -> str | None:
+        """Add the call's output to the transaction. If it fails, undo it and say why."""
+        try:
+            output = call(self._engines[site])
+        except (MemoryError, OSError, StoreError):
+            raise  # not the input's doing, so it will pass later
+        except Exception as error:
+            why = f"{type(error).__name__}: {error}"[:200]
+            if "engine_fault" not in self._health.warnings:
+                log.exception("%s: the engine failed", site)
+            self._health.warn(
+                "engine_fault",
+                f"The engine failed at {site} ({why}), and what tripped it was set aside: see the rejected input. "
+                "Please report this, with the traceback in the log",
+            )
+        else:
+            transaction.calls[site].append(call)
+            transaction.add(site, output or Output())
+            return None
+        # The engine may be half changed. It is deterministic, so a new one can be brought to where it was.
+        engine = self._engines[site] = await asyncio.to_thread(self._load, site)
+        for earlier in transaction.calls[site]:
+            earlier(engine)
+        return why
+
+    async def step(self, site: str, transaction: Transaction, readings: Readings, *, history: bool) -> None:
+        """Take readings in. Those that trip a fault are found by halving, and rejected."""
+        parts, failures = [readings], 0
+        culprits: set[int] = set()  # the channels whose latest reading tripped it
+        while parts:
+            part = parts.pop()
+            why = await self.attempt(
+                site, transaction, partial(Engine.step, readings=part, now=transaction.now, history=history)
+            )
+            if why is None:
+                culprits = {channel for channel in culprits if channel not in part.channel}
+                continue
+            failures += 1
+            if part.size > 1 and failures < _MOST_FAILURES:
+                parts += part.take(slice(part.size // 2, None)), part.take(slice(part.size // 2))
+                continue
+            if part.size == 1:
+                channel = int(part.channel[0])
+                if channel in culprits:  # a point that always trips it must not use up the search for the others
+                    part = Readings.join([part, *(each.take(each.channel == channel) for each in parts[::-1])])
+                    parts = [each.take(each.channel != channel) for each in parts]
+                culprits.add(channel)
+            transaction.rejected += _rejections(self._engines[site].site, part, why)
+
+
+def _rejections(site: Site, readings: Readings, why: str) -> list[Rejection]:
+    message = f"The service failed on this reading, or on one next to it ({why}). Check it by hand, and send it again."
+    return [
+        Rejection(
+            site.id,
+            "engine_fault",
+            "engine",
+            as_json(site.id, site.channels[channel].id, rfc3339(time), value),
+            message,
+        )
+        for channel, time, value in zip(*(column.tolist() for column in readings[:3]), strict=True)
+    ]

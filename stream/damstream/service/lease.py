@@ -1,0 +1,151 @@
+"""The sites that a process owns, from claiming their partitions until anything goes wrong."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Callable, Collection, Coroutine, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from damstream import clock
+from damstream.engine import Engine
+from damstream.intake.messages import Decoder
+from damstream.service.fault_isolation import FaultIsolation
+from damstream.service.health import Health
+from damstream.service.transaction import Transaction
+from damstream.store import Claim, Store, catalog
+from damstream.types.commands import Answer, Command, Configure
+from damstream.types.site import Site
+
+log = logging.getLogger(__name__)
+
+GRACE = 4  # seconds. Well inside the ten that Docker and a Kafka rebalance allow
+_TICK_RETRY = clock.MINUTE  # after a timer has tripped a fault
+
+
+class Lease:
+    """Engines in memory run ahead of the store during a commit, so a lease is never repaired: a new one is loaded."""
+
+    def __init__(
+        self, store: Store, claims: Iterable[Claim], home: Callable[[str], int | None], health: Health
+    ) -> None:
+        self.store, self.home, self._health = store, home, health
+        self.claims = {claim.partition: claim for claim in claims}
+        self.engines: dict[str, Engine] = {}
+        self.sites: dict[str, Site] = {}  # those of other workers too
+        self.decoder = Decoder({})
+        self.isolation = FaultIsolation(self.engines, lambda name: self._load(self.sites[name]), health)
+        self._next_ticks: dict[str, int] = {}
+        self._no_tick_before: dict[str, int] = {}
+        self.lock = asyncio.Lock()  # held through each commit
+        self.ended = False
+        self.error: BaseException | None = None
+        self.catalog_revision = -1
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def follow_catalog(self, transaction: Transaction) -> bool:
+        """Take on new sites and new configurations, and say whether there were any."""
+        revision = await asyncio.to_thread(catalog.revision, self.store)
+        if revision == self.catalog_revision:
+            return False
+        configured = await asyncio.to_thread(catalog.sites, self.store)
+        self.sites = {name: site for name, site in configured.items() if self.home(name) is not None}
+        for name, site in self.sites.items():
+            if self.home(name) not in self.claims:
+                continue
+            if name not in self.engines:
+                self.engines[name] = await asyncio.to_thread(self._load, site)
+                transaction.outputs.setdefault(name, [])
+                await self.isolation.attempt(name, transaction, partial(Engine.resume, now=transaction.now))
+            if self.engines[name].site != site:
+                await self._carry_out(Configure(site=name, id=uuid.uuid4().hex, config=site), transaction)
+                _, answer = transaction.answers[-1]
+                log.log(logging.INFO if answer.ok else logging.ERROR, "%s: %s", name, answer.message)
+        self.sites |= {name: engine.site for name, engine in self.engines.items()}
+        self.decoder = Decoder(self.sites)
+        self.catalog_revision = revision
+        # An emptied or restored store shows here first. Using every claim makes this commit find it out.
+        transaction.positions = {
+            partition: claim.position for partition, claim in self.claims.items()
+        } | transaction.positions
+        return True
+
+    async def check_claim(self, partition: int) -> None:
+        """Raise `Fenced` if the partition has been taken over, by making a commit that changes nothing."""
+        async with self.lock:
+            claim = self.claims[partition]
+            await asyncio.to_thread(self.store.commit, [claim], {})
+            self.claims[partition] = claim._replace(commits=claim.commits + 1)
+
+    def _load(self, site: Site) -> Engine:
+        entries, recall = self.store.entries(site.id), partial(self.store.pages, site.id)
+        if first := next(entries, None):
+            return Engine.restore(chain([first], entries), recall)
+        if self.store.revision(site.id):
+            self._health.warn("state_lost", f"The state of {site.id} has gone from the store: restore it from a backup")
+        return Engine.create(site, recall)
+
+    async def command(self, command: Command, transaction: Transaction) -> None:
+        if command.site not in self.engines:
+            message = f"there is no site {command.site!r}; the service has {', '.join(sorted(self.sites))}"
+            transaction.answers.append((command.site, Answer(command.id, False, message)))
+            return
+        await self._carry_out(command, transaction)
+        if (site := self.engines[command.site].site) != self.sites[command.site]:
+            await asyncio.to_thread(catalog.offer, self.store, site)
+            await self.follow_catalog(transaction)
+
+    async def _carry_out(self, command: Command, transaction: Transaction) -> None:
+        if why := await self.isolation.attempt(
+            command.site, transaction, lambda engine: engine.command(command, transaction.now)
+        ):
+            message = f"The service failed on this command ({why}), and nothing has changed."
+            transaction.answers.append((command.site, Answer(command.id, False, message)))
+
+    async def tick(self, transaction: Transaction, behind: Collection[int] = ()) -> None:
+        """Run the timers that are due, but not where unread input may hold the very readings that they miss."""
+        for site in [site for site, due in self._next_ticks.items() if due <= transaction.now]:
+            if self.home(site) in behind:
+                continue
+            if await self.isolation.attempt(site, transaction, partial(Engine.tick, now=transaction.now)):
+                self._next_ticks[site] = self._no_tick_before[site] = transaction.now + _TICK_RETRY
+
+    def schedule_tick(self, site: str) -> None:
+        self._next_ticks[site] = max(self.engines[site].next_tick(), self._no_tick_before.get(site, clock.NEVER))
+
+    def seconds_to_tick(self) -> float:
+        return max(min(self._next_ticks.values(), default=clock.FOREVER) - clock.wall(), 0) / clock.SECOND
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run something for as long as the lease lasts. If it fails, the lease ends."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        if self.ended:
+            task.cancel()
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            self.end(task.exception())
+
+    def end(self, error: BaseException | None = None) -> None:
+        if not self.ended:
+            self.ended, self.error = True, error
+            for task in self._tasks:
+                task.cancel()
+
+    async def finish(self) -> None:
+        """End it, but give a commit that is under way a moment to be made."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0 if self.ended else GRACE), self.lock:
+                self.end()
+        self.end()
+        await self.finished()
+
+    async def finished(self) -> None:
+        """Wait for all that was spawned."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)

@@ -1,0 +1,41 @@
+"""What one commit carries."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from damstream.engine import Engine, Output
+from damstream.types.commands import Answer
+from damstream.types.records import Rejection
+
+if TYPE_CHECKING:
+    from damstream.kafka.publisher import Parcel
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass
+class Transaction:
+    now: int
+    outputs: dict[str, list[Output]] = field(default_factory=lambda: defaultdict(list))  # by site
+    rejected: list[Rejection] = field(default_factory=list)
+    answers: list[tuple[str, Answer]] = field(default_factory=list)  # each with its site
+    positions: dict[int, bytes] = field(default_factory=dict)  # by partition: how far the input has been read
+    forwards: list["Parcel"] = field(default_factory=list)
+    # What each site's engine has done since its last commit, in case it must be loaded again.
+    calls: dict[str, list[Callable[[Engine], object]]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, site: str, output: Output) -> None:
+        self.outputs[site].append(output)
+        self.rejected += output.rejected
+        self.answers += [(site, answer) for answer in output.answers]
+
+    def records(self, site: str, kind: str) -> list[bytes]:
+        """A site's forecasts, outlook, regions, alarms or audit entries, as JSON."""
+        records: list[bytes] = []
+        for output in self.outputs[site]:
+            records += output.forecasts.encoded() if kind == "forecasts" else map(_encode, getattr(output, kind))
+        return records
