@@ -21,10 +21,10 @@ def _months(rig, count):
         empty = client.info("memory")["used_memory"]
         with run.worker(*run.install(dam, 1)) as worker:
             for month in range(count):
-                parcels = list(dam.messages(1, range(month * _MONTH, (month + 1) * _MONTH), 50 if month % 2 else 1))
-                messages += sum(len(scan) for *_, scan in parcels)
+                batches = list(dam.messages(1, range(month * _MONTH, (month + 1) * _MONTH), 50 if month % 2 else 1))
+                messages += sum(len(scan) for *_, scan in batches)
                 worker.process.send_signal(signal.SIGSTOP)  # or it would keep up, and never see a backlog
-                run.send(parcels)
+                run.send(batches)
                 worker.process.send_signal(signal.SIGCONT)
                 sizes, stored = [], []
                 while not sizes or not _settled(worker, messages):

@@ -94,8 +94,8 @@ def idle(rig, sites=20, seconds=15):
         return (cpu(worker) - before) / (time.perf_counter() - start)
 
     with rig.run() as run, run.worker(*run.install(dam, sites)) as worker:
-        run.send(parcels := list(dam.messages(sites, range(1), 1)))
-        eventually(lambda: worker.metric("damstream_messages_total") == sum(len(scan) for *_, scan in parcels))
+        run.send(batches := list(dam.messages(sites, range(1), 1)))
+        eventually(lambda: worker.metric("damstream_messages_total") == sum(len(scan) for *_, scan in batches))
         time.sleep(2)
         shares = {"idle": share(lambda: time.sleep(seconds)), "trickle": share(lambda: asyncio.run(send()))}
     return {"core_share": shares}

@@ -90,8 +90,8 @@ class Run(NamedTuple):
     def relay(self):
         return Program(self.folder / "relay", sys.executable, "relay", self.kafka.address, self.redis.url, self.prefix)
 
-    def send(self, parcels, topic="readings"):
-        asyncio.run(topics.fill(self.kafka.address, self.topic(topic), parcels))
+    def send(self, batches, topic="readings"):
+        asyncio.run(topics.fill(self.kafka.address, self.topic(topic), batches))
 
 
 class Rig(NamedTuple):

@@ -13,8 +13,8 @@ SCANS = 288
 PEER_SCANS = {"bytewax": SCANS, "quix": 72, "faust": 6}
 
 
-def _ours(run, dam, sites, scans, parcels):
-    run.send(parcels)
+def _ours(run, dam, sites, scans, batches):
+    run.send(batches)
     return drain(run, run.worker(*run.install(dam, sites)), sites * scans * POINTS)
 
 
@@ -41,9 +41,9 @@ def keys(rig):
     """Every message is on another partition than its site's, and must be forwarded."""
     dam, results = fitted_dam(), {}
     for form, per_message in FORMS.items():
-        parcels = dam.messages(SITES, range(SCANS), per_message)
+        batches = dam.messages(SITES, range(SCANS), per_message)
         with rig.run() as run:
-            astray = (("gateway", (home + 1) % PARTITIONS, messages) for _, home, messages in parcels)
+            astray = (("gateway", (home + 1) % PARTITIONS, messages) for _, home, messages in batches)
             results[form] = _ours(run, dam, SITES, SCANS, astray)
     return {"wrong_keys": results}
 

@@ -10,11 +10,11 @@ from aiokafka.admin import AIOKafkaAdminClient
 from benchmarks.speed.fleet import PARTITIONS
 
 
-async def fill(address, topic, parcels):
-    """`parcels` are (key, partition, messages). Each goes as one record batch, as from a gateway that sends a scan."""
+async def fill(address, topic, batches):
+    """`batches` are (key, partition, messages). Each goes as one record batch, as from a gateway that sends a scan."""
     async with AIOKafkaProducer(bootstrap_servers=address, max_batch_size=1_000_000) as producer:
         sent = defaultdict(list)
-        for key, partition, messages in parcels:
+        for key, partition, messages in batches:
             batch, key = producer.create_batch(), key.encode()
             for message in messages:
                 assert batch.append(key=key, value=message, timestamp=None)

@@ -71,7 +71,7 @@ def _run(log, arguments):
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
-    member.SESSION, refresher.FIRST_RETRY, refresher.LAST_RETRY = faulty.SESSION, 2, 2
+    member.SESSION_TIMEOUT, refresher.FIRST_RETRY, refresher.LAST_RETRY = faulty.SESSION, 2, 2
     signal.signal(signal.SIGUSR1, lambda *_: _arm(log.with_name("fault").read_text()))
     main([*map(str, arguments)])
 

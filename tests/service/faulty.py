@@ -25,9 +25,9 @@ from damstream.engine import Engine
 from damstream.serve.standalone import Standalone
 from damstream.service import refresher
 from damstream.worker import member
-from damstream.worker.feed import Feed
-from damstream.worker.output import KafkaOutput
+from damstream.worker.polling import Poller
 from damstream.worker.position import Position
+from damstream.worker.results import KafkaOutput
 
 SESSION = 3  # seconds, so that the next worker soon gets a killed one's partitions
 
@@ -52,8 +52,8 @@ def crash_after(step, when, number=signal.SIGKILL):
         setattr(host_output, name, crashing(getattr(host_output, name)))
 
 
-async def freeze_and_seek(self, seek=Feed.seek):
-    Feed.seek = seek
+async def freeze_and_seek(self, seek=Poller.seek):
+    Poller.seek = seek
     os.kill(os.getpid(), signal.SIGSTOP)
     await seek(self)
 
@@ -103,7 +103,7 @@ def inject(fault):
         case ["freeze", "after", "step", step]:
             crash_after(int(step), has_forecast, signal.SIGSTOP)
         case ["freeze", "before", "reading"]:
-            Feed.seek = freeze_and_seek
+            Poller.seek = freeze_and_seek
         case ["crash", "while", "waiting"]:
             AIOKafkaConsumer.getmany = hear_only_commands
             crash_after(3, has_waiting_command)
@@ -124,6 +124,6 @@ def inject(fault):
 
 
 if __name__ == "__main__":
-    member.SESSION = SESSION
+    member.SESSION_TIMEOUT = SESSION
     inject(sys.argv.pop(1))
     main()

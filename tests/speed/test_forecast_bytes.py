@@ -51,7 +51,7 @@ def test_record_batches_hold_every_value_in_order_and_fit_the_broker(runs):
     batches = list(record_batches("topic", 0, [(key, Texts.of(values)) for key, values in runs]))
     wanted = [(key, value) for key, values in runs for value in values]
     assert [record for batch in batches for record in read(batch)] == wanted
-    assert [(each.key, value) for batch in batches for each in batch.parcels() for value in each.values] == wanted
+    assert [(each.key, value) for batch in batches for each in batch.groups() for value in each.values] == wanted
     assert all(batch.record_count() == 1 or len(batch._build()) < BATCH_BYTES + 100 for batch in batches)
 
 

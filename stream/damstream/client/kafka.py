@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from damstream.client.base import ANSWER_WAIT, Client
 from damstream.errors import InputError
 from damstream.kafka.connection import Kafka, home, reaching, stop_consumer
-from damstream.kafka.publisher import Parcel, Publisher
+from damstream.kafka.publisher import KeyedRecords, Publisher
 from damstream.types.commands import Answer, Command
 
 
@@ -36,9 +36,9 @@ class KafkaClient(Client):
 
     async def send(self, site: str, payloads: Sequence[bytes], topic: str = "readings") -> None:
         with reaching(self._kafka):
-            parcel = Parcel(self._kafka.topic(topic), await self._home(site, topic), site.encode(), payloads)
-            if await self._publisher.publish([parcel]):
-                raise InputError(f"a message is too large for {parcel.topic}; raise the topic's max.message.bytes")
+            records = KeyedRecords(self._kafka.topic(topic), await self._home(site, topic), site.encode(), payloads)
+            if await self._publisher.publish([records]):
+                raise InputError(f"a message is too large for {records.topic}; raise the topic's max.message.bytes")
 
     async def _ask(self, command: Command) -> Answer | None:
         with reaching(self._kafka):

@@ -10,7 +10,7 @@ from aiokafka.errors import KafkaError
 from damstream.errors import InputError
 from damstream.gateway.spool import Message, Spool
 from damstream.kafka.connection import Kafka, home
-from damstream.kafka.publisher import Parcel, Publisher
+from damstream.kafka.publisher import KeyedRecords, Publisher
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +43,17 @@ class Uplink:
             while True:
                 spool.filled.clear()
                 mark, messages = await spool.oldest(_BATCH_BYTES)
-                if await publisher.publish(self._parcels(messages, partitions)):
+                if await publisher.publish(self._keyed_records(messages, partitions)):
                     raise InputError("a message is too large for its topic; raise the topic's max.message.bytes")
                 if self.problem:
                     log.info("Connected to Kafka, with %d messages to send", spool.messages)
                 self.problem = None
                 await (spool.remove(mark) if messages else spool.filled.wait())
 
-    def _parcels(self, messages: list[Message], partitions: dict[str, int]) -> list[Parcel]:
+    def _keyed_records(self, messages: list[Message], partitions: dict[str, int]) -> list[KeyedRecords]:
         return [
-            Parcel(self._kafka.topic(topic), home(site, partitions[topic]), site.encode(), [item.value for item in run])
+            KeyedRecords(
+                self._kafka.topic(topic), home(site, partitions[topic]), site.encode(), [item.value for item in run]
+            )
             for (topic, site), run in groupby(messages, lambda message: message[:2])
         ]

@@ -16,7 +16,7 @@ from damstream.errors import InputError, Unreachable
 
 TOPICS = ("readings", "commands", "answers", "forecasts", "outlook", "alarms", "regions", "rejected")
 PARTITIONS = 8
-FAREWELL = 2  # seconds for what is only a courtesy, when the broker may be down
+CLOSE_TIMEOUT = 2  # seconds for what is only a courtesy, when the broker may be down
 
 
 @lru_cache(maxsize=4096)
@@ -86,7 +86,7 @@ def reaching(kafka: Kafka) -> Iterator[None]:
 
 async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
     """While the broker is down, aiokafka's `stop` can hang, or give up half way with a `CancelledError` of its own."""
-    await asyncio.gather(asyncio.wait_for(consumer.stop(), FAREWELL), return_exceptions=True)
+    await asyncio.gather(asyncio.wait_for(consumer.stop(), CLOSE_TIMEOUT), return_exceptions=True)
     if consumer._fetcher:
         await asyncio.gather(consumer._fetcher.close(), return_exceptions=True)
     await consumer._client.close()

@@ -19,7 +19,7 @@ _BATCH_RECORDS = 10_000
 _TOO_LARGE = errors.MessageSizeTooLargeError, errors.RecordListTooLargeError
 
 
-class Parcel(NamedTuple):
+class KeyedRecords(NamedTuple):
     """Records with one key, for one partition."""
 
     topic: str  # in full
@@ -35,7 +35,7 @@ class ReadyBatch(Protocol):
     topic: str
     partition: int
 
-    def parcels(self) -> list[Parcel]: ...
+    def groups(self) -> list[KeyedRecords]: ...
 
 
 class _Lane(NamedTuple):
@@ -71,19 +71,21 @@ class Publisher:
     async def __aexit__(self, *exception: object) -> None:
         await self._producer.stop()
 
-    async def publish(self, parcels: Iterable[Parcel], ready: Iterable[Iterable[ReadyBatch]] = ()) -> list[Parcel]:
-        """Return once the broker has acknowledged everything, with the records that it can never take, one a parcel.
+    async def publish(
+        self, groups: Iterable[KeyedRecords], ready: Iterable[Iterable[ReadyBatch]] = ()
+    ) -> list[KeyedRecords]:
+        """Return once the broker has acknowledged everything, with the records that it can never take, one by one.
 
         `ready` has further partitions' records, each partition's as batches.
         """
         lanes: dict[tuple[str, int], _Lane] = defaultdict(lambda: _Lane([], [], []))
-        for topic, partition, key, values, headers in parcels:
+        for topic, partition, key, values, headers in groups:
             if values:
                 lane = lanes[topic, partition]
                 lane.keys.extend([key] * len(values))
                 lane.values.extend(values)
                 lane.headers.extend(headers or [[]] * len(values))
-        refused: list[Parcel] = []
+        refused: list[KeyedRecords] = []
         sends = [self._send(*where, lane, refused) for where, lane in lanes.items()]
         sends += [self._send_ready(batches, refused) for batches in ready]
         if len(sends) == 1:
@@ -94,14 +96,14 @@ class Publisher:
                 raise failure
         return refused
 
-    async def _send_ready(self, batches: Iterable[ReadyBatch], refused: list[Parcel]) -> None:
+    async def _send_ready(self, batches: Iterable[ReadyBatch], refused: list[KeyedRecords]) -> None:
         for batch in batches:
             try:
                 await (await self._producer.send_batch(batch, batch.topic, partition=batch.partition))
             except _TOO_LARGE:
-                refused.extend(await self.publish(batch.parcels()))
+                refused.extend(await self.publish(batch.groups()))
 
-    async def _send(self, topic: str, partition: int, lane: _Lane, refused: list[Parcel]) -> None:
+    async def _send(self, topic: str, partition: int, lane: _Lane, refused: list[KeyedRecords]) -> None:
         end = 0
         while end < len(lane.values):
             batch = self._producer.create_batch()
@@ -112,7 +114,7 @@ class Publisher:
                 if end - start == 1:
                     (key,), values, headers = lane.part(start, end)
                     log.error("A record of %d bytes is too large for %s", len(values[0]), topic)
-                    refused.append(Parcel(topic, partition, key, values, headers))
+                    refused.append(KeyedRecords(topic, partition, key, values, headers))
                 else:
                     middle = (start + end) // 2
                     await self._send(topic, partition, lane.part(start, middle), refused)

@@ -12,7 +12,7 @@ from damstream.types.commands import Answer
 from damstream.types.records import Rejection
 
 if TYPE_CHECKING:
-    from damstream.kafka.publisher import Parcel
+    from damstream.kafka.publisher import KeyedRecords
 
 _encode = msgspec.json.Encoder().encode
 
@@ -24,7 +24,7 @@ class Transaction:
     rejected: list[Rejection] = field(default_factory=list)
     answers: list[tuple[str, Answer]] = field(default_factory=list)  # each with its site
     positions: dict[int, bytes] = field(default_factory=dict)  # by partition: how far the input has been read
-    forwards: list["Parcel"] = field(default_factory=list)
+    forwards: list["KeyedRecords"] = field(default_factory=list)
     # What each site's engine has done since its last commit, in case it must be loaded again.
     calls: dict[str, list[Callable[[Engine], object]]] = field(default_factory=lambda: defaultdict(list))
 

@@ -1,7 +1,7 @@
 """The Faust app: an agent whose every event is a whole batch, and timers that watch Kafka and Redis.
 
 Faust's own topic agents commit events that have failed, and cost a hundred times as much a message. So Faust runs
-without its Kafka clients, and `Member` feeds the agent through a channel.
+without its Kafka clients, and `GroupMember` feeds the agent through a channel.
 """
 
 import asyncio
@@ -26,9 +26,9 @@ from damstream.kafka.connection import Kafka
 from damstream.service.host import Host
 from damstream.store import StoreError, catalog
 from damstream.types.commands import Answer, Command
-from damstream.worker.feed import Batch
-from damstream.worker.member import Member
-from damstream.worker.output import KafkaOutput
+from damstream.worker.member import GroupMember
+from damstream.worker.polling import PolledBatch
+from damstream.worker.results import KafkaOutput
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class _App(faust.App):
 class Worker:
     def __init__(self, host: Host, kafka: Kafka, partitions: int, replicas: int | None) -> None:
         self._host, self._kafka, self._partitions, self._replicas = host, kafka, partitions, replicas
-        self._member: Member | None = None
+        self._member: GroupMember | None = None
 
     def routes(self) -> list[web.AbstractRouteDef]:
         async def no_readings(request: web.Request) -> web.Response:
@@ -85,18 +85,18 @@ class Worker:
         app.timer(interval, name="watch_redis")(self._watch_redis)
         return app
 
-    async def _score(self, batches: AsyncIterable[tuple[Batch, asyncio.Event]]) -> None:
+    async def _score(self, batches: AsyncIterable[tuple[PolledBatch, asyncio.Event]]) -> None:
         async for batch, done in batches:
             # A failed commit has ended its lease, whose holder hears why and loads the sites again.
             with suppress(StoreError, KafkaError):
                 transaction = await self._host.commit(batch.lease, batch.step, batch.arrived if batch.polls else None)
                 self._host.metrics.messages.inc(sum(len(poll.readings) for poll in batch.polls.values()))
-                self._host.metrics.forwarded.inc(sum(len(parcel.values) for parcel in transaction.forwards))
+                self._host.metrics.forwarded.inc(sum(len(group.values) for group in transaction.forwards))
                 del transaction
             batch.polls.clear()  # Faust keeps its last event, and it would sit in memory beside the next
             done.set()
 
-    async def _hand_over(self, batch: Batch) -> None:
+    async def _hand_over(self, batch: PolledBatch) -> None:
         done = asyncio.Event()
         await self._batches.put((batch, done))
         await done.wait()
@@ -105,7 +105,7 @@ class Worker:
         while True:
             try:
                 partitions = await self._kafka.create_topics(partitions=self._partitions, replicas=self._replicas)
-                self._member = Member(self._host, self._kafka, partitions, self._hand_over)
+                self._member = GroupMember(self._host, self._kafka, partitions, self._hand_over)
                 await self._member.run()
             except (KafkaError, TimeoutError) as error:
                 log.error("Kafka at %s: %r. Connecting again", self._kafka.servers, error)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dammodels.compiled import compiled
 from damstream import clock
-from damstream.kafka.publisher import BATCH_BYTES, Parcel
+from damstream.kafka.publisher import BATCH_BYTES, KeyedRecords
 from damstream.texts import Bytes, Texts, put
 
 # The base offset, length, leader's epoch, format and checksum; then what the checksum covers: attributes, last offset,
@@ -23,8 +23,8 @@ class RecordBatch:
     def __init__(self, topic: str, partition: int, runs: list[tuple[bytes, Texts]], size: int) -> None:
         self.topic, self.partition, self._runs, self._size = topic, partition, runs, size
 
-    def parcels(self) -> list[Parcel]:
-        return [Parcel(self.topic, self.partition, key, values.tolist()) for key, values in self._runs]
+    def groups(self) -> list[KeyedRecords]:
+        return [KeyedRecords(self.topic, self.partition, key, values.tolist()) for key, values in self._runs]
 
     def record_count(self) -> int:
         return sum(values.size for _, values in self._runs)

@@ -11,29 +11,33 @@ from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from damstream.errors import InputError
-from damstream.kafka.connection import FAREWELL, Kafka, home, stop_consumer
+from damstream.kafka.connection import CLOSE_TIMEOUT, Kafka, home, stop_consumer
 from damstream.kafka.publisher import Publisher
 from damstream.service.host import Host
 from damstream.service.lease import Lease
 from damstream.store import Fenced, StoreError
-from damstream.worker.feed import INPUTS, Batch, Feed, batch_readings
-from damstream.worker.output import KafkaOutput
+from damstream.worker.polling import INPUTS, PolledBatch, Poller, batch_readings
 from damstream.worker.position import Position
+from damstream.worker.results import KafkaOutput
 from damstream.worker.routing import Router
 
 log = logging.getLogger(__name__)
 
-SESSION = 10  # seconds of silence after which a worker's partitions go to the others
+SESSION_TIMEOUT = 10  # seconds of silence after which a worker's partitions go to the others
 _HEARTBEAT = 1
 _MESSAGE_BYTES = 100  # of a single reading, roughly
 _STUCK = 60  # seconds
 
 
-class Member(ConsumerRebalanceListener):
+class GroupMember(ConsumerRebalanceListener):
     """`hand_over` gives a batch to the agent, and returns when the agent is done with it."""
 
     def __init__(
-        self, host: Host, kafka: Kafka, partitions: Mapping[str, int], hand_over: Callable[[Batch], Awaitable[None]]
+        self,
+        host: Host,
+        kafka: Kafka,
+        partitions: Mapping[str, int],
+        hand_over: Callable[[PolledBatch], Awaitable[None]],
     ) -> None:
         self._host, self._kafka, self._partitions, self._hand_over = host, kafka, partitions, hand_over
         self._holding: asyncio.Task[NoReturn] | None = None
@@ -53,7 +57,7 @@ class Member(ConsumerRebalanceListener):
             group_id=kafka.topic("workers"),
             partition_assignment_strategy=[RangePartitionAssignor],  # a partition's readings and commands together
             auto_offset_reset="none",
-            session_timeout_ms=SESSION * 1000,
+            session_timeout_ms=SESSION_TIMEOUT * 1000,
             heartbeat_interval_ms=_HEARTBEAT * 1000,
             consumer_timeout_ms=60_000,  # only how often an idle fetcher wakes
             # A busy partition can sit out one whole fetch for the idle ones, so this costs time under a backlog.
@@ -101,7 +105,7 @@ class Member(ConsumerRebalanceListener):
             holding.cancel()
             await asyncio.wait([holding])
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._tell_offsets(), FAREWELL)
+                await asyncio.wait_for(self._tell_offsets(), CLOSE_TIMEOUT)
 
     async def _hold(self, assigned: list[int]) -> NoReturn:
         host, count = self._host, self._partitions["readings"]
@@ -112,7 +116,7 @@ class Member(ConsumerRebalanceListener):
             try:
                 await self._check_partitions()
                 async with host.owning(assigned, lambda site: home(site, count), host_output) as lease:
-                    host_output.positions.clear()  # Kafka's offsets are evidence until `Feed.seek` has seen them
+                    host_output.positions.clear()  # Kafka's offsets are evidence until `Poller.seek` has seen them
                     lease.spawn(host_output.deliver_alarms())
                     lease.spawn(self._read(lease))
                     await lease.finished()
@@ -148,11 +152,11 @@ class Member(ConsumerRebalanceListener):
     async def _read(self, lease: Lease) -> NoReturn:
         host = self._host
         router = Router(lease, self._kafka, self._partitions["readings"])
-        feed = Feed(router, lease, self._kafka, self._consumer, self._probe, host.health)
-        await feed.seek()
+        poller = Poller(router, lease, self._kafka, self._consumer, self._probe, host.health)
+        await poller.seek()
         lease.spawn(self._keep_offsets_told())
         while True:
-            await self._hand_over(await feed.next())  # one at a time, so that slow outputs slow the intake
+            await self._hand_over(await poller.next())  # one at a time, so that slow outputs slow the intake
 
     async def _keep_offsets_told(self) -> NoReturn:
         while True:

@@ -10,12 +10,12 @@ from damstream.errors import InputError
 from damstream.intake.messages import Decoded
 from damstream.kafka.batches import Record
 from damstream.kafka.connection import Kafka, home
-from damstream.kafka.publisher import Parcel
+from damstream.kafka.publisher import KeyedRecords
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
 from damstream.types.commands import EndHistory, read_command
 from damstream.types.records import Rejection
-from damstream.worker.position import Origin, Position
+from damstream.worker.position import ForwardHeader, Position
 
 
 class Poll(NamedTuple):
@@ -67,13 +67,13 @@ class Router:
             else:
                 elsewhere[target].add(index)
 
-        era = self.positions[partition].era
+        offset_resets = self.positions[partition].offset_resets
         for target, indices in elsewhere.items():
             # As they came: the owner reads them by its own site file, and takes only what is its own.
             chosen = [records[index] for index in sorted(indices - forwarded)]
-            marks = [[Origin(partition, era, record.offset, target).header()] for record in chosen]
+            headers = [[ForwardHeader(partition, offset_resets, record.offset, target).header()] for record in chosen]
             values = [record.value or b"" for record in chosen]
-            transaction.forwards.append(Parcel(self._kafka.topic("readings"), target, b"", values, marks))
+            transaction.forwards.append(KeyedRecords(self._kafka.topic("readings"), target, b"", values, headers))
 
     def _without_repeats(self, partition: int, records: Sequence[Record]) -> tuple[Sequence[Record], set[int]]:
         """Drop what was forwarded a second time. Also gives the indices of the forwarded messages that are left."""
@@ -82,7 +82,7 @@ class Router:
         kept: list[Record] = []
         forwarded = set()
         for record in records:
-            origin = Origin.of(record.headers) if record.headers else None
+            origin = ForwardHeader.of(record.headers) if record.headers else None
             if origin and origin.home == partition:
                 if not self.positions[partition].is_new(origin):
                     continue
@@ -109,8 +109,10 @@ class Router:
             transaction.rejected.append(Rejection(None, "bad_command", source, text, str(error)))
             return
         if (target := home(command.site, self._partitions)) != partition:
-            # It needs no mark: its id makes a repeat harmless.
-            transaction.forwards.append(Parcel(self._kafka.topic("commands"), target, command.site.encode(), [payload]))
+            # It needs no header: its id makes a repeat harmless.
+            transaction.forwards.append(
+                KeyedRecords(self._kafka.topic("commands"), target, command.site.encode(), [payload])
+            )
             return
         await self._lease.follow_catalog(transaction)
         waiting = self.positions[partition].waiting

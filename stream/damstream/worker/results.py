@@ -9,7 +9,7 @@ import msgspec
 
 from damstream.engine.output import Forecasts
 from damstream.kafka.connection import Kafka, home
-from damstream.kafka.publisher import Parcel, Publisher
+from damstream.kafka.publisher import KeyedRecords, Publisher
 from damstream.service.host import Host
 from damstream.service.transaction import Transaction
 from damstream.types.records import Rejection
@@ -30,16 +30,16 @@ class KafkaOutput:
         self._wake = asyncio.Event()
 
     async def publish(self, transaction: Transaction) -> None:
-        parcels = [
-            self._parcel(kind, site, records)
+        groups = [
+            self._keyed(kind, site, records)
             for site in transaction.outputs
             for kind in ("outlook", "regions")
             if (records := transaction.records(site, kind))
         ]
-        parcels += [
-            self._parcel("rejected", each.site or "", [msgspec.json.encode(each)]) for each in transaction.rejected
+        groups += [
+            self._keyed("rejected", each.site or "", [msgspec.json.encode(each)]) for each in transaction.rejected
         ]
-        await self._send([*parcels, *transaction.forwards], self._forecasts(transaction))
+        await self._send([*groups, *transaction.forwards], self._forecasts(transaction))
 
     async def confirm(self, transaction: Transaction) -> None:
         self.positions |= transaction.positions
@@ -50,7 +50,7 @@ class KafkaOutput:
                 self._wake.set()
         if transaction.answers:
             await self._send(
-                [self._parcel("answers", site, [msgspec.json.encode(each)]) for site, each in transaction.answers]
+                [self._keyed("answers", site, [msgspec.json.encode(each)]) for site, each in transaction.answers]
             )
 
     async def deliver_alarms(self) -> None:
@@ -78,7 +78,7 @@ class KafkaOutput:
             sites, self._undelivered = self._undelivered, set()
             due = await asyncio.to_thread(read, sites)
             with self._reporting({site: len(records) for site, records in due.items()}):
-                await self._send([self._parcel("alarms", site, [line for _, line in due[site]]) for site in due])
+                await self._send([self._keyed("alarms", site, [line for _, line in due[site]]) for site in due])
             await asyncio.to_thread(advance, due)
             self._undelivered |= {site for site, records in due.items() if len(records) == _ALARMS_AT_ONCE}
 
@@ -108,13 +108,13 @@ class KafkaOutput:
             for partition, lane in lanes.items()
         ]
 
-    def _parcel(self, kind: str, site: str, records: Sequence[bytes]) -> Parcel:
-        return Parcel(self._kafka.topic(kind), home(site, self._partitions[kind]), site.encode(), records)
+    def _keyed(self, kind: str, site: str, records: Sequence[bytes]) -> KeyedRecords:
+        return KeyedRecords(self._kafka.topic(kind), home(site, self._partitions[kind]), site.encode(), records)
 
-    async def _send(self, parcels: list[Parcel], ready: Sequence[Iterator[RecordBatch]] = ()) -> None:
+    async def _send(self, groups: list[KeyedRecords], ready: Sequence[Iterator[RecordBatch]] = ()) -> None:
         """A record that Kafka can never take is reported in its place: trying again would stop every site."""
         notices = []
-        for topic, _, key, (value,), _ in await self._publisher.publish(parcels, ready):
+        for topic, _, key, (value,), _ in await self._publisher.publish(groups, ready):
             message = f"A record was too large for {topic}, and was dropped: raise the topic's max.message.bytes"
             self._host.health.warn("output_dropped", message)
             site = key.decode() or None
@@ -122,5 +122,5 @@ class KafkaOutput:
         if notices:
             self._host.metrics.reject(notices)
             await self._publisher.publish(
-                [self._parcel("rejected", each.site or "", [msgspec.json.encode(each)]) for each in notices]
+                [self._keyed("rejected", each.site or "", [msgspec.json.encode(each)]) for each in notices]
             )

@@ -31,7 +31,7 @@ def batch_readings(sites: Iterable[Site]) -> int:
     return min(max(8 * sum(len(site.points) for site in sites), 20_000), 160_000)
 
 
-class Batch(NamedTuple):
+class PolledBatch(NamedTuple):
     """One event for the agent. It carries its lease, whose commit refuses it if it has outlived a revoke."""
 
     lease: Lease
@@ -47,7 +47,7 @@ class Batch(NamedTuple):
             await self.lease.tick(transaction, self.behind)
 
 
-class Feed:
+class Poller:
     """`probe` is a consumer outside the group, whose questions do not queue behind a waiting fetch."""
 
     def __init__(
@@ -98,13 +98,13 @@ class Feed:
             message = f"Kafka dropped offsets {stored} to {held.start - 1} of {where} unread. Send those messages again"
         else:
             message = f"{where} ends before the stored offset {stored}: it was cut or made anew, and is read afresh"
-            position.era += 1
+            position.offset_resets += 1
             for command in position.waiting:
                 command.after["readings"] = 0
         self._health.warn("input_lost", message)
         return held.start
 
-    async def next(self) -> Batch:
+    async def next(self) -> PolledBatch:
         """Wait for input or for a tick that is due."""
         while True:
             # The floor keeps a tick that must wait for a backlog from spinning.
@@ -120,9 +120,9 @@ class Feed:
             self._polled = arrived
             if not self._lease.seconds_to_tick():
                 behind = await self._behind(ask=not (records and fresh))
-                return Batch(self._lease, self._router, polls, behind, arrived)
+                return PolledBatch(self._lease, self._router, polls, behind, arrived)
             if polls:
-                return Batch(self._lease, self._router, polls, set(self.inputs), arrived)
+                return PolledBatch(self._lease, self._router, polls, set(self.inputs), arrived)
 
     async def _poll(self, wait: float) -> dict[TopicPartition, list[Record]]:
         """All that has been fetched, up to a batch. It is taken in growing slices, as messages may be of any size."""
@@ -151,7 +151,9 @@ class Feed:
             if end is None or await self._consumer.position(inputs["readings"]) < end:
                 behind.add(partition)
         # A site's readings may also come by way of another partition.
-        return behind | {home for home, position in self._router.positions.items() if behind & position.marks.keys()}
+        return behind | {
+            home for home, position in self._router.positions.items() if behind & position.last_forwarded.keys()
+        }
 
     async def _ends(self, partitions: Iterable[int]) -> dict[int, int]:
         ends = await self._probe.end_offsets([self.inputs[partition]["readings"] for partition in partitions])
