@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from damstream.notify.notifier import Destinations, Notifier
 from damstream.service.commit import HostOutput, Step, commit
-from damstream.service.footprint import give_memory_back, load_numba, reuse_memory
 from damstream.service.health import Health
 from damstream.service.lease import Lease
 from damstream.service.metrics import Metrics
@@ -33,8 +32,6 @@ class Host:
     """Enter `notifier` before owning any site."""
 
     def __init__(self, files: Iterable[SiteFile], store: Store, settings: Settings) -> None:
-        reuse_memory()
-        load_numba()
         warm_up()
         self.files, self.store, self._settings = list(files), store, settings
         self.lease: Lease | None = None
@@ -60,7 +57,6 @@ class Host:
         try:
             await self.commit(lease, lease.follow_catalog)
             lease.spawn(self._refresher.run())
-            lease.spawn(give_memory_back())
             log.info("Scoring %s", ", ".join(lease.engines) or "no site for now")
             self.health.clear("lease")
             self.health.ready = True
