@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dammodels.forecast.forecaster import EXTRAPOLATED, STATE_WIDTH
+from dammodels.flags import EXTRAPOLATED
+from dammodels.forecast.forecaster import STATE_WIDTH
 from damstream.clock import DAY, rfc3339
 from damstream.engine.history import history_of
 from damstream.engine.output import BAND

@@ -85,7 +85,7 @@ def planted():
         young = rng.random(964) < 0.1
         readings = later.readings.copy()
         readings[young, :-90] = np.nan
-        without = second._replace(label=np.where(young, -1, second.label), founding=second.founding & ~young)
+        without = second._replace(label=np.where(young, -1, second.label), core=second.core & ~young)
         label = extend(later._replace(readings=readings), without).label
         steadiness["Placed from 90 days as from a year"].append([np.mean((label == second.label)[young])])
     show("Method", ("ARI", "Regions", "Silhouette", "Calinski-Harabasz"), quality)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dammodels.forecast.forecaster import UNFITTED, YOUNG
+from dammodels.flags import UNFITTED, YOUNG
 from tests.models.dam import NOISE, ROLES, START, Dam
 
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from dammodels.forecast.forecaster import EXTRAPOLATED, OLD_LOAD, STATE_WIDTH, Forecaster
+from dammodels.flags import EXTRAPOLATED, OLD_LOAD
+from dammodels.forecast.forecaster import STATE_WIDTH, Forecaster
 from tests.models.dam import NOISE, START, Dam
 
 END = 3 * 365
@@ -132,7 +133,6 @@ def test_a_model_survives_as_plain_tensors(dam, model):
 
 
 def test_scoring_imports_nothing_heavy():
-    check = (
-        "import sys, dammodels.forecaster; print(*{'torch', 'sklearn', 'scipy.linalg', 'polars'} & set(sys.modules))"
-    )
+    heavy = {"torch", "sklearn", "scipy.linalg", "polars"}
+    check = f"import sys, dammodels.forecast.forecaster; print(*{heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout == "\n"

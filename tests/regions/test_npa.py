@@ -74,7 +74,7 @@ def test_ninety_days_place_a_point(large):
     _, year, first = large
     young, readings = np.arange(964) % 10 == 0, year.readings.copy()
     readings[young, :-90] = np.nan
-    without = first._replace(label=np.where(young, -1, first.label), founding=first.founding & ~young)
+    without = first._replace(label=np.where(young, -1, first.label), core=first.core & ~young)
     placed = extend(year._replace(readings=readings), without)
     assert np.mean((placed.label == first.label)[young]) > 0.9
-    np.testing.assert_equal(placed.label[without.founding], first.label[without.founding])
+    np.testing.assert_equal(placed.label[without.core], first.label[without.core])

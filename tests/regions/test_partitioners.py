@@ -90,7 +90,7 @@ def test_young_constant_and_unread_points_are_placed_but_shape_nothing(method):
     survey.position[0] = np.nan
     result = partition(survey, method)
     assert agreement(truth, result.label).ari == 1
-    assert result.founding.tolist() == [False] * 3 + [True] * 15
+    assert result.core.tolist() == [False] * 3 + [True] * 15
 
 
 @every_method

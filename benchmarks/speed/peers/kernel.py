@@ -7,8 +7,8 @@ import numpy as np
 from numba import njit, types
 from numba.experimental import structref
 
+from dammodels.forecast.evaluation import score
 from dammodels.forecast.forecaster import STATE
-from dammodels.forecast.scoring import score
 from damstream.alarms.judging import judge
 from damstream.clock import FOREVER
 

@@ -9,7 +9,7 @@ from dammodels.fit.point import Curve, PointModel
 from dammodels.fit.record import Record
 from dammodels.fit.site_record import SiteRecord
 from dammodels.forecast.forecaster import Forecaster
-from dammodels.forecast.tables import BASELINE, BREAKS, CURVE, EXPECTED, NEXT, POINT
+from dammodels.forecast.parameters import BASELINE, BREAKS, CURVE, EXPECTED, NEXT, POINT
 
 # A point is young until it has seen every season, and this many days' readings.
 YOUNG_DAYS, YOUNG_ROWS = 365, 20

@@ -10,7 +10,7 @@ from dammodels.design.normals import YEAR
 from dammodels.fit.ensemble import Hindcasts, held_out
 from dammodels.fit.regression import Fit, Series, recency, robust_variance
 from dammodels.fit.shrinkage import posterior
-from dammodels.forecast.tables import HORIZONS
+from dammodels.forecast.parameters import HORIZONS
 
 # Dams find new ways to surprise, so past errors understate future ones: in the month after a fit, and a year on.
 NEAR_MARGIN, FAR_MARGIN = 1.1, 1.2

@@ -5,7 +5,7 @@ import numpy as np
 from dammodels import kalman
 from dammodels.data import Floats
 from dammodels.fit.regression import robust_variance
-from dammodels.forecast.tables import HOURS
+from dammodels.forecast.parameters import HOURS
 
 FEWEST_READINGS = 12
 # Against the table's second differences. It fills the hours in which nothing was read, and costs the others little.

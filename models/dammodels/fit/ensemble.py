@@ -14,7 +14,7 @@ from dammodels.data import Floats, Indices
 from dammodels.design.terms import SEASONAL
 from dammodels.fit.regression import Fit, Prior, Series, recency, screened, tuned
 from dammodels.fit.shrinkage import solve_each
-from dammodels.forecast.tables import HORIZONS
+from dammodels.forecast.parameters import HORIZONS
 
 # Beside the noise that fits best: nearly independent errors, as least squares assumes, and lenient to outliers.
 PLAIN_NOISE, PLAIN_LIMIT = (1.0, 0.1, 30.0, 1e-3, 1e-12, 300.0), 5.0

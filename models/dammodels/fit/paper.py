@@ -6,7 +6,7 @@ from dammodels.data import Floats
 from dammodels.fit.point import USUALLY_LASTING, Curve, Following, PointModel
 from dammodels.fit.record import Record
 from dammodels.fit.regression import Series
-from dammodels.forecast.tables import HORIZONS
+from dammodels.forecast.parameters import HORIZONS
 from dammodels.kalman import rescaled
 from dammodels.rcm import swamy
 

@@ -15,7 +15,7 @@ from dammodels.fit.record import Record
 from dammodels.fit.regression import Prior
 from dammodels.fit.site_record import Facts, SiteRecord
 from dammodels.forecast.forecaster import Forecaster
-from dammodels.forecast.tables import EXPECTED
+from dammodels.forecast.parameters import EXPECTED
 
 __all__ = ["Facts", "fit"]
 

@@ -10,12 +10,11 @@ from dammodels.data import Floats, Indices, Loads, Moments
 from dammodels.design.basis import TERM, Basis, Part
 from dammodels.design.lags import SIGNAL, Lags
 from dammodels.design.normals import NORMAL
-from dammodels.forecast import scoring
-from dammodels.forecast.scoring import EXTRAPOLATED, OLD_LOAD, UNFITTED, YOUNG
-from dammodels.forecast.tables import CURVE, EXPECTED, HORIZONS, HOURS, POINT
-from dammodels.forecast.tracking import STATE, STATE_WIDTH
+from dammodels.forecast import evaluation
+from dammodels.forecast.next_reading import STATE, STATE_WIDTH
+from dammodels.forecast.parameters import CURVE, EXPECTED, HORIZONS, HOURS, POINT
 
-__all__ = ["EXTRAPOLATED", "OLD_LOAD", "STATE_WIDTH", "UNFITTED", "YOUNG", "Forecaster", "Lags", "Scores"]
+__all__ = ["STATE_WIDTH", "Forecaster", "Lags", "Scores"]
 
 # The model's three arrays and table of terms, the times, and the four arrays of their design.
 _Inputs = tuple[Any, Any, Any, Any, Any, Any, Any, Any, Any]
@@ -98,7 +97,7 @@ class Forecaster(NamedTuple):
     ) -> Scores:
         """Score readings in order. A tracked one gets `predicted`, and then updates its point's row of `state`."""
         numbers, flags = np.empty((6, len(point))), np.empty(len(point), np.uint16)
-        scoring.score(
+        evaluation.score(
             *self._inputs(lags, moments),
             np.ascontiguousarray(moment, np.int64),
             np.ascontiguousarray(point, np.int64),
@@ -128,7 +127,7 @@ class Forecaster(NamedTuple):
         times = issued + np.asarray(horizons, np.float64)
         ahead, moments = self.basis.planned(lags, int(np.floor(issued)), times, planned)
         values, sds = np.full((2, len(self.points), len(times)), np.nan)
-        scoring.outlook(*self._inputs(ahead, moments), state.view(STATE), values, sds)
+        evaluation.outlook(*self._inputs(ahead, moments), state.view(STATE), values, sds)
         return values, sds
 
     def parts(self, lags: Lags, moments: Moments, point: int) -> dict[str, Floats]:

@@ -28,7 +28,7 @@ class Survey(NamedTuple):
 class Partition(NamedTuple):
     label: Indices  # -1 for a point not yet placed
     probability: Floats
-    founding: Mask  # the points that shaped the regions; the others were only placed in them
+    core: Mask  # the points that shaped the regions; the others were only placed in them
     next_id: int = 0  # an id is never given twice
     weights: Weights | None = None  # TSDA's
 
@@ -59,39 +59,39 @@ def partition(
         return _renamed(Partition(label, np.ones(points), np.ones(points, bool)), previous)
 
     series = prepare(survey.readings)
-    founding, weights = series.telling(), previous.weights
-    if not founding.any():
+    core, weights = series.telling(), previous.weights
+    if not core.any():
         return extend(survey, previous)
     # Half of one behaviour and half of another would found a region of its own.
-    founding &= ~changed(series, np.where(founding, previous.label, -1))
-    quantity = np.asarray(survey.quantity)[founding].tolist()
-    before = np.where(previous.founding, previous.label, -1)[founding]
-    if founding.sum() == 1 or count == 1:
-        share = np.ones((founding.sum(), 1))
+    core &= ~changed(series, np.where(core, previous.label, -1))
+    quantity = np.asarray(survey.quantity)[core].tolist()
+    before = np.where(previous.core, previous.label, -1)[core]
+    if core.sum() == 1 or count == 1:
+        share = np.ones((core.sum(), 1))
     elif method == "isodata-gmm":
         if survey.indicators is None:
             raise ValueError("isodata-gmm needs the survey's indicators d, λ and ξ")
-        share = by_isodata(survey.indicators[founding], quantity, count, before, seed)
+        share = by_isodata(survey.indicators[core], quantity, count, before, seed)
     else:
-        code, weights = encode(series.take(founding), weights, seed)
-        latent = features(code, survey.position[founding], quantity, survey.importance[founding])
+        code, weights = encode(series.take(core), weights, seed)
+        latent = features(code, survey.position[core], quantity, survey.importance[core])
         share = CLUSTERINGS[method](latent, count, prior, before, seed)
 
     label, probability = np.full(points, -1), np.zeros(points)
-    label[founding], probability[founding] = share.argmax(axis=1), share.max(axis=1)
-    drawn = _renamed(Partition(label, probability, founding, weights=weights), previous)
+    label[core], probability[core] = share.argmax(axis=1), share.max(axis=1)
+    drawn = _renamed(Partition(label, probability, core, weights=weights), previous)
     return _with_the_rest(survey, series, drawn, previous.label)
 
 
 def extend(survey: Survey, current: Partition) -> Partition:
     """Place the points that did not shape the regions: the new, young, constant or changed. The others stay."""
-    if current.founding.all():
+    if current.core.all():
         return current
-    if current.founding.any():
+    if current.core.any():
         return _with_the_rest(survey, prepare(survey.readings), current, current.label)
     # Nothing tells the points apart yet.
     points = len(current.label)
-    return _renamed(Partition(np.zeros(points, np.int64), np.ones(points), current.founding), current)
+    return _renamed(Partition(np.zeros(points, np.int64), np.ones(points), current.core), current)
 
 
 def _checked_count(method: str, count: int | None, prior: Sequence[float] | None) -> int | None:
@@ -109,13 +109,13 @@ def _checked_count(method: str, count: int | None, prior: Sequence[float] | None
 
 
 def _with_the_rest(survey: Survey, series: Series, drawn: Partition, before: Indices) -> Partition:
-    member = np.where(drawn.founding, drawn.label, -1)
+    member = np.where(drawn.core, drawn.label, -1)
     label, probability = place(series, survey.position, survey.quantity, member, before)
     # A point that has fallen silent gives no reason to move it.
-    silent = ~series.seen.any(axis=1) & np.isin(before, member[drawn.founding])
+    silent = ~series.seen.any(axis=1) & np.isin(before, member[drawn.core])
     return drawn._replace(
-        label=np.where(drawn.founding, drawn.label, np.where(silent, before, label)),
-        probability=np.where(drawn.founding, drawn.probability, probability),
+        label=np.where(drawn.core, drawn.label, np.where(silent, before, label)),
+        probability=np.where(drawn.core, drawn.probability, probability),
     )
 
 

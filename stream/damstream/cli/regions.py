@@ -59,7 +59,7 @@ def command(
         _write_partition(out, site, survey, drawn)
         _compare_methods(out, survey, count, drawn)
     click.echo(f"Regions by {method}: {len(set(drawn.label))}. See {out / 'partition.csv'} and {out / 'map.png'}.")
-    if placed := np.count_nonzero(~drawn.founding):
+    if placed := np.count_nonzero(~drawn.core):
         click.echo(f"Points too short or constant to shape a region, and only placed in one: {placed}.")
 
 

@@ -14,14 +14,14 @@ def regroup(site: Site, history: History, previous: Regions | None, *, full: boo
     """Redraw the regions if `full`. Otherwise only place the points that are new, or were too young to shape them."""
     ids, method = tuple(point.id for point in site.points), method_of(site)
     current = _carried_over(previous, ids)
-    if full or method in ("one", "none") or not current.founding.any():
+    if full or method in ("one", "none") or not current.core.any():
         survey = survey_of(site, history, indicators=method == "isodata-gmm")
         count, prior = site.model.region_count, site.model.region_prior
         current = partition(survey, method, count=count, prior=prior, previous=current)
-    elif not current.founding.all():
+    elif not current.core.all():
         current = extend(survey_of(site, history), current)
 
-    tensors = {"founding": current.founding, "next_id": np.array([current.next_id])}
+    tensors = {"founding": current.core, "next_id": np.array([current.next_id])}  # 0.1.0 stored these names
     if current.weights is not None:
         tensors["weights"] = current.weights
     return Regions(ids, current.label, current.probability, tensors)

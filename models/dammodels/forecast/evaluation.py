@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices
 from dammodels.design.matrix import DOUBTFUL, OLD, STORMY
-from dammodels.forecast.tables import BASELINE, EXPECTED, HORIZONS, HOURS, NEXT
-from dammodels.forecast.tracking import follow, foresee, start
+from dammodels.flags import EXTRAPOLATED, OLD_LOAD, UNFITTED, YOUNG
+from dammodels.forecast.next_reading import follow, foresee, start
+from dammodels.forecast.parameters import BASELINE, EXPECTED, HORIZONS, HOURS, NEXT
 
-EXTRAPOLATED, OLD_LOAD, YOUNG, UNFITTED = 1, 2, 4, 8
 # In scales of the level, a quarter of its range each. Few readings hold the ends of the level curve, so the band
 # starts to widen this far inside the fitted range. The flag is set only this far outside it.
 THIN, MARGIN = 0.15, 0.05
