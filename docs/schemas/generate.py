@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from damstream.intake.own_form import Message
+from damstream.intake.native import Message
 from damstream.types import commands, records
 
 TOPICS = {

@@ -36,16 +36,16 @@ def values(first, last):
 
 
 class Watched:
-    """A folder, and an inlet that keeps what comes of it."""
+    """A folder, and a destination that keeps what comes of it."""
 
-    def __init__(self, root, patience=60):
-        self.path, self._bookmarks, self._patience = root / "loggers", root / "bookmarks.json", patience
+    def __init__(self, root, grace=60):
+        self.path, self._bookmarks, self._grace = root / "loggers", root / "bookmarks.json", grace
         self.path.mkdir()
         self.readings, self.rejected, self.crashing = [], [], False
         self.restart()
 
     def restart(self):
-        self.folder = Folder(SITE, self.path, self._bookmarks, self, self._patience)
+        self.folder = Folder(SITE, self.path, self._bookmarks, self, self._grace)
 
     def append(self, text, name="hourly.dat"):
         with (self.path / name).open("ab") as file:
@@ -74,7 +74,7 @@ def watched(tmp_path):
 
 @pytest.fixture
 def impatient(tmp_path):
-    return Watched(tmp_path, patience=0)
+    return Watched(tmp_path, grace=0)
 
 
 def test_a_half_written_line_waits_for_its_end(watched):

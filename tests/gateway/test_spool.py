@@ -2,11 +2,11 @@ from contextlib import closing
 
 import pytest
 
-from damstream.gateway.spool import Full, Message, Spool
+from damstream.gateway.spool import Full, Spool, SpooledMessage
 
 
 async def test_a_full_disk_refuses_a_batch_whole_and_keeps_what_it_had(tmp_path):
-    first, second = ([Message("readings", "weir", bytes([number]) * 4000)] * 10 for number in (1, 2))
+    first, second = ([SpooledMessage("readings", "weir", bytes([number]) * 4000)] * 10 for number in (1, 2))
     with closing(Spool(tmp_path, 10**9)) as spool:
         await spool.append(first)
         spool._db.execute("PRAGMA max_page_count=16")  # SQLite then fails as it does on a full disk

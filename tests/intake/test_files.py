@@ -119,7 +119,7 @@ def test_a_column_in_another_unit_is_not_taken_for_the_point(read):
     table = read(f"time,H,P1 (Hz),battery\n{T},1,2000,12.5\n{U},1,2000,12.5\n")
     assert {name for name, *_ in table.readings} == {"H"}
     assert len(table.notes) == 1
-    assert table.notes[0].endswith("columns that feed no point: P1 (Hz), battery")
+    assert table.notes[0].endswith("columns that feed no point: P1 (Hz) and battery")
 
 
 def test_a_toa5_station_is_a_device(read):
@@ -190,7 +190,7 @@ def test_the_order_of_files_does_not_matter_and_a_later_file_corrects_an_earlier
     ("content", "message"),
     [
         ("", "is empty"),
-        (f"time,A,B\n{T},1,2\n", "columns that feed no point: A, B"),
+        (f"time,A,B\n{T},1,2\n", "columns that feed no point: A and B"),
         (f"{T},P1,1\n", "there is no header"),
         ("when,P1\nnoon,1\n", "no column of times"),
         (f"time,point,level\n{T},P1,1\n", 'value = "..." under'),

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from damstream import clock
 from damstream.errors import InputError
+from damstream.intake.file_decoder import FileDecoder
 from damstream.intake.files import combine
 from damstream.intake.messages import Decoder
-from damstream.intake.reader import Reader
 from damstream.site.file import parse_site
 from damstream.types.site import Site
 from tests.intake.dam import NOW, T, dam, listed
 from tests.intake.test_files import SAME
-from tests.intake.test_foreign import chirpstack, things_stack
+from tests.intake.test_third_party import chirpstack, things_stack
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 150)), suppress_health_check=list(HealthCheck))
 
@@ -45,7 +45,7 @@ dry = ["seco"]
 outlook_days = [1]
 """
 SITE = parse_site(SITE_FILE)
-DECODER, READER = Decoder({"dam": SITE, "weir": dam(id="weir")}), Reader(SITE)
+DECODER, READER = Decoder({"dam": SITE, "weir": dam(id="weir")}), FileDecoder(SITE)
 
 WORDS = [
     "dam",

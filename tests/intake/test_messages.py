@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from damstream import clock
 from damstream.intake.messages import Decoder, encode
-from damstream.intake.own_form import DEEPEST_NESTING, LARGEST_MESSAGE, MOST_READINGS
+from damstream.intake.native import DEEPEST_NESTING, LARGEST_MESSAGE, MOST_READINGS
 from damstream.types.readings import Readings
 from damstream.types.site import Point, Site
 from tests.intake.dam import NOW, T, at, dam, listed

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from damstream import clock
 from damstream.errors import InputError
-from damstream.intake.times import stamp, stamps
+from damstream.intake.timestamps import stamp, stamps
 from tests.intake.dam import NOW, T, at, dam
 
 PARIS = dam(timezone="Europe/Paris")

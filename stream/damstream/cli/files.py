@@ -10,11 +10,11 @@ from damstream.cli.terminal import list_rejections, printable
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
-    from damstream.intake.files import Table
+    from damstream.intake.files import FileReadings
     from damstream.types.site import Site
 
 
-def read_aloud(site: "Site", files: Sequence[Path], now: int | None = None) -> "Table":
+def read_and_report(site: "Site", files: Sequence[Path], now: int | None = None) -> "FileReadings":
     """Read files of readings, and say on standard error what was left out of them."""
     from damstream.intake.files import read_files
 

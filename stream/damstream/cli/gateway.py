@@ -38,7 +38,7 @@ def command(
 
     Each option can also be set as DAMSTREAM_<OPTION>.
     """
-    from damstream.gateway.relay import Relay
+    from damstream.gateway.server import Gateway
     from damstream.gateway.spool import Spool
     from damstream.service.process import run_until_stopped, start_log
 
@@ -47,9 +47,9 @@ def command(
     start_log(log_level)
     configs = [file.site for file in read_site_files(sites)]
 
-    async def carry(relay: Relay) -> None:
-        async with listener.serving(relay.routes()):
-            await relay.run()
+    async def run(gateway: Gateway) -> None:
+        async with listener.serving(gateway.routes()):
+            await gateway.run()
 
     with closing(Spool(data, round(spool_mb * 1e6))) as spool:
-        run_until_stopped(carry(Relay(configs, sources, data, spool, kafka)))
+        run_until_stopped(run(Gateway(configs, sources, data, spool, kafka)))

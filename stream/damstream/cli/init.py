@@ -24,12 +24,12 @@ def command(
     files: tuple[Path, ...], out: Path | None, site_id: str | None, structure: str | None, timezone: str, **how: Any
 ) -> None:
     """Draft a site file from FILES of readings."""
-    from damstream.intake.survey import survey
+    from damstream.intake.inventory import list_channels
     from damstream.site.draft import as_toml, guess
     from damstream.site.file import file_settings, parse_site
 
     try:
-        found = survey(files, file_settings({key: value for key, value in how.items() if value}))
+        found = list_channels(files, file_settings({key: value for key, value in how.items() if value}))
     except InputError as error:
         raise InputError(f"{error}\nFor `init`, the settings of [files] are options: see --help.") from None
     draft = guess(found.units)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from damstream import clock
-from damstream.cli.files import read_aloud
+from damstream.cli.files import read_and_report
 from damstream.cli.operating import carry_out
 from damstream.cli.options import FILE
 from damstream.cli.options.client import client_options
@@ -42,7 +42,7 @@ def command(site_file: Path, files: tuple[Path, ...], withdraw: bool, client: "C
 def _planned(site: "Site", files: tuple[Path, ...]) -> dict[str, list[tuple[datetime, float]]]:
     from damstream.types.readings import Status
 
-    readings, rejected, *_ = read_aloud(site, files, clock.FOREVER)
+    readings, rejected, *_ = read_and_report(site, files, clock.FOREVER)
     if rejected:  # a plan with a hole in it is another plan
         raise InputError("the plan has rows that cannot be read. Nothing was sent")
     if (points := readings.channel[readings.channel >= len(site.loads)]).size:

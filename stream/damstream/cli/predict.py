@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from damstream import clock
-from damstream.cli.files import protect_inputs, read_aloud
+from damstream.cli.files import protect_inputs, read_and_report
 from damstream.errors import InputError, writing_to
 from damstream.predict import COLUMNS, Prediction, predict, what_if
 from damstream.site.file import load_site
@@ -44,12 +44,12 @@ def command(
         raise InputError("give either --loads FILE, or --level with one of --in and --at, as in --level 236 --in 7d")
     protect_inputs([site_file, *files, loads_file], [out])
     site = load_site(site_file)
-    record = read_aloud(site, files).readings
+    record = read_and_report(site, files).readings
     if level is not None:
         time = int(record.time.max(initial=clock.NEVER)) + clock.duration(span) if span else _time(site, at or "")
         prediction = what_if(site, record, level, time)
     elif loads_file:
-        prediction = predict(site, record, read_aloud(site, [loads_file], clock.FOREVER).readings)
+        prediction = predict(site, record, read_and_report(site, [loads_file], clock.FOREVER).readings)
     _caution(prediction)
     if not out:
         CsvWriter(sys.stdout, COLUMNS).write(prediction.rows())

@@ -10,7 +10,7 @@ from rich.text import Text
 from dammodels.regions.features import most_similar
 from dammodels.regions.partition import METHODS, Partition, Survey, partition
 from dammodels.regions.series import prepare
-from damstream.cli.files import protect_inputs, read_aloud
+from damstream.cli.files import protect_inputs, read_and_report
 from damstream.engine.history import history_of
 from damstream.errors import InputError, writing_to
 from damstream.refresh.regroup import method_of, survey_of
@@ -41,7 +41,7 @@ def command(
     site = load_site(site_file)
     if similar is not None and similar not in [point.id for point in site.points]:
         raise InputError(f"--similar: {site_file} has no point {similar!r}")
-    table = read_aloud(site, files)
+    table = read_and_report(site, files)
     if not np.isfinite(table.readings.value[table.readings.channel >= len(site.loads)]).any():
         raise InputError("the files hold no values of the site's points")
     survey = survey_of(site, history_of(site, table.readings), indicators=similar is None)

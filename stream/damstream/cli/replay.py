@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from damstream.cli.files import protect_inputs, read_aloud
+from damstream.cli.files import protect_inputs, read_and_report
 from damstream.cli.terminal import progress_bars
 from damstream.clock import duration
 from damstream.errors import writing_to
@@ -40,7 +40,7 @@ def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: s
     site = load_site(site_file)
     span = duration(accept_after) if accept_after else None
     actions = read_events(site, events) if events else []
-    table = read_aloud(site, files)
+    table = read_and_report(site, files)
     replay = Replay(site, table.readings, events=actions, accept_after=span)
     alarms: list[records.AlarmChange] = []
     audit: list[records.AuditEntry] = []

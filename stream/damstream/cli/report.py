@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from damstream import clock
-from damstream.cli.files import protect_inputs, read_aloud
+from damstream.cli.files import protect_inputs, read_and_report
 from damstream.cli.operating import named_site
 from damstream.cli.options import FILE, option, prefix_option
 from damstream.cli.options.store import redis_option
@@ -116,7 +116,7 @@ def _from_files(site_file: Path, files: tuple[Path, ...], out: Path, days: Days,
     from damstream.views.report import check_period, write_report
 
     site = load_site(site_file)
-    readings, period = read_aloud(site, files).readings, _period(days, site.timezone)
+    readings, period = read_and_report(site, files).readings, _period(days, site.timezone)
     if period:
         held = (int(readings.time[0]), int(readings.time[-1])) if readings.size else None
         check_period(site.id, held, period)

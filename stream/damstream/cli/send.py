@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from damstream import clock
-from damstream.cli.files import read_aloud
+from damstream.cli.files import read_and_report
 from damstream.cli.options import FILE
 from damstream.cli.options.client import client_options
 from damstream.cli.terminal import LISTED_REJECTIONS, list_rejections, progress_bars
@@ -35,7 +35,7 @@ def command(site_file: Path, files: tuple[Path, ...], history: bool, timeout: st
     from damstream.site.file import load_site
 
     site, wait = load_site(site_file), clock.duration(timeout) / clock.SECOND
-    table = read_aloud(site, files)
+    table = read_and_report(site, files)
     if not table.readings.size:
         raise InputError("the files hold no reading of this site; `damstream check` says what is understood of them")
 

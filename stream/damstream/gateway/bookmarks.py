@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from damstream.errors import InputError
-from damstream.gateway.tail import Mark
+from damstream.gateway.tail import Bookmark
 from damstream.writers.atomic import write_whole
 
 FORMAT = 1
@@ -14,8 +14,8 @@ _MOST_FORMER = 1000
 
 
 class Bookmarks(msgspec.Struct):
-    files: dict[str, Mark] = {}
-    former: list[tuple[str, Mark]] = []  # content that has left its name, and may turn up under another
+    files: dict[str, Bookmark] = {}
+    former: list[tuple[str, Bookmark]] = []  # content that has left its name, and may turn up under another
     format: int = FORMAT
 
     @classmethod
@@ -31,7 +31,7 @@ class Bookmarks(msgspec.Struct):
     def save(self, path: Path) -> None:
         write_whole(path, msgspec.json.encode(self))
 
-    def candidates(self, name: str, changed: Collection[str]) -> list[Mark]:
+    def candidates(self, name: str, changed: Collection[str]) -> list[Bookmark]:
         """The marks that a file may start with: its own, and those of any file that may have been renamed to it."""
         # Not what it held before an edit: undoing the edit is news too.
         former = [mark for was, mark in self.former if was != name or name not in self.files]

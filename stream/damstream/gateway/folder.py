@@ -13,8 +13,8 @@ from urllib.parse import quote, unquote_to_bytes
 
 from damstream.errors import InputError
 from damstream.gateway.bookmarks import Bookmarks
-from damstream.gateway.inlet import Inlet, insist
-from damstream.gateway.tail import Piece, Tail, UnfinishedLine
+from damstream.gateway.destination import Destination, retry_until_stored
+from damstream.gateway.tail import Chunk, Tail, UnfinishedLine
 from damstream.intake.messages import encode
 from damstream.types.readings import Readings
 from damstream.types.records import Rejection
@@ -28,7 +28,7 @@ _MESSAGES_AT_ONCE = 8  # some 12,000 readings
 _IN_TRANSIT = (".tmp", ".part", ".filepart", ".partial", ".crdownload", "~")
 
 
-class _Stamp(NamedTuple):
+class _FileStatus(NamedTuple):
     modified: int
     size: int
     inode: int
@@ -38,15 +38,15 @@ class _Stamp(NamedTuple):
 class Folder:
     """The bookmarks are saved only after the readings are safe, so a crash can repeat some and cannot lose any.
 
-    `patience` is the seconds for which a file that is unreadable or has shrunk may just be in mid-upload.
+    `grace` is the seconds for which a file that is unreadable or has shrunk may just be in mid-upload.
     """
 
-    def __init__(self, site: Site, path: Path, bookmarks: Path, inlet: Inlet, patience: float = 60) -> None:
+    def __init__(self, site: Site, path: Path, bookmarks: Path, destination: Destination, grace: float = 60) -> None:
         self.problem: str | None = None
-        self._site, self._path, self._inlet, self._patience = site, path, inlet, patience
+        self._site, self._path, self._destination, self._grace = site, path, destination, grace
         self._tail, self._kept_in, self._bookmarks = Tail(site), bookmarks, Bookmarks.load(bookmarks)
-        self._listed: dict[str, _Stamp] = {}
-        self._read: dict[str, _Stamp] = {}
+        self._listed: dict[str, _FileStatus] = {}
+        self._read: dict[str, _FileStatus] = {}
         self._shrunk: dict[str, float] = {}  # since when
         self._unreadable: dict[str, tuple[Rejection, float | None]] = {}  # since when, unless it has been reported
 
@@ -58,8 +58,8 @@ class Folder:
     async def poll(self) -> None:
         try:
             scan = self._scan()
-            while pieces := await asyncio.to_thread(lambda: next(scan, None)):
-                await self._take_in(pieces)
+            while chunks := await asyncio.to_thread(lambda: next(scan, None)):
+                await self._take_in(chunks)
                 await asyncio.to_thread(self._bookmarks.save, self._kept_in)
         except OSError as error:
             if not self.problem:
@@ -69,7 +69,7 @@ class Folder:
             self.problem = None
         await self._report_unreadable()
 
-    def _scan(self) -> Iterator[list[Piece]]:
+    def _scan(self) -> Iterator[list[Chunk]]:
         """What is new in the files that have changed, oldest file first."""
         earlier, self._listed = self._listed, dict(_files(self._path))
         for name in (self._bookmarks.files.keys() | self._unreadable.keys() | self._read.keys()) - self._listed.keys():
@@ -78,68 +78,70 @@ class Folder:
             self._read.pop(name, None)
         changed = [name for name, stamp in self._listed.items() if stamp != self._read.get(name)]
         rewritten = [name for name in changed if name in self._bookmarks.files]
-        pieces: list[Piece] = []
+        chunks: list[Chunk] = []
         size = 0
         for name in sorted(changed, key=self._listed.__getitem__):
             if self._being_replaced(name, earlier.get(name)):
                 continue
-            for piece in self._pieces(name, rewritten):
-                pieces.append(piece)
-                if (size := size + piece.readings.size + len(piece.rejected)) >= _SORTED_TOGETHER:
-                    yield pieces
-                    pieces, size = [], 0
-        yield pieces
+            for chunk in self._chunks(name, rewritten):
+                chunks.append(chunk)
+                if (size := size + chunk.readings.size + len(chunk.rejected)) >= _SORTED_TOGETHER:
+                    yield chunks
+                    chunks, size = [], 0
+        yield chunks
 
-    def _being_replaced(self, name: str, earlier: _Stamp | None) -> bool:
+    def _being_replaced(self, name: str, earlier: _FileStatus | None) -> bool:
         """A file that is uploaded again in full is at first shorter than what we have of it."""
         stamp, mark = self._listed[name], self._bookmarks.files.get(name)
         since = self._shrunk.pop(name, time.monotonic())
-        if mark and stamp.size < mark.size and stamp != earlier and time.monotonic() - since < self._patience:
+        if mark and stamp.size < mark.size and stamp != earlier and time.monotonic() - since < self._grace:
             self._shrunk[name] = since
         return name in self._shrunk
 
-    def _pieces(self, name: str, rewritten: list[str]) -> Iterator[Piece]:
+    def _chunks(self, name: str, rewritten: list[str]) -> Iterator[Chunk]:
         path, bookmarks = self._path / os.fsdecode(unquote_to_bytes(name)), self._bookmarks
         shown = os.fsencode(path).decode(errors="replace")
         try:
             with path.open("rb") as file:
-                pieces = self._tail.pieces(file, shown, bookmarks.candidates(name, rewritten))
-                for number, piece in enumerate(pieces):
-                    if number == 0 and piece.mark != bookmarks.files.get(name):
+                chunks = self._tail.chunks(file, shown, bookmarks.candidates(name, rewritten))
+                for number, chunk in enumerate(chunks):
+                    if number == 0 and chunk.mark != bookmarks.files.get(name):
                         bookmarks.retire(name)
-                    bookmarks.files[name] = piece.mark
-                    yield piece
+                    bookmarks.files[name] = chunk.mark
+                    yield chunk
         except OSError as error:  # perhaps locked by its writer: try again at the next poll
-            self._complain(name, Rejection(self._site.id, "unreadable_file", shown, "", error.strerror or str(error)))
+            self._note_unreadable(
+                name, Rejection(self._site.id, "unreadable_file", shown, "", error.strerror or str(error))
+            )
             return
         except InputError as error:
             reason = "unfinished_line" if isinstance(error, UnfinishedLine) else "unreadable_file"
-            self._complain(name, Rejection(self._site.id, reason, shown, "", str(error)))
+            self._note_unreadable(name, Rejection(self._site.id, reason, shown, "", str(error)))
         else:
             self._unreadable.pop(name, None)
         self._read[name] = self._listed[name]
 
-    async def _take_in(self, pieces: list[Piece]) -> None:
-        readings = Readings.join([piece.readings for piece in pieces])
+    async def _take_in(self, chunks: list[Chunk]) -> None:
+        readings = Readings.join([chunk.readings for chunk in chunks])
         messages = encode(self._site, readings.in_time_order())  # stable: a correction follows what it corrects
         while payloads := list(islice(messages, _MESSAGES_AT_ONCE)):
-            await insist(self._inlet.take_messages, payloads, lambda _: str(self._path))
-        if rejected := [rejection for piece in pieces for rejection in piece.rejected]:
-            await insist(self._inlet.take_rejections, rejected)
+            await retry_until_stored(self._destination.take_messages, payloads, lambda _: str(self._path))
+        if rejected := [rejection for chunk in chunks for rejection in chunk.rejected]:
+            await retry_until_stored(self._destination.take_rejections, rejected)
 
-    def _complain(self, name: str, rejection: Rejection) -> None:
+    def _note_unreadable(self, name: str, rejection: Rejection) -> None:
         if name not in self._unreadable or self._unreadable[name][0] != rejection:
             self._unreadable[name] = rejection, time.monotonic()
 
     async def _report_unreadable(self) -> None:
         for name, (rejection, since) in self._unreadable.items():
-            if since is not None and time.monotonic() - since >= self._patience:
+            if since is not None and time.monotonic() - since >= self._grace:
                 log.warning("%s: %s", rejection.source, rejection.message)
-                await insist(self._inlet.take_rejections, [rejection])
+                await retry_until_stored(self._destination.take_rejections, [rejection])
                 self._unreadable[name] = rejection, None
 
 
-def _files(folder: str | Path, within: str = "") -> Iterator[tuple[str, _Stamp]]:
+def _files(folder: str | Path, within: str = "") -> Iterator[tuple[str, _FileStatus]]:
     for entry in list(os.scandir(folder)):
         if entry.name.startswith((".", "~$")) or entry.name.lower().endswith(_IN_TRANSIT):
             continue
@@ -150,4 +152,4 @@ def _files(folder: str | Path, within: str = "") -> Iterator[tuple[str, _Stamp]]
                 yield from _files(entry.path, f"{name}/")
             elif folder_within or entry.is_file():  # a closed folder is reported like a closed file
                 status = entry.stat()
-                yield name, _Stamp(status.st_mtime_ns, status.st_size, status.st_ino, status.st_ctime_ns)
+                yield name, _FileStatus(status.st_mtime_ns, status.st_size, status.st_ino, status.st_ctime_ns)

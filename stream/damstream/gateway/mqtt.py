@@ -15,7 +15,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from damstream.gateway.inlet import Inlet, insist
+from damstream.gateway.destination import Destination, retry_until_stored
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +40,9 @@ class Subscriber:
     The methods named `_on_...` run in paho's thread.
     """
 
-    def __init__(self, broker: Broker, client_id: str, inlet: Inlet) -> None:
+    def __init__(self, broker: Broker, client_id: str, destination: Destination) -> None:
         self.problem: str | None = "not yet connected"
-        self._broker, self._inlet = broker, inlet
+        self._broker, self._destination = broker, destination
         self._waiting: queue.Queue[tuple[int, paho.MQTTMessage]] = queue.Queue(_MOST_WAITING)
         self._arrived = asyncio.Event()
         self._connection = 0  # counts them, as a message's id means nothing on a later one
@@ -73,7 +73,9 @@ class Subscriber:
 
     async def _store(self, batch: list[tuple[int, paho.MQTTMessage]]) -> None:
         payloads = [message.payload for _, message in batch]
-        await insist(self._inlet.take_messages, payloads, lambda number: f"mqtt:{batch[number][1].topic}")
+        await retry_until_stored(
+            self._destination.take_messages, payloads, lambda number: f"mqtt:{batch[number][1].topic}"
+        )
         with self._reconnecting:
             for connection, message in batch:
                 if connection == self._connection:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from prometheus_client import CollectorRegistry, Gauge
 
 from damstream.errors import InputError
-from damstream.gateway.inlet import Inlet
+from damstream.gateway.destination import Destination
 from damstream.types.site import Site
 from damstream.writers.atomic import write_whole
 
@@ -30,19 +30,19 @@ class Sources(NamedTuple):
     client_id: str | None = None
     folders: Sequence[str] = ()  # each DIR or SITE=DIR
 
-    def links(self, sites: Sequence[Site], data: Path, inlet: Inlet) -> dict[str, Link]:
+    def links(self, sites: Sequence[Site], data: Path, destination: Destination) -> dict[str, Link]:
         """Each is imported only if it is used: the file readers alone would double a process's memory."""
         links: dict[str, Link] = {}
         if self.broker:
             from damstream.gateway.mqtt import Subscriber
 
-            links["mqtt"] = Subscriber(self.broker, self.client_id or _client_id(data), inlet)
+            links["mqtt"] = Subscriber(self.broker, self.client_id or _client_id(data), destination)
         for number, given in enumerate(dict.fromkeys(self.folders), 1):
             from damstream.gateway.folder import Folder
 
             site, path = _watched(given, sites, data)
             digest = hashlib.sha256(os.fsencode(f"{site.id}={path.resolve()}")).hexdigest()[:12]
-            links[f"folder-{number}"] = Folder(site, path, data / f"bookmarks-{digest}.json", inlet)
+            links[f"folder-{number}"] = Folder(site, path, data / f"bookmarks-{digest}.json", destination)
         return links
 
 

@@ -13,7 +13,7 @@ FORMAT = 1
 T = TypeVar("T")
 
 
-class Message(NamedTuple):
+class SpooledMessage(NamedTuple):
     topic: str  # without the prefix
     site: str  # empty if not known
     value: bytes
@@ -56,12 +56,12 @@ class Spool:
     def problem(self) -> str | None:
         return f"the spool is full, at {self.bytes} bytes" if self.bytes >= self.limit else self._disk_problem
 
-    async def append(self, messages: Sequence[Message]) -> None:
+    async def append(self, messages: Sequence[SpooledMessage]) -> None:
         """Returns once they are all on disk. The last batch may pass the limit, so that none is too big to enter."""
         await self._run(lambda: self._append(messages))
         self.filled.set()
 
-    async def oldest(self, most_bytes: int) -> tuple[int, list[Message]]:
+    async def oldest(self, most_bytes: int) -> tuple[int, list[SpooledMessage]]:
         """The first messages, and the mark to `remove` them by."""
         return await self._run(lambda: self._oldest(most_bytes))
 
@@ -75,7 +75,7 @@ class Spool:
     async def _run(self, job: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, job)
 
-    def _append(self, messages: Sequence[Message]) -> None:
+    def _append(self, messages: Sequence[SpooledMessage]) -> None:
         self._disk_problem = None
         if self.problem:
             raise Full(self.problem)
@@ -88,11 +88,11 @@ class Spool:
         self.messages += len(messages)
         self.bytes += sum(len(message.value) for message in messages)
 
-    def _oldest(self, most_bytes: int) -> tuple[int, list[Message]]:
+    def _oldest(self, most_bytes: int) -> tuple[int, list[SpooledMessage]]:
         mark, messages = 0, []
         for number, topic, site, value in self._db.execute("SELECT * FROM spool ORDER BY id"):
             mark = number
-            messages.append(Message(topic, site, value))
+            messages.append(SpooledMessage(topic, site, value))
             if (most_bytes := most_bytes - len(value)) <= 0:
                 break
         return mark, messages

@@ -17,21 +17,21 @@ import numpy as np
 
 from damstream import clock
 from damstream.errors import InputError
-from damstream.intake.files import Table, combine
-from damstream.intake.reader import Reader
+from damstream.intake.file_decoder import FileDecoder
+from damstream.intake.files import FileReadings, combine
 from damstream.types.readings import Readings
 from damstream.types.records import Rejection
 from damstream.types.site import Site
 
 log = logging.getLogger(__name__)
 
-_PIECE_BYTES = 4 << 20
-_LARGEST_WHOLE = 100 << 20  # bytes of a file that cannot be read in pieces
+_CHUNK_BYTES = 4 << 20
+_LARGEST_WHOLE = 100 << 20  # bytes of a file that cannot be read in chunks
 _HEAD_LINES = 110  # hold any header that the reader would find
 _CONTEXT_BYTES = 64 << 10
 
 
-class Mark(NamedTuple):
+class Bookmark(NamedTuple):
     """How much of a file has been taken in."""
 
     size: int = 0
@@ -39,10 +39,10 @@ class Mark(NamedTuple):
     digest: str = ""  # of those bytes
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     readings: Readings
     rejected: list[Rejection]
-    mark: Mark  # once it has been taken in
+    mark: Bookmark  # once it has been taken in
 
 
 class UnfinishedLine(InputError):
@@ -51,18 +51,18 @@ class UnfinishedLine(InputError):
 
 class Tail:
     def __init__(self, site: Site) -> None:
-        self._site, self._reader = site, Reader(site)
+        self._site, self._decoder = site, FileDecoder(site)
         self._noted: set[str] = set()
 
-    def pieces(self, file: BinaryIO, name: str, marks: Iterable[Mark]) -> Iterator[Piece]:
-        """What follows the longest of `marks` that the file starts with. The first piece has just that mark."""
+    def chunks(self, file: BinaryIO, name: str, marks: Iterable[Bookmark]) -> Iterator[Chunk]:
+        """What follows the longest of `marks` that the file starts with. The first chunk has just that mark."""
         mark, digest = _resume(file, marks)
-        yield Piece(Readings.join([]), [], mark)
+        yield Chunk(Readings.join([]), [], mark)
         yield from (
             self._lines(file, name, mark, digest) if _grows_by_lines(file, name) else self._whole(file, name, mark)
         )
 
-    def _whole(self, file: BinaryIO, name: str, mark: Mark) -> Iterator[Piece]:
+    def _whole(self, file: BinaryIO, name: str, mark: Bookmark) -> Iterator[Chunk]:
         file.seek(0)
         if len(data := file.read(_LARGEST_WHOLE + 1)) > _LARGEST_WHOLE:
             raise InputError(f"it is over {_LARGEST_WHOLE >> 20} MB and not text; load it with `damstream send`")
@@ -70,22 +70,22 @@ class Tail:
             raise UnfinishedLine("its last line may be half written; end it with a line break")
         if len(data) > mark.size:
             table = self._read(data, name, clock.wall(), 0)
-            yield Piece(table.readings, table.rejected, Mark(len(data), 0, _digest(data).hexdigest()))
+            yield Chunk(table.readings, table.rejected, Bookmark(len(data), 0, _digest(data).hexdigest()))
 
-    def _lines(self, file: BinaryIO, name: str, mark: Mark, digest: Any) -> Iterator[Piece]:
+    def _lines(self, file: BinaryIO, name: str, mark: Bookmark, digest: Any) -> Iterator[Chunk]:
         while True:
             file.seek(mark.size)
-            data = file.read(_PIECE_BYTES)
+            data = file.read(_CHUNK_BYTES)
             if not (whole := data[: data.rfind(b"\n") + 1]):
                 break
-            readings, rejected = self._news(file, name, mark, whole)
+            readings, rejected = self._added(file, name, mark, whole)
             digest.update(whole)
-            mark = Mark(mark.size + len(whole), mark.lines + whole.count(b"\n"), digest.hexdigest())
-            yield Piece(readings, rejected, mark)
+            mark = Bookmark(mark.size + len(whole), mark.lines + whole.count(b"\n"), digest.hexdigest())
+            yield Chunk(readings, rejected, mark)
         if rest := data[:200].strip(b" \t\r\0\x1a").decode(errors="replace"):
             raise UnfinishedLine(f"line {mark.lines + 1}, {rest!r}, may be half written; end it with a line break")
 
-    def _news(self, file: BinaryIO, name: str, mark: Mark, new: bytes) -> tuple[Readings, list[Rejection]]:
+    def _added(self, file: BinaryIO, name: str, mark: Bookmark, new: bytes) -> tuple[Readings, list[Rejection]]:
         """What the file gives with the new lines, less what it gave without them.
 
         Lines do not stand alone: they need the header, and their neighbours settle the order of day and month, the
@@ -110,8 +110,8 @@ class Tail:
             readings = readings.take(~_among(readings, before.readings))
         return readings, rejected
 
-    def _read(self, data: bytes, name: str, now: int, skipped: int) -> Table:
-        parts = self._reader.read(data, name, now, skipped)
+    def _read(self, data: bytes, name: str, now: int, skipped: int) -> FileReadings:
+        parts = self._decoder.read(data, name, now, skipped)
         notes = [note for part in parts for note in part.notes]
         if not any(part.understood or part.rejected for part in parts):
             raise InputError(f"no channel of the site {self._site.id!r} is in it: {'; '.join(notes)}")
@@ -135,13 +135,13 @@ def _grows_by_lines(file: BinaryIO, name: str) -> bool:
     return b"\0" not in start[:64] and not document
 
 
-def _resume(file: BinaryIO, marks: Iterable[Mark]) -> tuple[Mark, Any]:
+def _resume(file: BinaryIO, marks: Iterable[Bookmark]) -> tuple[Bookmark, Any]:
     """The longest mark that the file starts with, and the digest to carry on from it."""
     digest = _digest()
-    found = Mark(), digest.copy()
+    found = Bookmark(), digest.copy()
     file.seek(0)
     for mark in sorted(marks):
-        while data := file.read(min(mark.size - file.tell(), _PIECE_BYTES)):
+        while data := file.read(min(mark.size - file.tell(), _CHUNK_BYTES)):
             digest.update(data)
         if file.tell() < mark.size:
             break

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from damstream.clock import SECOND
 from damstream.intake.rejections import Reason
-from damstream.intake.times import ABSENT, UNREADABLE, Times, date_order, stamp
+from damstream.intake.timestamps import ABSENT, UNREADABLE, Times, date_order, stamp
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.types.readings import Status
 

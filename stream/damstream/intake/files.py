@@ -9,24 +9,24 @@ import numpy as np
 
 from damstream import clock
 from damstream.errors import InputError
-from damstream.intake.reader import Part, Reader
+from damstream.intake.charset import contents
+from damstream.intake.file_decoder import FileDecoder, SheetReadings
 from damstream.intake.rejections import Reason, reject
-from damstream.intake.text import contents
 from damstream.types.readings import Readings, Status
 from damstream.types.records import Rejection
 from damstream.types.site import Site
 
 
-class Table(NamedTuple):
+class FileReadings(NamedTuple):
     readings: Readings  # calibrated, in time order, one for each channel and time
     rejected: list[Rejection]
     notes: list[str]  # what a person should know, such as the columns that were left out
     counts: Counter[str]  # cells: accepted, duplicate, empty, rejected
 
 
-def read_files(site: Site, paths: Iterable[str | Path], *, now: int | None = None) -> Table:
+def read_files(site: Site, paths: Iterable[str | Path], *, now: int | None = None) -> FileReadings:
     """Read files of any format, in any order. Times after `now`, by default the present, are rejected."""
-    reader, now = Reader(site), clock.wall() if now is None else now
+    reader, now = FileDecoder(site), clock.wall() if now is None else now
     parts = [part for path in sorted(map(Path, paths)) for part in reader.read(contents(path), str(path), now)]
     if parts and not any(part.understood for part in parts):
         notes = "; ".join(note for part in parts[:3] for note in part.notes)
@@ -34,7 +34,7 @@ def read_files(site: Site, paths: Iterable[str | Path], *, now: int | None = Non
     return combine(site, parts)
 
 
-def combine(site: Site, parts: list[Part]) -> Table:
+def combine(site: Site, parts: list[SheetReadings]) -> FileReadings:
     """Of several values for one channel and time, keep the last row of the part that starts last."""
     parts = sorted(parts, key=_precedence)
     readings = Readings.join([part.readings for part in parts])
@@ -47,23 +47,23 @@ def combine(site: Site, parts: list[Part]) -> Table:
     repeated = (readings.time[1:] == readings.time[:-1]) & (readings.channel[1:] == readings.channel[:-1])
     if repeated.any():
         kept = np.flatnonzero(np.append(~repeated, True))
-        losers = np.flatnonzero(repeated)
-        winners = kept[np.searchsorted(kept, losers)]
-        same = (readings.value[losers] == readings.value[winners]) | (
-            (readings.status[losers] == readings.status[winners]) & (readings.status[losers] != Status.MEASURED)
+        dropped = np.flatnonzero(repeated)
+        used = kept[np.searchsorted(kept, dropped)]
+        same = (readings.value[dropped] == readings.value[used]) | (
+            (readings.status[dropped] == readings.status[used]) & (readings.status[dropped] != Status.MEASURED)
         )
         counts["duplicate"] = int(same.sum())
-        rejected += _conflicts(site, parts, readings, order, losers[~same], winners[~same])
+        rejected += _conflicts(site, parts, readings, order, dropped[~same], used[~same])
         if not same.all():
             notes.append(
                 f"{(~same).sum()} readings have another value for the same time, such as {rejected[-1].message}"
             )
         readings = readings.take(kept)
     counts["accepted"], counts["rejected"] = readings.size, len(rejected)
-    return Table(readings, rejected, notes, counts)
+    return FileReadings(readings, rejected, notes, counts)
 
 
-def _precedence(part: Part) -> tuple[int, int]:
+def _precedence(part: SheetReadings) -> tuple[int, int]:
     """A later export, or a short file of corrections, starts after the record that it amends."""
     time = part.readings.time
     return (int(time.min()), int(time.max())) if time.size else (0, 0)
@@ -80,7 +80,7 @@ def _order(readings: Readings, channels: int) -> np.ndarray:
 
 
 def _conflicts(
-    site: Site, parts: list[Part], readings: Readings, order: np.ndarray, losers: np.ndarray, winners: np.ndarray
+    site: Site, parts: list[SheetReadings], readings: Readings, order: np.ndarray, dropped: np.ndarray, used: np.ndarray
 ) -> Iterator[Rejection]:
     part = np.repeat(np.arange(len(parts)), [each.readings.size for each in parts])[order]
     line = np.concatenate([each.line for each in parts])[order]
@@ -91,7 +91,7 @@ def _conflicts(
     def shown(row: int) -> str:
         return Status(readings.status[row]).name.lower() if readings.status[row] else str(readings.value[row])
 
-    for loser, winner in zip(losers.tolist(), winners.tolist(), strict=True):
-        name, time = site.channels[readings.channel[loser]].id, clock.rfc3339(readings.time[loser])
-        why = f"{name}: two values for {time}; {shown(winner)} ({where(winner)}) is used and {shown(loser)} is not"
-        yield reject(site.id, Reason.CONFLICT, where(loser), f"{time},{name},{shown(loser)}", why)
+    for unused, chosen in zip(dropped.tolist(), used.tolist(), strict=True):
+        name, time = site.channels[readings.channel[unused]].id, clock.rfc3339(readings.time[unused])
+        why = f"{name}: two values for {time}; {shown(chosen)} ({where(chosen)}) is used and {shown(unused)} is not"
+        yield reject(site.id, Reason.CONFLICT, where(unused), f"{time},{name},{shown(unused)}", why)

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from damstream.intake.foreign import is_senml
 from damstream.intake.sheets import Recognise, Sheet, as_text, binary_sheets, is_text, json_sheet, text_sheet
+from damstream.intake.third_party import is_senml
 
 _JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 _MESSAGE_KEYS = {"point", "values", "deviceInfo", "end_device_ids", "result", "fields", "metrics", "n", "bn"}

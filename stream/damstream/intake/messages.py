@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.intake.columns import Columns
-from damstream.intake.dialects import Translator
-from damstream.intake.own_form import LARGEST_MESSAGE, MOST_READINGS, Message
+from damstream.intake.channel_map import ChannelMap, Mapped, RawReadings
+from damstream.intake.message_rows import RowBuilder
+from damstream.intake.native import LARGEST_MESSAGE, MOST_READINGS, Message
 from damstream.intake.rejections import LONGEST_QUOTE, Reason, as_json, explain, reject
-from damstream.intake.text import some
-from damstream.intake.wiring import Raw, Wired, Wiring
+from damstream.intake.translator import Translator
+from damstream.types.listing import listing
 from damstream.types.readings import Readings, Status
 from damstream.types.records import Rejection
 from damstream.types.site import Site
@@ -23,10 +23,10 @@ _ENCODED_BYTES = 250_000  # a quarter of what a Kafka broker takes by default
 _PLAINLY_SMALL = MOST_READINGS  # bytes, within which no limit can be passed
 
 # Not strict, so that numbers may be in quotes.
-_decode_own: Callable[[Any], Any] = msgspec.json.Decoder(Message | list[Message], strict=False).decode
+_decode_native: Callable[[Any], Any] = msgspec.json.Decoder(Message | list[Message], strict=False).decode
 
 
-class Batch(NamedTuple):
+class SiteBatch(NamedTuple):
     site: str
     history: bool
     readings: Readings
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    batches: list[Batch]  # each site's in order of arrival
+    batches: list[SiteBatch]  # each site's in order of arrival
     rejected: list[Rejection]
 
 
@@ -43,9 +43,9 @@ class Decoder:
 
     def __init__(self, sites: Mapping[str, Site]) -> None:
         self._ids = [site.id for site in sites.values()]
-        self._wiring = Wiring(list(sites.values()))
-        self._translator = Translator(list(sites.values()), self._wiring)
-        self._columns = Columns(self._wiring)
+        self._channel_map = ChannelMap(list(sites.values()))
+        self._translator = Translator(list(sites.values()), self._channel_map)
+        self._rows = RowBuilder(self._channel_map)
 
     def decode(
         self, payloads: Sequence[bytes | None], now: int, source: Callable[[int], str], site: str | None = None
@@ -58,19 +58,19 @@ class Decoder:
             rejected.extend((index, reject(each.site, each.reason, source(index), *each[2:])) for each in refusals)
             return messages
 
-        rows = self._columns.of(*_flatten(_parse(payloads, translate)))
-        wired = self._wiring.read(rows.raw, now)
-        for row, reason, message, name, value in rows.as_written(wired.rejected):
+        rows = self._rows.of(*_flatten(_parse(payloads, translate)))
+        mapped = self._channel_map.read(rows.raw, now)
+        for row, reason, message, name, value in rows.as_written(mapped.rejected):
             index = int(rows.raw.group[row])
             rejected.append((index, self._reject(reason, message, name, value, payloads[index] or b"", source(index))))
         rejected.sort(key=lambda pair: pair[0])
-        return Decoded(self._batches(wired, rows.raw, rows.history), [rejection for _, rejection in rejected])
+        return Decoded(self._batches(mapped, rows.raw, rows.history), [rejection for _, rejection in rejected])
 
     def _reject(self, reason: Reason, each: Message, name: str, value: float, payload: bytes, source: str) -> Rejection:
         if len(payload) > LONGEST_QUOTE:  # its start would not show the reading at fault
             payload = as_json(each.site, name, each.time, value).encode()
-        if each.site not in self._wiring.sources:
-            why = f"there is no site {each.site[:100]!r}; the sites are {some(self._ids)}"
+        if each.site not in self._channel_map.tags:
+            why = f"there is no site {each.site[:100]!r}; the sites are {listing(self._ids)}"
             return reject(None, Reason.UNKNOWN_SITE, source, payload, why)
         if not name and not each.values:
             return reject(each.site, Reason.BAD_MESSAGE, source, payload, "give `point` and `value`, or `values`")
@@ -78,11 +78,11 @@ class Decoder:
             reason = Reason.NO_VALUE
         return reject(each.site, reason, source, payload, explain(reason, name, each.time, value))
 
-    def _batches(self, wired: Wired, raw: Raw, history: NDArray[np.bool_]) -> list[Batch]:
-        readings, row = wired.readings, wired.row
+    def _batches(self, mapped: Mapped, raw: RawReadings, history: NDArray[np.bool_]) -> list[SiteBatch]:
+        readings, row = mapped.readings, mapped.row
         if not readings.size:
             return []
-        site = self._wiring.site[raw.source[row]]
+        site = self._channel_map.site[raw.tag[row]]
         if (site[1:] < site[:-1]).any():
             order = np.argsort(site.astype(np.min_scalar_type(len(self._ids))), kind="stable")  # narrow keys sort fast
             readings, row, site = readings.take(order), row[order], site[order]
@@ -90,7 +90,9 @@ class Decoder:
         cuts = np.flatnonzero((site[1:] != site[:-1]) | (history[1:] != history[:-1])) + 1
         payload = raw.group[row]
         return [
-            Batch(self._ids[site[start]], bool(history[start]), readings.take(slice(start, end)), payload[start:end])
+            SiteBatch(
+                self._ids[site[start]], bool(history[start]), readings.take(slice(start, end)), payload[start:end]
+            )
             for start, end in pairwise([0, *cuts.tolist(), len(row)])
         ]
 
@@ -105,7 +107,7 @@ def _parse(payloads: Sequence[Any], translate: Callable[[int], list[Message]]) -
     parsed: list[Any] = []
     while len(parsed) < len(payloads):
         try:
-            parsed.extend(map(_decode_own, remaining))  # keeps what came before a failure
+            parsed.extend(map(_decode_native, remaining))  # keeps what came before a failure
         except (ValueError, RecursionError):
             parsed.append(translate(len(parsed)))
     return parsed

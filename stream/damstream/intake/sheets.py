@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from damstream.errors import InputError
-from damstream.intake.text import decode_text
-from damstream.intake.times import is_date
+from damstream.intake.charset import decode_text
+from damstream.intake.timestamps import is_date
 
 if TYPE_CHECKING:
     import polars as pl

@@ -11,7 +11,7 @@ from damstream.types.readings import Readings, Status
 from damstream.types.site import Channel, Load, Point, Site
 
 if TYPE_CHECKING:
-    from damstream.intake.files import Table
+    from damstream.intake.files import FileReadings
 
 _GAP = 3  # cadences; a weekend or one missed round is not a gap
 _UNITS = (("d", clock.DAY), ("h", clock.HOUR), ("m", clock.MINUTE), ("s", clock.SECOND))
@@ -31,7 +31,7 @@ def describe_channels(site: Site) -> Iterator[str]:
     return _aligned([["channel", "kind", "unit", "fed by", "has"], *rows])
 
 
-def describe_table(site: Site, table: "Table") -> Iterator[str]:
+def describe_table(site: Site, table: "FileReadings") -> Iterator[str]:
     readings = table.readings.take(np.argsort(table.readings.channel, kind="stable"))
     ends = np.searchsorted(readings.channel, np.arange(len(site.channels) + 1))
     rows = [

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from damstream.errors import InputError
 from damstream.intake.rejections import Reason
-from damstream.intake.text import fold
+from damstream.intake.spelling import fold
 from damstream.types.readings import Status
 from damstream.types.site import FileSettings
 
@@ -76,7 +76,7 @@ def find_notation(cells: Iterable[str], decimal: str | None, separator: str, whe
 
 
 def read_value(written: object, words: dict[str, Status], notation: Notation = Notation()) -> Value:  # noqa: B008
-    """A number, a status or a reason. NaN and failure codes pass as numbers, for the wiring to judge.
+    """A number, a status or a reason. NaN and failure codes pass as numbers, for `ChannelMap` to judge.
 
     >>> read_value("1 234,5", {}).number
     1234.5

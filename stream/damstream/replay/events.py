@@ -10,7 +10,8 @@ import msgspec
 
 from damstream.clock import from_datetime
 from damstream.errors import InputError
-from damstream.intake.text import contents, decode_text, did_you_mean
+from damstream.intake.charset import contents, decode_text
+from damstream.intake.spelling import did_you_mean
 from damstream.types.commands import Action, Command
 from damstream.types.site import Site
 

@@ -17,7 +17,7 @@ from damstream.client.base import ANSWER_WAIT
 from damstream.errors import InputError
 from damstream.http.api import Api
 from damstream.http.readings import readings_route
-from damstream.intake.messages import Batch, Decoded
+from damstream.intake.messages import Decoded, SiteBatch
 from damstream.service.host import Host
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
@@ -125,7 +125,7 @@ class Standalone:
         results: list[Decoded] = []
 
         async def step(transaction: Transaction) -> None:
-            batches: dict[str, list[Batch]] = defaultdict(list)
+            batches: dict[str, list[SiteBatch]] = defaultdict(list)
             size = 0
             while self._inputs and size < _TRANSACTION_READINGS:
                 taken.append(self._inputs.pop(0))

@@ -12,8 +12,8 @@ from msgspec import Struct, structs
 
 from damstream import clock
 from damstream.errors import InputError
-from damstream.intake.text import fold
-from damstream.intake.times import UNREADABLE, in_utc, stamp
+from damstream.intake.spelling import fold
+from damstream.intake.timestamps import UNREADABLE, in_utc, stamp
 from damstream.site.keys import Kinds, checked, kinds_of, tables
 from damstream.types.site import Bounds, Calibration, Channel, Feed
 

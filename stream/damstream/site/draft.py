@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from damstream.errors import InputError
-from damstream.intake.text import fold, some
+from damstream.intake.spelling import fold
+from damstream.types.listing import listing
 from damstream.types.site import FileSettings
 
 # Matched against a whole folded name, the surest first.
@@ -62,7 +63,7 @@ def guess(units: dict[str, str]) -> Draft:
             left_out += spare
             names = [name for name in names if name != found[0] and name not in spare]
     if not names:
-        raise InputError(f"the files hold no points, only {some(units) or 'columns without numbers'}")
+        raise InputError(f"the files hold no points, only {listing(units) or 'columns without numbers'}")
     quantities = {name: _quantity(name, units[name]) for name in names}
     points = [{"id": name, "quantity": quantities[name] or "displacement", "unit": units[name]} for name in names]
     return Draft(loads, points, {name for name in names if not quantities[name]}, left_out)
@@ -85,7 +86,7 @@ def as_toml(draft: Draft, head: dict[str, str], files: FileSettings, spreadsheet
     lines += ["", "[loads]"] + [_line(role, name) for role, name in draft.loads.items()]
     lines += [f'# {role} = ""' for role in _ROLES if role not in draft.loads and role != "tailwater_level"]
     if draft.left_out:
-        lines.append(f"# Left out: {some(map(_value, draft.left_out), 50)}")
+        lines.append(f"# Left out: {listing(map(_value, draft.left_out), 50)}")
     if settings := msgspec.to_builtins(files):
         lines += ["", "[files]"] + [_line(key, value) for key, value in settings.items()]
     if spreadsheet:

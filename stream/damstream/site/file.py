@@ -9,8 +9,9 @@ from typing import Any, get_args
 from zoneinfo import available_timezones
 
 from damstream.errors import InputError
+from damstream.intake.charset import contents
 from damstream.intake.sheets import as_text
-from damstream.intake.text import contents, did_you_mean
+from damstream.intake.spelling import did_you_mean
 from damstream.site.channels import channel, check_duration, check_id, check_keys, keys_of, merged, quantity
 from damstream.site.keys import checked, kinds_of, only, require, table, tables
 from damstream.types.records import Kind

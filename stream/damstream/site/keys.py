@@ -8,8 +8,9 @@ import msgspec
 from msgspec import inspect
 
 from damstream.errors import InputError
-from damstream.intake.text import did_you_mean, fold, some
+from damstream.intake.spelling import did_you_mean, fold
 from damstream.intake.values import read_value
+from damstream.types.listing import listing
 
 Kinds = dict[str, inspect.Type]
 
@@ -37,7 +38,7 @@ def tables(given: Any, name: str) -> list[dict[str, Any]]:
 def only(given: dict[str, Any], known: Any, where: str) -> None:
     for key in given:
         if key not in known:
-            fix = did_you_mean(key, known) or f"; the keys here are {some(known, 20)}"
+            fix = did_you_mean(key, known) or f"; the keys here are {listing(known, 20)}"
             raise InputError(f"{where}: unknown key `{key}`{fix}")
 
 
@@ -75,7 +76,7 @@ def _convert(value: Any, kind: inspect.Type, where: str) -> Any:
                     return choice
             names = [str(choice) for choice in choices]
             raise InputError(
-                f"{where} is {value!r}, not one of {some(map(repr, names))}{did_you_mean(str(value), names)}"
+                f"{where} is {value!r}, not one of {listing(map(repr, names))}{did_you_mean(str(value), names)}"
             )
         case inspect.FloatType() | inspect.IntType():
             return _number(value, isinstance(kind, inspect.IntType), where)

@@ -9,11 +9,13 @@ from typing import Any
 from msgspec import inspect
 
 from damstream.errors import InputError
+from damstream.intake.charset import contents
 from damstream.intake.sheets import Sheet, as_text, binary_sheets, find_header, is_text
-from damstream.intake.text import contents, did_you_mean, fold, some
+from damstream.intake.spelling import did_you_mean, fold
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.site.channels import FEED_KEYS, check_keys, keys_of, merged
 from damstream.site.keys import kinds_of, only, require, table
+from damstream.types.listing import listing
 from damstream.types.site import Bounds, Calibration, FileSettings, Point
 
 _AXES = ("x", "y", "z")
@@ -97,7 +99,7 @@ def _rows(path: Path, spellings: dict[str, str], needed: set[str], encoding: str
             raise InputError(f"{path.name}: unknown column {name!r}{fix} If not, list it under `ignore`")
     for key in sorted(({"id"} | needed) - {*keys}):
         fix = f'name it with columns = {{ {key} = "..." }}'
-        raise InputError(f"{path.name}: no column for `{key}` among {some(map(repr, names))}; {fix}")
+        raise InputError(f"{path.name}: no column for `{key}` among {listing(map(repr, names))}; {fix}")
     for key in {key for key in keys if key and keys.count(key) > 1}:
         raise InputError(f"{path.name}: more than one column gives `{key}`; list the others under `ignore`")
     for number, row in enumerate(body, line + 1):

@@ -13,11 +13,12 @@ from msgspec import structs
 
 from damstream.errors import InputError
 from damstream.intake.cells import as_strings, distinct, read_values
+from damstream.intake.charset import contents
+from damstream.intake.column_roles import ColumnRoles, find_roles, sample, split_unit, usual_names
 from damstream.intake.formats import Payloads, open_file
-from damstream.intake.layout import Layout, find_layout, sample, split_unit, usual_names
 from damstream.intake.sheets import Sheet
-from damstream.intake.text import contents, fold
-from damstream.intake.times import UNREADABLE, stamp
+from damstream.intake.spelling import fold
+from damstream.intake.timestamps import UNREADABLE, stamp
 from damstream.intake.unpivot import read_cells
 from damstream.intake.values import Notation, read_value, status_words
 from damstream.types.readings import Status
@@ -29,12 +30,12 @@ _SAMPLE = 200  # cells
 _FEW = 6  # a column of statuses has no more distinct words than this
 
 
-class Survey(NamedTuple):
+class Inventory(NamedTuple):
     units: dict[str, str]  # of each channel that was ever read, in order of appearance; empty if not known
     settings: FileSettings
 
 
-def survey(paths: Sequence[Path], settings: FileSettings) -> Survey:
+def list_channels(paths: Sequence[Path], settings: FileSettings) -> Inventory:
     """`settings` come back with the names of any unusual columns added."""
     units: dict[str, str] = {}
     usual = usual_names(settings)
@@ -46,14 +47,14 @@ def survey(paths: Sequence[Path], settings: FileSettings) -> Survey:
         for sheet in found:
             try:
                 settings = _with_columns(sheet, settings)
-                layout = find_layout(sheet, settings)
+                roles = find_roles(sheet, settings)
             except InputError:
                 if len(found) == 1:
                     raise
             else:
-                units |= {name: unit or units.get(name, "") for name, unit in _channels(sheet, layout, settings)}
+                units |= {name: unit or units.get(name, "") for name, unit in _channels(sheet, roles, settings)}
     by_spelling = {fold(name): name for name in reversed(units)}
-    return Survey({name: unit for name, unit in units.items() if by_spelling[fold(name)] == name}, settings)
+    return Inventory({name: unit for name, unit in units.items() if by_spelling[fold(name)] == name}, settings)
 
 
 def _named_in(found: Payloads) -> Iterator[str]:
@@ -64,31 +65,31 @@ def _named_in(found: Payloads) -> Iterator[str]:
                 yield from map(str, [message["point"]] if "point" in message else message.get("values", ()))
 
 
-def _channels(sheet: Sheet, layout: Layout, settings: FileSettings) -> Iterator[tuple[str, str]]:
-    columns = [number for number in layout.others if sheet.names[number] and _is_numeric(sheet.columns[number])]
-    if layout.value is not None:
-        columns = [layout.value]
+def _channels(sheet: Sheet, roles: ColumnRoles, settings: FileSettings) -> Iterator[tuple[str, str]]:
+    columns = [number for number in roles.others if sheet.names[number] and _is_numeric(sheet.columns[number])]
+    if roles.value is not None:
+        columns = [roles.value]
     if not columns:
         return
-    cells = read_cells(sheet, layout, columns, settings)
+    cells = read_cells(sheet, roles, columns, settings)
     read = np.isfinite(cells.values.number) | (cells.values.status == Status.DRY)
-    unit_columns = [sheet.columns[each] for each in layout.others if fold(sheet.names[each]) in _UNIT_COLUMNS]
+    unit_columns = [sheet.columns[each] for each in roles.others if fold(sheet.names[each]) in _UNIT_COLUMNS]
     units = {}
-    if layout.point is not None and unit_columns:
+    if roles.point is not None and unit_columns:
         named, which = distinct(unit_columns[0])
         units = {name: named[each] for name, each in zip(cells.name, which[cells.row], strict=True) if named[each]}
     for number in np.unique(cells.name[read]).tolist():
         name = cells.names[number].strip()
-        if layout.point is None:
+        if roles.point is None:
             name, unit = split_unit(name)
-            unit = unit or _unit_under_header(sheet, layout, columns[number])
-            yield name if layout.value is None else sheet.title, unit
+            unit = unit or _unit_under_header(sheet, roles, columns[number])
+            yield name if roles.value is None else sheet.title, unit
         elif name:
             yield name, units.get(number, "").strip()
 
 
-def _unit_under_header(sheet: Sheet, layout: Layout, column: int) -> str:
-    time, cell = (as_strings(sheet.columns[each][:1])[0] or "" for each in (layout.time, column))
+def _unit_under_header(sheet: Sheet, roles: ColumnRoles, column: int) -> str:
+    time, cell = (as_strings(sheet.columns[each][:1])[0] or "" for each in (roles.time, column))
     return cell.strip() if stamp(time, "day-first") <= UNREADABLE and read_value(cell, {}).reason else ""
 
 
@@ -101,29 +102,29 @@ def _is_numeric(column: pl.Series) -> bool:
 
 def _with_columns(sheet: Sheet, settings: FileSettings) -> FileSettings:
     """Name the columns of a long table whose headers are not the usual ones, by what they hold."""
-    layout = find_layout(sheet, settings, is_channel=lambda name: True)
-    numeric = [number for number in layout.others if _is_numeric(sheet.columns[number])]
-    worded = [number for number in layout.others if number not in numeric]
+    roles = find_roles(sheet, settings, is_channel=lambda name: True)
+    numeric = [number for number in roles.others if _is_numeric(sheet.columns[number])]
+    worded = [number for number in roles.others if number not in numeric]
     # Whole numbers beside one column of decimals are counters and keys.
     measures = [each for each in numeric if re.search("[.,]", "".join(sample(sheet.columns[each], _SAMPLE)))] or numeric
-    value = measures[0] if layout.value is None and len(measures) == 1 else layout.value
-    point = _point_column(sheet, layout, worded) if layout.point is None else layout.point
+    value = measures[0] if roles.value is None and len(measures) == 1 else roles.value
+    point = _point_column(sheet, roles, worded) if roles.point is None else roles.point
     if point is None or value is None:
         return settings
 
     usual = usual_names(settings)
     names = {"point": sheet.names[point], "value": sheet.names[value]}
     found = [(key, name) for key, name in names.items() if fold(split_unit(name)[0]) not in usual]
-    found += _statuses(sheet, value, [each for each in worded + layout.status if each != point], settings)
+    found += _statuses(sheet, value, [each for each in worded + roles.status if each != point], settings)
     for key, name in found:
         if name not in getattr(settings, key):
             settings = structs.replace(settings, **{key: (*getattr(settings, key), name)})
     return settings
 
 
-def _point_column(sheet: Sheet, layout: Layout, worded: list[int]) -> int | None:
+def _point_column(sheet: Sheet, roles: ColumnRoles, worded: list[int]) -> int | None:
     """A column of names is filled in every row. Names are numbered, or else several share each time."""
-    times = sheet.columns[layout.time]
+    times = sheet.columns[roles.time]
     full = {each: distinct(sheet.columns[each])[0] for each in worded if sheet.columns[each].count() >= times.count()}
     numbered = [each for each, cells in full.items() if re.search(r"\d", "".join(cells))]
     likely = numbered or (list(full) if 2 * times.n_unique() <= len(times) else [])

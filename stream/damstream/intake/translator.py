@@ -1,4 +1,4 @@
-"""Bringing any message to our own form: ours written loosely, SenML, LoRaWAN uplinks and Telegraf's JSON."""
+"""Translating to the native form: loosely written messages, SenML, LoRaWAN uplinks and Telegraf's JSON."""
 
 import json
 import re
@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from damstream.intake import foreign
-from damstream.intake.foreign import Refused, Report, at_most
-from damstream.intake.own_form import DEEPEST_NESTING, LARGEST_MESSAGE, Message
+from damstream.intake import third_party
+from damstream.intake.channel_map import ChannelMap
+from damstream.intake.native import DEEPEST_NESTING, LARGEST_MESSAGE, Message
 from damstream.intake.rejections import Reason, as_json, explain
-from damstream.intake.sources import UNKNOWN, on_device
-from damstream.intake.text import fold, some
+from damstream.intake.spelling import fold
+from damstream.intake.tags import UNKNOWN, on_device
+from damstream.intake.third_party import DeviceReport, Refused, at_most
 from damstream.intake.values import Value, read_value, status_words
-from damstream.intake.wiring import Wiring
+from damstream.types.listing import listing
 from damstream.types.readings import Status
 from damstream.types.site import Site
 
@@ -32,10 +33,10 @@ class Refusal(NamedTuple):
 
 
 class Translator:
-    """The careful way to read a payload, for whatever is not exactly in our own form."""
+    """Reads the payloads that are not exactly in the native form. It is much slower than msgspec."""
 
-    def __init__(self, sites: Sequence[Site], wiring: Wiring) -> None:
-        self._sources = wiring.sources
+    def __init__(self, sites: Sequence[Site], channel_map: ChannelMap) -> None:
+        self._tags = channel_map.tags
         self._words = {site.id: status_words(site.files) for site in sites}
         self._sites_of: dict[str, set[str]] = defaultdict(set)  # by device
         for site in sites:
@@ -43,9 +44,9 @@ class Translator:
                 self._sites_of[fold(device)].add(site.id)
 
     def translate(self, payload: bytes | None, now: int, site: str | None) -> tuple[list[Message], list[Refusal]]:
-        site = site or (next(iter(self._sources)) if len(self._sources) == 1 else None)
+        site = site or (next(iter(self._tags)) if len(self._tags) == 1 else None)
         try:
-            parts = foreign.split(_parse(payload))
+            parts = third_party.split(_parse(payload))
             items = at_most(item for part in parts for item in self._read(part, now, site))
         except Refused as refused:
             return [], [Refusal(None, refused.reason, payload or b"", str(refused))]
@@ -57,18 +58,18 @@ class Translator:
         try:
             if not isinstance(part, dict):
                 raise Refused(Reason.BAD_MESSAGE, "a message is a JSON object, or an array of them")
-            report = None if "point" in part or "values" in part else foreign.report(part, now)
-            yield from self._from_device(report, site) if report else self._own(part, site)
+            report = None if "point" in part or "values" in part else third_party.report(part, now)
+            yield from self._from_device(report, site) if report else self._native(part, site)
         except Refused as refused:
             yield Refusal(refused.site, refused.reason, json.dumps(part), str(refused))
 
     def _site(self, name: Any) -> str:
-        if name is None or str(name) not in self._sources:
+        if name is None or str(name) not in self._tags:
             what = "the message names no `site`" if name is None else f"there is no site {str(name)[:100]!r}"
-            raise Refused(Reason.UNKNOWN_SITE, f"{what}; the sites are {some(self._sources)}")
+            raise Refused(Reason.UNKNOWN_SITE, f"{what}; the sites are {listing(self._tags)}")
         return str(name)
 
-    def _own(self, part: dict[str, Any], default: str | None) -> Iterator[Message | Refusal]:
+    def _native(self, part: dict[str, Any], default: str | None) -> Iterator[Message | Refusal]:
         site = self._site(default if part.get("site") is None else part["site"])
         words, point, values = self._words[site], part.get("point"), part.get("values") or {}
         if not isinstance(values, dict) or not (values or type(point) in (str, int)):
@@ -84,10 +85,10 @@ class Translator:
                 site, time, name, written, Value(status=status) if status else read_value(written, words), flags
             )
 
-    def _from_device(self, report: Report, default: str | None) -> Iterator[Message | Refusal]:
+    def _from_device(self, report: DeviceReport, default: str | None) -> Iterator[Message | Refusal]:
         devices = [device for device in report.devices if fold(device) in self._sites_of]
         owners = {owner for device in devices for owner in self._sites_of[fold(device)]}
-        named = report.site or next((each for each in report.devices if each in self._sources), None)
+        named = report.site or next((each for each in report.devices if each in self._tags), None)
         if named is None and len(owners) == 1:
             (default,) = owners
         if named is None and default is None:
@@ -96,19 +97,19 @@ class Translator:
                 Reason.UNKNOWN_DEVICE, f"{report.label} {how}; name it as a point's `device` in one site file"
             )
         site = self._site(named or default)
-        sources, time, found = self._sources[site], _time(report.time, site), False
+        tags, time, found = self._tags[site], _time(report.time, site), False
         for field, written in report.fields.items():
             names = [on_device(device, field) for device in devices] + [*report.names]
             # Anyone's device may have a field `temperature`, so a bare name counts only if it was chosen for us.
-            if named or report.own_names:
+            if named or report.named_by_user:
                 names += [field, *report.devices] if field == "value" else [field]
             # A device also reports its battery and the like: only a message with nothing for us is an error.
-            if name := next((name for name in names if sources[name] != UNKNOWN), None):
+            if name := next((name for name in names if tags[name] != UNKNOWN), None):
                 found = True
                 yield _reading(site, time, name, written, read_value(written, self._words[site]), (False, False))
         if not found:
-            why = f"no point has {report.label} as `device` and one of these as `channel`: {some(report.fields)}"
-            raise Refused(Reason.UNKNOWN_POINT if devices or report.own_names else Reason.UNKNOWN_DEVICE, why, site)
+            why = f"no point has {report.label} as `device` and one of these as `channel`: {listing(report.fields)}"
+            raise Refused(Reason.UNKNOWN_POINT if devices or report.named_by_user else Reason.UNKNOWN_DEVICE, why, site)
 
 
 def _reading(

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from damstream.clock import SECOND
-from damstream.intake.own_form import MOST_READINGS
+from damstream.intake.native import MOST_READINGS
 from damstream.intake.rejections import Reason
 
 _SENML_KEYS = {"n", "bn", "bt", "v", "vs", "vb", "vd", "s"}
@@ -22,14 +22,14 @@ class Refused(Exception):
         self.reason, self.site = reason, site
 
 
-class Report(NamedTuple):
+class DeviceReport(NamedTuple):
     """What one device said at one time."""
 
     devices: list[str]  # every name that it goes by
     time: Any
     fields: dict[str, Any]
     names: tuple[str, ...] = ()  # other names of its one field
-    own_names: bool = False  # the user named the fields, not a vendor
+    named_by_user: bool = False  # the user named the fields, not a vendor
     site: str | None = None
 
     @property
@@ -53,7 +53,7 @@ def split(document: Any) -> list[Any]:
     return list(_with_senml_bases(at_most(document))) if isinstance(document, list) else [document]
 
 
-def report(part: dict[str, Any], now: int) -> Report | None:
+def report(part: dict[str, Any], now: int) -> DeviceReport | None:
     """None if the part is in no form known here."""
     if "deviceInfo" in part:
         return _chirpstack(part)
@@ -64,14 +64,14 @@ def report(part: dict[str, Any], now: int) -> Report | None:
     return _senml(part, now) if is_senml(part) else None
 
 
-def _chirpstack(event: dict[str, Any]) -> Report:
+def _chirpstack(event: dict[str, Any]) -> DeviceReport:
     devices = _texts(event["deviceInfo"], "devEui", "deviceName")
     if not event.keys() & {"object", "data", "fPort"}:
         raise Refused(Reason.BAD_MESSAGE, "this ChirpStack event is not an uplink; send only the `up` events")
     return _uplink(devices, event.get("time"), event.get("object"), "the codec of its device profile in ChirpStack")
 
 
-def _things_stack(event: dict[str, Any]) -> Report:
+def _things_stack(event: dict[str, Any]) -> DeviceReport:
     devices = _texts(event["end_device_ids"], "dev_eui", "device_id")
     uplink = event.get("uplink_message")
     if not isinstance(uplink, dict):
@@ -80,8 +80,8 @@ def _things_stack(event: dict[str, Any]) -> Report:
     return _uplink(devices, time, uplink.get("decoded_payload"), "its codec (payload formatter) in The Things Stack")
 
 
-def _uplink(devices: list[str], time: Any, decoded: Any, codec: str) -> Report:
-    found = Report(devices, time, dict(at_most(_leaves(decoded))) if isinstance(decoded, dict) else {})
+def _uplink(devices: list[str], time: Any, decoded: Any, codec: str) -> DeviceReport:
+    found = DeviceReport(devices, time, dict(at_most(_leaves(decoded))) if isinstance(decoded, dict) else {})
     if not found.fields:
         raise Refused(Reason.NO_CODEC, f"the uplink of {found.label} has no decoded payload; set {codec}")
     return found
@@ -98,13 +98,15 @@ def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from _leaves(child, f"{path[:_LONGEST_NAME]}.{key}" if path else str(key))
 
 
-def _telegraf(metric: dict[str, Any]) -> Report:
+def _telegraf(metric: dict[str, Any]) -> DeviceReport:
     tags = metric.get("tags") or {}
     if not isinstance(metric["fields"], dict) or not isinstance(tags, dict):
         raise Refused(Reason.BAD_MESSAGE, "a Telegraf metric's `fields` and `tags` are objects")
     devices = _texts(tags, *islice(tags, 32)) + _texts(metric, "name")
     site = next(iter(_texts(tags, "site")), None)
-    return Report(devices, metric.get("timestamp"), dict(at_most(metric["fields"].items())), own_names=True, site=site)
+    return DeviceReport(
+        devices, metric.get("timestamp"), dict(at_most(metric["fields"].items())), named_by_user=True, site=site
+    )
 
 
 def is_senml(part: Any) -> bool:
@@ -126,7 +128,7 @@ def _with_senml_bases(parts: list[Any]) -> Iterator[Any]:
         yield part
 
 
-def _senml(record: dict[str, Any], now: int) -> Report:
+def _senml(record: dict[str, Any], now: int) -> DeviceReport:
     base, name = record.get("bn", ""), record.get("n", "")
     numbers = [record.get(key, 0) for key in ("bt", "t", "bv", "bs", "bver")]
     if not (_is_name(base) and _is_name(name) and all(map(_is_number, numbers))):
@@ -146,7 +148,7 @@ def _senml(record: dict[str, Any], now: int) -> Report:
         cut = whole.replace(":", "/").rfind("/") + 1
         base, name = whole[:cut], whole[cut:]
     device = base.rstrip(":/._-")
-    return Report([device] if device else [], time, {name: value}, (whole,), own_names=not device)
+    return DeviceReport([device] if device else [], time, {name: value}, (whole,), named_by_user=not device)
 
 
 def _is_name(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What a source hands its input to: the gateway's spool, or `serve` itself."""
+"""Where a source puts its input: the gateway's spool, or `serve` itself."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 _RETRY = 1.0  # seconds
 
 
-class Inlet(Protocol):
+class Destination(Protocol):
     """Each call returns once its input is on disk, or raises `Unreachable`."""
 
     async def take_messages(self, payloads: Sequence[bytes], source: Callable[[int], str]) -> Decoded: ...
@@ -22,7 +22,7 @@ class Inlet(Protocol):
     async def take_rejections(self, rejected: list[Rejection]) -> None: ...
 
 
-async def insist(take: Callable[..., Awaitable[object]], *given: Any) -> None:
+async def retry_until_stored(take: Callable[..., Awaitable[object]], *given: Any) -> None:
     """Try for as long as it takes. Meanwhile the broker or the file still has the readings."""
     warned = False
     while True:

@@ -1,6 +1,6 @@
 """Which names in the input feed which channels, when, and by what rules.
 
-A *link* joins a source to a channel for a span of time. One wiring covers all the sites of a service, so that a batch
+A *link* joins a tag to a channel for a span of time. One map covers all the sites of a service, so that a batch
 of messages is read in one pass however many it touches.
 """
 
@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from damstream.clock import FOREVER, NEVER
 from damstream.intake.calibration import Calibrations
+from damstream.intake.instants import to_instants
 from damstream.intake.rejections import Reason
-from damstream.intake.sources import UNKNOWN, Sources, on_device
-from damstream.intake.timing import place
+from damstream.intake.tags import UNKNOWN, Tags, on_device
 from damstream.intake.values import FAILURE_CODES, OVERFLOW, SHORT_FAILURE_CODES
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Channel, Feed, Load, Point, Site
@@ -25,18 +25,18 @@ _NEVER_NEAR_MINUS_999 = {"displacement", "opening", "piezometric_level", "flow",
 _AS_GIVEN = Feed()
 
 
-class Raw(NamedTuple):
+class RawReadings(NamedTuple):
     """Readings as they were written, one a row."""
 
-    source: NDArray[np.intp]
-    stamp: NDArray[np.int64]  # see `times`
+    tag: NDArray[np.intp]
+    stamp: NDArray[np.int64]  # see `timestamps`
     value: NDArray[np.float64]
     status: NDArray[np.uint8]
     reason: NDArray[np.uint8]  # what was already found wrong with the row
     group: NDArray[np.intp]  # its message, or one number for a whole table
 
 
-class Wired(NamedTuple):
+class Mapped(NamedTuple):
     readings: Readings
     row: NDArray[np.intp]  # the raw row of each reading
     rejected: list[tuple[int, Reason]]  # by raw row
@@ -44,36 +44,36 @@ class Wired(NamedTuple):
 
 
 class _Link(NamedTuple):
-    source: int
+    tag: int
     channel: int = -1
     since: int = NEVER
     until: int = FOREVER
     feed: Feed = _AS_GIVEN
     codes: tuple[float, ...] = ()
-    thermometer: int = UNKNOWN  # the source of the temperature that its calibration needs
+    thermometer: int = UNKNOWN  # the tag of the temperature that its calibration needs
 
 
-class Wiring:
+class ChannelMap:
     def __init__(self, sites: Sequence[Site]) -> None:
-        self.sources: dict[str, Sources] = {}
-        self.calibrated: dict[str, Sources] = {}  # by channel id, for values that have been through here before
+        self.tags: dict[str, Tags] = {}
+        self.calibrated: dict[str, Tags] = {}  # by channel id, for values that have been through here before
         self._site_of = [0]
         links = [_Link(UNKNOWN)]
         for number, site in enumerate(sites):
             links += self._connect(site, number)
-        links.sort(key=lambda link: link.source)
+        links.sort(key=lambda link: link.tag)
 
-        self.site = np.array(self._site_of, np.int32)  # of each source
+        self.site = np.array(self._site_of, np.int32)  # of each tag
         self._zones = tuple(sorted({site.timezone for site in sites} | {"UTC"}))
         self._zone = np.array([self._zones.index(site.timezone) for site in sites] or [0])[self.site]
-        source, channel, since, until, feeds, codes, thermometer = zip(*links, strict=True)
-        self._count = np.bincount(source)
+        tag, channel, since, until, feeds, codes, thermometer = zip(*links, strict=True)
+        self._count = np.bincount(tag)
         self._first = np.cumsum(self._count) - self._count
         self._channel = np.array(channel, np.int32)
         self._since, self._until, self._thermometer = np.array(since), np.array(until), np.array(thermometer)
         self._dated = len(links) > len(self.site) or self._since.max() > NEVER or self._until.min() < FOREVER
         self._is_calibrated = np.zeros(len(self.site), bool)
-        self._is_calibrated[[source for each in self.calibrated.values() for source in each.exact.values()]] = True
+        self._is_calibrated[[tag for each in self.calibrated.values() for tag in each.exact.values()]] = True
 
         code_sets = {each: number for number, each in enumerate(dict.fromkeys(codes))}
         width = max(map(len, code_sets))
@@ -85,20 +85,20 @@ class Wiring:
         self._levels = None if np.isnan(levels).all() else levels
 
     def _connect(self, site: Site, number: int) -> list[_Link]:
-        def new_source() -> int:
+        def new_tag() -> int:
             self._site_of.append(number)
             return len(self._site_of) - 1
 
-        named: dict[str, int] = defaultdict(new_source)
+        named: dict[str, int] = defaultdict(new_tag)
         links = []
         for index, channel in enumerate(site.channels):
             ends = [feed.since for feed in channel.feeds[1:]] + [FOREVER]
             for feed, until in zip(channel.feeds, ends, strict=True):
                 if feed.channel != "":
-                    source = named[on_device(feed.device, feed.channel or channel.id)]
+                    tag = named[on_device(feed.device, feed.channel or channel.id)]
                     probe = feed.calibration and feed.calibration.temperature_channel
                     thermometer = named[on_device(feed.device, probe)] if probe else UNKNOWN
-                    links.append(_Link(source, index, feed.since, until, feed, _codes(channel, feed), thermometer))
+                    links.append(_Link(tag, index, feed.since, until, feed, _codes(channel, feed), thermometer))
         for index, channel in enumerate(site.channels):
             # A point that is fed by another name still answers to its id, in its own units.
             if channel.id not in named:
@@ -106,59 +106,59 @@ class Wiring:
                 for feed, until in zip(channel.feeds, ends, strict=True):
                     plain = Feed(valid=feed.valid, dry_level=feed.dry_level)
                     links.append(_Link(named[channel.id], index, feed.since, until, plain, _codes(channel, plain)))
-        links += [_Link(each, codes=FAILURE_CODES) for each in set(named.values()) - {link.source for link in links}]
-        self.sources[site.id] = Sources(dict(named))
-        self.calibrated[site.id] = Sources({channel.id: new_source() for channel in site.channels})
-        return links + [_Link(source, index) for index, source in enumerate(self.calibrated[site.id].exact.values())]
+        links += [_Link(each, codes=FAILURE_CODES) for each in set(named.values()) - {link.tag for link in links}]
+        self.tags[site.id] = Tags(dict(named))
+        self.calibrated[site.id] = Tags({channel.id: new_tag() for channel in site.channels})
+        return links + [_Link(tag, index) for index, tag in enumerate(self.calibrated[site.id].exact.values())]
 
-    def read(self, raw: Raw, now: int, *, guess_repeated_hour: bool = False) -> Wired:
-        """Apply every rule on times and values. A row gives a reading for each channel that its source then feeds."""
-        time, reason = place(raw.stamp, self._zones, self._zone, raw.source, raw.group, now)
+    def read(self, raw: RawReadings, now: int, *, guess_repeated_hour: bool = False) -> Mapped:
+        """Apply every rule on times and values. A row gives a reading for each channel that its tag then feeds."""
+        time, reason = to_instants(raw.stamp, self._zones, self._zone, raw.tag, raw.group, now)
         guessed = 0
         if reason.any():
-            reason[(reason == Reason.UNSET_CLOCK) & self._is_calibrated[raw.source] & (abs(time) < 2**50)] = 0
+            reason[(reason == Reason.UNSET_CLOCK) & self._is_calibrated[raw.tag] & (abs(time) < 2**50)] = 0
             if guess_repeated_hour:
                 guessed = int((reason == Reason.AMBIGUOUS_TIME).sum())
                 reason[reason == Reason.AMBIGUOUS_TIME] = 0
-        if raw.reason.any() or not raw.source.all():
-            _blame(reason, raw.reason != 0, raw.reason)
-            reason[(raw.source == UNKNOWN) & (raw.reason != Reason.UNKNOWN_SITE)] = Reason.UNKNOWN_POINT
+        if raw.reason.any() or not raw.tag.all():
+            _set_reason(reason, raw.reason != 0, raw.reason)
+            reason[(raw.tag == UNKNOWN) & (raw.reason != Reason.UNKNOWN_SITE)] = Reason.UNKNOWN_POINT
 
-        row, link = np.arange(len(time)), self._first[raw.source]
+        row, link = np.arange(len(time)), self._first[raw.tag]
         value, status = raw.value, raw.status
         if self._dated:
-            row, link, connected = self._links_at(raw.source, time)
+            row, link, connected = self._links_at(raw.tag, time)
             time, reason, value, status = time[row], reason[row], value[row], status[row]
-            _blame(reason, ~connected, Reason.NOT_CONNECTED)
+            _set_reason(reason, ~connected, Reason.NOT_CONNECTED)
         measured = status == 0
-        _blame(reason, measured & self._failed(value, link), Reason.NOT_MEASURED)
+        _set_reason(reason, measured & self._failed(value, link), Reason.NOT_MEASURED)
         if self._calibrations.any:
             temperature = self._temperatures(raw, row, link, time, reason)
-            _blame(reason, measured & np.isnan(temperature), Reason.NO_TEMPERATURE)
+            _set_reason(reason, measured & np.isnan(temperature), Reason.NO_TEMPERATURE)
             value = self._calibrations.apply(link, value, temperature)
-            _blame(reason, measured & ~(abs(value) < OVERFLOW), Reason.NOT_MEASURED)
+            _set_reason(reason, measured & ~(abs(value) < OVERFLOW), Reason.NOT_MEASURED)
         if self._levels is not None:
             low, high, dry_level = self._levels[link].T
-            _blame(reason, measured & ((value < low) | (value > high)), Reason.OUT_OF_RANGE)
+            _set_reason(reason, measured & ((value < low) | (value > high)), Reason.OUT_OF_RANGE)
             status = np.where(measured & (value <= dry_level), np.uint8(Status.DRY), status)
 
         channel = self._channel[link]
         readings = Readings(channel, time, np.where(status == 0, value, nan), status)
         keep = (reason == 0) & (channel >= 0)  # a thermometer need not be a point itself
         if keep.all():
-            return Wired(readings, row, [], guessed)
+            return Mapped(readings, row, [], guessed)
         bad = np.flatnonzero(reason)
         rejected = list(zip(row[bad].tolist(), map(Reason, reason[bad].tolist()), strict=True))
-        return Wired(readings.take(keep), row[keep], rejected, guessed)
+        return Mapped(readings.take(keep), row[keep], rejected, guessed)
 
-    def _links_at(self, source: NDArray, time: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    def _links_at(self, tag: NDArray, time: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Each row with each of its links in force. A row that has none is kept once, marked as not connected."""
-        count = self._count[source]
-        row = np.repeat(np.arange(len(source)), count)
+        count = self._count[tag]
+        row = np.repeat(np.arange(len(tag)), count)
         nth = np.arange(len(row)) - (np.cumsum(count) - count)[row]
-        link = self._first[source][row] + nth
+        link = self._first[tag][row] + nth
         connected = (self._since[link] <= time[row]) & (time[row] < self._until[link])
-        keep = connected | ((nth == 0) & (np.bincount(row[connected], minlength=len(source)) == 0)[row])
+        keep = connected | ((nth == 0) & (np.bincount(row[connected], minlength=len(tag)) == 0)[row])
         return row[keep], link[keep], connected[keep]
 
     def _failed(self, value: NDArray, link: NDArray) -> NDArray[np.bool_]:
@@ -168,16 +168,16 @@ class Wiring:
             failed[low] |= (self._codes[self._code_set[link[low]]] == value[low, None]).any(axis=1)
         return failed
 
-    def _temperatures(self, raw: Raw, row: NDArray, link: NDArray, time: NDArray, reason: NDArray) -> NDArray:
+    def _temperatures(self, raw: RawReadings, row: NDArray, link: NDArray, time: NDArray, reason: NDArray) -> NDArray:
         """For each row, its thermometer's value at the same time in the same group: NaN if absent, 0 if not needed."""
         temperature = np.zeros(len(row))
         wanted = self._thermometer[link]
-        needy = np.flatnonzero(wanted)
-        if needy.size:
-            source, group, value = raw.source[row], raw.group[row], raw.value[row]
-            given = np.flatnonzero(np.isin(source, wanted[needy]) & (reason == 0) & (raw.status[row] == 0))
-            found = dict(zip(_keys(given, group, source, time), value[given].tolist(), strict=True))
-            temperature[needy] = [found.get(key, nan) for key in _keys(needy, group, wanted, time)]
+        corrected = np.flatnonzero(wanted)
+        if corrected.size:
+            tag, group, value = raw.tag[row], raw.group[row], raw.value[row]
+            given = np.flatnonzero(np.isin(tag, wanted[corrected]) & (reason == 0) & (raw.status[row] == 0))
+            found = dict(zip(_keys(given, group, tag, time), value[given].tolist(), strict=True))
+            temperature[corrected] = [found.get(key, nan) for key in _keys(corrected, group, wanted, time)]
         return temperature
 
 
@@ -185,7 +185,7 @@ def _keys(rows: NDArray, *columns: NDArray) -> Any:
     return zip(*(column[rows].tolist() for column in columns), strict=True)
 
 
-def _blame(reason: NDArray[np.uint8], wrong: NDArray[np.bool_], why: Any) -> None:
+def _set_reason(reason: NDArray[np.uint8], wrong: NDArray[np.bool_], why: Any) -> None:
     """Give a reason to the wrong rows that have none yet."""
     if wrong.any():
         np.copyto(reason, why, "unsafe", wrong & (reason == 0))

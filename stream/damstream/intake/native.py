@@ -1,4 +1,4 @@
-"""Our own form of message, to which every other form is brought."""
+"""damstream's native form of message. Every other form is translated to it."""
 
 from math import nan
 from typing import Literal

@@ -9,8 +9,9 @@ import polars as pl
 from damstream.errors import InputError
 from damstream.intake.cells import as_strings
 from damstream.intake.sheets import Sheet
-from damstream.intake.text import fold, some
-from damstream.intake.times import is_date
+from damstream.intake.spelling import fold
+from damstream.intake.timestamps import is_date
+from damstream.types.listing import listing
 from damstream.types.site import FileSettings
 
 # Usual names, the surest first. The site file's come before them.
@@ -22,7 +23,7 @@ _CLOCK_NAMES = {"time", "hour", "hora", "heure", "zeit", "uhrzeit", "ora", "time
 _UNIT = re.compile(r"(.*\S)\s*[(\[]([^()\[\]]*[^\d,()\[\]][^()\[\]]*)[)\]]")
 
 
-class Layout(NamedTuple):
+class ColumnRoles(NamedTuple):
     time: int
     clock: int | None  # the time of day, where it has a column of its own
     point: int | None  # None in a wide table
@@ -45,7 +46,9 @@ def split_unit(name: str) -> tuple[str, str]:
     return (match[1], match[2].strip()) if match else (name, "")
 
 
-def find_layout(sheet: Sheet, settings: FileSettings, is_channel: Callable[[str], object] = ().__contains__) -> Layout:
+def find_roles(
+    sheet: Sheet, settings: FileSettings, is_channel: Callable[[str], object] = ().__contains__
+) -> ColumnRoles:
     if not any(sheet.names):
         raise InputError(f"{sheet.place}: there is no header; add a first row such as time,point,value")
     free = {number: fold(name) for number, name in enumerate(sheet.names)}
@@ -69,7 +72,7 @@ def find_layout(sheet: Sheet, settings: FileSettings, is_channel: Callable[[str]
         time = next((number for number in free if _mostly(sheet.columns[number], is_date)), None)
         if time is None:
             raise InputError(
-                f"{sheet.place}: no column of times among {some(map(repr, sheet.names))}; "
+                f"{sheet.place}: no column of times among {listing(map(repr, sheet.names))}; "
                 'call it "time", or name it with time = "..." under [files] in the site file'
             )
         del free[time]
@@ -78,11 +81,11 @@ def find_layout(sheet: Sheet, settings: FileSettings, is_channel: Callable[[str]
     if point is not None and value is None:
         raise InputError(
             f"{sheet.place}: {sheet.names[point]!r} names the points, but no column of values is among "
-            f'{some(map(repr, sheet.names))}; name it with value = "..." under [files] in the site file'
+            f'{listing(map(repr, sheet.names))}; name it with value = "..." under [files] in the site file'
         )
     status = [] if value is None else [claim(name) for name in (*settings.status, "status")]
     site = None if point is None and is_channel("site") else claim("site")
-    return Layout(time, clock, point, value, [each for each in status if each is not None], site, list(free))
+    return ColumnRoles(time, clock, point, value, [each for each in status if each is not None], site, list(free))
 
 
 def sample(column: pl.Series, size: int = 20) -> list[str]:

@@ -8,9 +8,9 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 
 from damstream import clock
+from damstream.gateway.forwarder import SpoolForwarder
 from damstream.gateway.sources import Sources, run_links
-from damstream.gateway.spool import Message, Spool
-from damstream.gateway.uplink import Uplink
+from damstream.gateway.spool import Spool, SpooledMessage
 from damstream.http.listener import reply
 from damstream.http.readings import readings_route
 from damstream.intake.messages import Decoded, Decoder, encode
@@ -19,11 +19,11 @@ from damstream.types.records import Rejection
 from damstream.types.site import Site
 
 
-class Relay:
+class Gateway:
     def __init__(self, sites: Sequence[Site], sources: Sources, data: Path, spool: Spool, kafka: Kafka) -> None:
         self._sites, self._spool = {site.id: site for site in sites}, spool
         self._decoder = Decoder(self._sites)
-        self._links = {"kafka": Uplink(kafka, spool), **sources.links(sites, data, self)}
+        self._links = {"kafka": SpoolForwarder(kafka, spool), **sources.links(sites, data, self)}
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._readings = Counter(
@@ -52,11 +52,13 @@ class Relay:
 
     async def _store(self, decoded: Decoded) -> None:
         messages = [
-            Message("readings", batch.site, payload)
+            SpooledMessage("readings", batch.site, payload)
             for batch in decoded.batches
             for payload in encode(self._sites[batch.site], batch.readings, history=batch.history)
         ]
-        messages += [Message("rejected", each.site or "", msgspec.json.encode(each)) for each in decoded.rejected]
+        messages += [
+            SpooledMessage("rejected", each.site or "", msgspec.json.encode(each)) for each in decoded.rejected
+        ]
         await self._spool.append(messages)
         for batch in decoded.batches:
             self._readings.labels(batch.site).inc(batch.readings.size)

@@ -1,4 +1,4 @@
-"""A *source* is a name as it arrives, perhaps with its device. Each has a number."""
+"""A *tag* is a name that readings arrive under: a column, a field, or a device's field. Each has a number."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -6,20 +6,20 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.intake.text import fold
+from damstream.intake.spelling import fold
 
-UNKNOWN = 0  # the source of every name that the site does not have
+UNKNOWN = 0  # the tag of every name that the site does not have
 
 _SCAN_MEMORY = 200_000  # characters a site; enough for every logger's list of channels, several times over
 
 
 def on_device(device: str | None, name: str) -> str:
-    """The name of a source that is one device's field."""
+    """The name of a tag that is one device's field."""
     return name if device is None else f"{device}/{name}"
 
 
-class Sources:
-    """A site's sources by name. A name that differs from just one only in case, accents or spacing is found too."""
+class Tags:
+    """A site's tags by name. A name that differs from just one only in case, accents or spacing is found too."""
 
     def __init__(self, exact: dict[str, int]) -> None:
         self.exact = exact
@@ -32,12 +32,12 @@ class Sources:
     @cached_property
     def _folded(self) -> dict[str, int]:
         folded: dict[str, int] = {}
-        for name, source in self.exact.items():
-            folded[fold(name)] = UNKNOWN if fold(name) in folded else source
+        for name, tag in self.exact.items():
+            folded[fold(name)] = UNKNOWN if fold(name) in folded else tag
         return folded
 
     def of_scan(self, names: Collection[str]) -> NDArray[np.intp]:
-        """The sources of many names. A logger sends the same names every time, so the answer is remembered."""
+        """The tags of many names. A logger sends the same names every time, so the answer is remembered."""
         key = "\0".join(names)
         found = self._scans.get(key)
         if found is not None and len(found) == len(names):

@@ -8,21 +8,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.intake.own_form import Message
+from damstream.intake.channel_map import ChannelMap, RawReadings
+from damstream.intake.native import Message
 from damstream.intake.rejections import Reason
-from damstream.intake.sources import UNKNOWN, Sources
-from damstream.intake.times import stamps
-from damstream.intake.wiring import Raw, Wiring
+from damstream.intake.tags import UNKNOWN, Tags
+from damstream.intake.timestamps import stamps
 from damstream.types.readings import Status
 
 _STATUS = {None: Status.MEASURED, "dry": Status.DRY, "not_read": Status.NOT_READ}
-_NOWHERE = Sources({})
+_NO_TAGS = Tags({})
 
 
-class Rows(NamedTuple):
+class MessageRows(NamedTuple):
     """A row for each message's `point`, then one for each of its `values`. `raw.group` is the payload's index."""
 
-    raw: Raw
+    raw: RawReadings
     history: NDArray[np.bool_]
     message: NDArray[np.intp]  # index into `messages`
     messages: list[Message]
@@ -38,36 +38,36 @@ class Rows(NamedTuple):
             yield row, reason, each, *written[row - first]
 
 
-class Columns:
-    def __init__(self, wiring: Wiring) -> None:
-        self._tables = wiring.sources, wiring.calibrated
-        self._exact = {site: sources.exact for site, sources in wiring.sources.items()}
+class RowBuilder:
+    def __init__(self, channel_map: ChannelMap) -> None:
+        self._tables = channel_map.tags, channel_map.calibrated
+        self._exact = {site: tags.exact for site, tags in channel_map.tags.items()}
 
-    def of(self, messages: list[Message], payload: NDArray[np.intp]) -> Rows:
+    def of(self, messages: list[Message], payload: NDArray[np.intp]) -> MessageRows:
         # Most messages are one plain reading under its exact name, and three comprehensions are all that they cost.
-        count, exact, nowhere = len(messages), self._exact, _NOWHERE.exact
+        count, exact, no_tags = len(messages), self._exact, _NO_TAGS.exact
         named = [
             UNKNOWN
             if each.values or each.status or each.history or each.calibrated
-            else exact.get(each.site, nowhere).get(each.point, UNKNOWN)
+            else exact.get(each.site, no_tags).get(each.point, UNKNOWN)
             for each in messages
         ]
         stamp = stamps([each.time for each in messages])
         value = _array("d", [each.value for each in messages])
-        raw = Raw(
+        raw = RawReadings(
             _array("n", named).copy(), stamp, value, np.zeros(count, np.uint8), np.zeros(count, np.uint8), payload
         )
-        rows = Rows(raw, np.zeros(count, bool), np.arange(count), messages)
-        unusual = np.flatnonzero(raw.source == UNKNOWN)
+        rows = MessageRows(raw, np.zeros(count, bool), np.arange(count), messages)
+        unusual = np.flatnonzero(raw.tag == UNKNOWN)
         return self._with_unusual(rows, unusual) if unusual.size else rows
 
-    def _with_unusual(self, rows: Rows, unusual: NDArray[np.intp]) -> Rows:
+    def _with_unusual(self, rows: MessageRows, unusual: NDArray[np.intp]) -> MessageRows:
         others = [rows.messages[number] for number in unusual.tolist()]
-        pairs = [(each, self._tables[each.calibrated].get(each.site, _NOWHERE)) for each in others]
-        rows.raw.source[unusual] = [sources[each.point] if each.point else UNKNOWN for each, sources in pairs]
+        pairs = [(each, self._tables[each.calibrated].get(each.site, _NO_TAGS)) for each in others]
+        rows.raw.tag[unusual] = [tags[each.point] if each.point else UNKNOWN for each, tags in pairs]
         rows.raw.status[unusual] = [_STATUS[each.status] for each in others]
         rows.history[unusual] = [each.history for each in others]
-        scans = [(each.values, sources) for each, sources in pairs if each.values]
+        scans = [(each.values, tags) for each, tags in pairs if each.values]
         if not scans:
             return rows
 
@@ -75,12 +75,12 @@ class Columns:
         own[unusual] = list(map(_has_own_row, others))
         scanned[unusual] = [len(each.values or ()) for each in others]
         sizes = own + scanned
-        raw = Raw._make(column.repeat(sizes) for column in rows.raw)
-        in_scan = np.ones(len(raw.source), bool)
+        raw = RawReadings._make(column.repeat(sizes) for column in rows.raw)
+        in_scan = np.ones(len(raw.tag), bool)
         in_scan[(sizes.cumsum() - sizes)[own]] = False
-        raw.source[in_scan] = np.concatenate([sources.of_scan(values) for values, sources in scans])
+        raw.tag[in_scan] = np.concatenate([tags.of_scan(values) for values, tags in scans])
         raw.value[in_scan] = _array("d", list(chain.from_iterable([values.values() for values, _ in scans])))
-        return Rows(raw, rows.history.repeat(sizes), rows.message.repeat(sizes), rows.messages)
+        return MessageRows(raw, rows.history.repeat(sizes), rows.message.repeat(sizes), rows.messages)
 
 
 def _has_own_row(message: Message) -> bool:

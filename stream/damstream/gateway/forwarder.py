@@ -8,7 +8,7 @@ from itertools import groupby
 from aiokafka.errors import KafkaError
 
 from damstream.errors import InputError
-from damstream.gateway.spool import Message, Spool
+from damstream.gateway.spool import Spool, SpooledMessage
 from damstream.kafka.connection import Kafka, home
 from damstream.kafka.publisher import KeyedRecords, Publisher
 
@@ -18,7 +18,7 @@ _BATCH_BYTES = 250_000  # gets through a 200 kbit/s link within Kafka's request 
 _FIRST_RETRY, _LAST_RETRY = 0.5, 10.0  # seconds
 
 
-class Uplink:
+class SpoolForwarder:
     def __init__(self, kafka: Kafka, spool: Spool) -> None:
         self._kafka, self._spool = kafka, spool
         self.problem: str | None = "not yet connected"
@@ -50,7 +50,7 @@ class Uplink:
                 self.problem = None
                 await (spool.remove(mark) if messages else spool.filled.wait())
 
-    def _keyed_records(self, messages: list[Message], partitions: dict[str, int]) -> list[KeyedRecords]:
+    def _keyed_records(self, messages: list[SpooledMessage], partitions: dict[str, int]) -> list[KeyedRecords]:
         return [
             KeyedRecords(
                 self._kafka.topic(topic), home(site, partitions[topic]), site.encode(), [item.value for item in run]

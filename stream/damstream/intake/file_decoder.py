@@ -1,0 +1,143 @@
+"""One file's bytes to a site's readings."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.errors import InputError
+from damstream.intake.cells import each_cell
+from damstream.intake.channel_map import ChannelMap, Mapped, RawReadings
+from damstream.intake.column_roles import ColumnRoles, find_roles, split_unit, usual_names
+from damstream.intake.formats import Payloads, open_file
+from damstream.intake.messages import Decoder
+from damstream.intake.rejections import Reason, explain, reject
+from damstream.intake.sheets import Sheet
+from damstream.intake.spelling import fold
+from damstream.intake.tags import UNKNOWN, on_device
+from damstream.intake.unpivot import Cells, read_cells, row_text
+from damstream.types.listing import listing
+from damstream.types.readings import Readings
+from damstream.types.records import Rejection
+from damstream.types.site import Site
+
+_NOTHING = Readings.of([], [], [])
+
+
+class SheetReadings(NamedTuple):
+    """What one file, or one sheet of a workbook, gave."""
+
+    place: str
+    notes: list[str]
+    understood: bool = False  # it is empty, or names at least one of the site's channels
+    readings: Readings = _NOTHING
+    line: NDArray[np.intp] = np.zeros(0, np.intp)  # of each reading
+    rejected: tuple[Rejection, ...] = ()
+    empty: int = 0
+
+
+class FileDecoder:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._channel_map = ChannelMap([site])
+        self._tags = self._channel_map.tags[site.id]
+        self._usual = usual_names(site.files)
+
+    def read(self, data: bytes, name: str, now: int, skipped_lines: int = 0) -> list[SheetReadings]:
+        """`skipped_lines` were cut out of a long file, and count in line numbers."""
+        found = open_file(data, name, self._site.files.encoding, self._recognises)
+        if isinstance(found, Payloads):
+            return [self._messages(found.payloads, np.add(found.lines, skipped_lines), name, now)]
+        parts = []
+        for sheet in found:
+            try:
+                roles = find_roles(sheet, self._site.files, self._tags.__getitem__)
+            except InputError as error:
+                if len(found) == 1:
+                    raise
+                parts.append(SheetReadings(sheet.place, [f"left out {error}"]))  # a cover, notes or a chart
+            else:
+                parts.append(self._sheet(sheet._replace(first_line=sheet.first_line + skipped_lines), roles, now))
+        return parts or [SheetReadings(name, [f"{name} is empty"])]
+
+    def _recognises(self, cell: str) -> bool:
+        name = split_unit(cell)[0]
+        return fold(name) in self._usual or self._tags[cell] != UNKNOWN or self._tags[name] != UNKNOWN
+
+    def _sheet(self, sheet: Sheet, roles: ColumnRoles, now: int) -> SheetReadings:
+        if roles.point is None:
+            found = {number: self._tag(sheet.names[number], sheet.device) for number in roles.others}
+            if roles.value is not None:  # a table of one instrument is named after it
+                found[roles.value] = self._tag(sheet.names[roles.value], None) or self._tags[sheet.title]
+            columns = [number for number, tag in found.items() if tag != UNKNOWN]
+            unused = [number for number in found if found[number] == UNKNOWN]
+        else:
+            columns, unused = [roles.value or 0], roles.others
+        left = [sheet.names[each] or f"column {each + 1}" for each in unused if sheet.columns[each].count()]
+        notes = [f"{sheet.place}: columns that feed no point: {listing(left)}"] if left else []
+        if not columns:
+            return SheetReadings(sheet.place, notes or [f"{sheet.place} has no readings"])
+
+        cells = read_cells(sheet, roles, columns, self._site.files)
+        if roles.point is None:
+            tags = np.array([found[number] for number in columns])
+        else:
+            tags = np.array([self._tags[name] for name in cells.names], np.intp)
+            unknown = [cells.names[each] for each in np.flatnonzero(np.bincount(cells.name)) if not tags[each]]
+            notes += [f"{sheet.place}: names that feed no point: {listing(unknown)}"] * bool(unknown)
+        if cells.unknown_statuses:
+            advice = "list each under `measured`, `dry` or `not_read` in [files]"
+            notes.append(
+                f"{sheet.place}: statuses that are taken as measured: {listing(cells.unknown_statuses)}; {advice}"
+            )
+        if roles.site is not None:
+            ours = each_cell(sheet.columns[roles.site], lambda cell: fold(cell) in ("", fold(self._site.id)), bool)
+            cells.values.reason[~ours[cells.row]] = Reason.UNKNOWN_SITE
+        raw = RawReadings(tags[cells.name], cells.stamp, *cells.values, np.zeros(len(cells.row), np.intp))
+        mapped = self._channel_map.read(raw, now, guess_repeated_hour=True)
+        if mapped.guessed:
+            notes.append(f"{sheet.place}: {mapped.guessed} readings in an hour that came twice are put in the first")
+        rejected = tuple(self._rejections(sheet, roles, columns, cells, mapped))
+        line = cells.row[mapped.row] + sheet.first_line
+        return SheetReadings(
+            sheet.place, notes, bool(tags.any() or not cells.row.size), mapped.readings, line, rejected, cells.empty
+        )
+
+    def _tag(self, header: str, device: str | None) -> int:
+        """A header may end in a unit, which must then be the channel's: "PZ1 (Hz)" is not "PZ1 (m)"."""
+        if tag := self._tags[on_device(device, header)] or self._tags[header]:
+            return tag
+        name, unit = split_unit(header)
+        return self._tags[name] if self._units.get(fold(name), "") in ("", fold(unit)) else UNKNOWN
+
+    @cached_property
+    def _units(self) -> dict[str, str]:
+        raw = {channel.id for channel in self._site.channels for feed in channel.feeds if feed.calibration}
+        return {fold(channel.id): fold(channel.unit) for channel in self._site.channels if channel.id not in raw}
+
+    def _rejections(
+        self, sheet: Sheet, roles: ColumnRoles, columns: list[int], cells: Cells, mapped: Mapped
+    ) -> Iterator[Rejection]:
+        by_column: dict[int, list[tuple[int, Reason]]] = {}
+        for cell, reason in mapped.rejected:
+            by_column.setdefault(columns[cells.name[cell] if roles.point is None else 0], []).append((cell, reason))
+        for column, found in by_column.items():
+            rows = cells.row[[cell for cell, _ in found]].tolist()
+            written = row_text(sheet, rows, [roles.time, column])
+            for (cell, reason), row, time, value in zip(found, rows, *written, strict=True):
+                name, source = cells.names[cells.name[cell]], f"{sheet.place}:{sheet.first_line + row}"
+                yield reject(
+                    self._site.id, reason, source, f"{time},{name},{value}", explain(reason, name, time, value)
+                )
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder({self._site.id: self._site})
+
+    def _messages(self, payloads: list[bytes], lines: NDArray[np.intp], name: str, now: int) -> SheetReadings:
+        decoded = self._decoder.decode(payloads, now, lambda index: f"{name}:{lines[index]}")
+        readings = Readings.join([batch.readings for batch in decoded.batches])
+        rows = np.concatenate([np.zeros(0, np.intp), *(batch.message for batch in decoded.batches)])
+        return SheetReadings(name, [], True, readings, lines[rows], tuple(decoded.rejected))
