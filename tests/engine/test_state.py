@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from damstream.errors import InputError
-from damstream.state import FORMAT, State
+from damstream.state import FORMAT, DamagedState, State
 
 CELL = np.dtype([("number", "i8"), ("weight", "f4")])
 WIDTH = 512
@@ -39,7 +38,6 @@ def test_what_is_restored_is_what_was_written(steps):
             window.rows["number"][row, cells] = windows[how[0]][cells] = number
             head.rows["number"][row] = latest[how[0]] = number
             window.touch(row * WIDTH + cells)
-            head.touch(row)
         elif what == "arrange":
             state.arrange(how[0])
         elif what != "write":
@@ -83,10 +81,10 @@ def test_documents_come_back_and_deleted_ones_do_not():
 
 
 def test_a_newer_format_is_refused():
-    with pytest.raises(InputError, match=f"format {FORMAT + 1}.*upgrade"):
+    with pytest.raises(DamagedState, match=f"format {FORMAT + 1}.*upgrade"):
         State.restore([("layout", json.dumps({"format": FORMAT + 1, "anything": "else"}).encode())])
 
 
 def test_state_without_its_layout_is_refused():
-    with pytest.raises(InputError, match="incomplete"):
+    with pytest.raises(DamagedState, match="incomplete"):
         State.restore([("doc/site", b"{}")])

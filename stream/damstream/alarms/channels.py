@@ -31,7 +31,6 @@ class Channels:
             channel = int(readings.channel[i])
             self.silence.heard(channel, now)
             self._tell(channel, int(readings.time[i]), float(readings.value[i]), history)
-        self._table.touch(readings.channel)
 
     @property
     def first_read(self) -> NDArray[np.int64]:
@@ -55,7 +54,6 @@ class Channels:
             bounds = getattr(self._site.channels[number], alarm.rule)
             if all(limits.bound_at(bounds, int(np.sign(alarm.level)) * level) is None for level in (1, 2)):
                 self._rows[number][alarm.rule] = 0
-                self._table.touch(number)
                 message = f"The site file no longer sets this limit on {alarm.subject}."
                 self._ledger.clear(alarm.rule, alarm.subject, Finding(now, message))
 
@@ -71,7 +69,6 @@ class Channels:
     def forget(self, channel: int) -> None:
         for name in (*RULES, "flat_readings", "silence", "due"):
             self._rows[channel][name] = 0
-        self._table.touch(channel)
 
     def accept(self, channel: int) -> None:
         """What the instrument now does, be it wet, flat or far from its past, is its habit."""
@@ -82,7 +79,6 @@ class Channels:
             instruments.believe(row, row["read_at"], row["doubted"])
         row["wet"] = row["stuck"] = row["suspect"] = row["dry_readings"] = 0
         row["time"] = row["read_at"]
-        self._table.touch(channel)
 
     def renew(self, channel: int) -> None:
         """A new instrument has new habits, and the step to its zero is no rate."""
@@ -91,7 +87,6 @@ class Channels:
             if name not in ("wet", "dry_readings"):
                 row[name] = 0
         row["rate"] = 0
-        self._table.touch(channel)
 
     def _limit_level(self, channel: int, value: float) -> int:
         return limits.level_of(self._settings[channel]["limit"], value)

@@ -33,7 +33,6 @@ class Departures:
         i, size = -1, len(scored.time)
         while (i := judging.judge(self._rows, self._range.back_at, i + 1, *scored)) < size:
             self._tell(scored, i)
-        self._table.touch(scored.channel)
 
     def starts(self) -> dict[str, int]:
         """When each point's standing departure began."""
@@ -77,7 +76,6 @@ class Departures:
         rows["time"][unseen], rows["value"][unseen] = after.time[last[unseen]], after.value[last[unseen]]
         state["normal"][unseen] = (after.value - after.expected)[last[unseen]]
         self._rows[channels] = rows
-        self._table.touch(channels)
 
     def accept(self, channel: int) -> None:
         """Judge the point from where it now stands, until a refit knows of the change."""
@@ -97,7 +95,6 @@ class Departures:
         row = self._rows[channel]
         row["residual"], row["drift"], row["off"] = 0, 0, 0
         row["time"] = max(row["time"], until)
-        self._table.touch(channel)
 
     def end(self, point: str, finding: Finding, watermark: int) -> None:
         """End a point's departure for another reason than its readings."""

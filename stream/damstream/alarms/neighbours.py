@@ -25,7 +25,6 @@ class Neighbours:
 
     def set_regions(self, regions: NDArray[np.int64]) -> None:
         stored = self._table.rows["region_from_one"][: len(regions)]
-        self._table.touch(np.flatnonzero(stored != regions + 1))
         stored[:] = regions + 1
 
     def region(self, channel: int) -> int:

@@ -39,7 +39,6 @@ class Silence:
 
     def expect(self, channel: int, since: int) -> None:
         cadence.wait_from(self._rows[channel], self._set_cadence[channel], since)
-        self._table.touch(channel)
 
     def tick(self, now: int) -> None:
         rows = self._rows
@@ -56,7 +55,6 @@ class Silence:
         alone = np.setdiff1d(due, together)
         for channels, silence in ((together, cadence.SILENT_WITH_OTHERS), (alone, cadence.SILENT)):
             rows["silence"][channels], rows["due"][channels] = silence, 0
-            self._table.touch(channels)
         if len(together):
             self._tell_outage(now)
         for channel in alone:

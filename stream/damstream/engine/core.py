@@ -19,7 +19,7 @@ from damstream.engine.scorer import FILTER, Scorer, warm_up_entries
 from damstream.engine.version import Version
 from damstream.engine.windows import Windows
 from damstream.errors import InputError
-from damstream.state import Changes, Recall, State
+from damstream.state import Changes, DamagedState, Recall, State, decoding
 from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Plan
 from damstream.types.readings import Readings
 from damstream.types.records import Outlook
@@ -38,14 +38,18 @@ class Engine:
     @classmethod
     def create(cls, site: Site, recall: Recall | None = None) -> "Engine":
         """With `recall`, the points' old days are left to the store: commit `changes` before any further call."""
-        state = State(list(site.index), recall)
+        state = State(list(site.index), recall, site.id)
         state.put("site", site)
         return cls(site, state)
 
     @classmethod
-    def restore(cls, entries: Iterable[tuple[str, bytes]], recall: Recall | None = None) -> "Engine":
-        state = State.restore(entries, recall)
-        return cls(state.get("site", Site), state)
+    def restore(cls, entries: Iterable[tuple[str, bytes]], recall: Recall | None = None, name: str = "") -> "Engine":
+        """Raises `DamagedState`, with the site's `name`, for entries that cannot be used."""
+        with decoding(name, "an entry"):
+            state = State.restore(entries, recall, name)
+            if not (site := state.get("site", Site)):
+                raise DamagedState(name, "it has no site file")
+            return cls(site, state)
 
     def _assemble(self, site: Site, version: Version | None) -> None:
         self.site = site
@@ -133,7 +137,6 @@ class Engine:
         measured = np.flatnonzero(~np.isnan(entries["value"]))
         if len(measured):
             scored = self._scorer.score(entries.take(measured), self._filters.rows)
-            self._filters.touch(scored.channel)
             self.alarms.judge(scored, now)
             out.forecasts.add(self._scorer.labels, scored, entries["revision"][measured])
             accounting.count_scored(scored.flags, out)
@@ -236,7 +239,6 @@ class Engine:
         out.regions = review.memberships(self.site, self.version, version)
         self._state.set_blob("version", data)
         self._scorer, self._filters.rows[:] = scorer, filters
-        self._filters.touch(np.arange(len(filters)))
         self.alarms.adopt(
             version.number, self.regions, scorer.spread, before, after, answers=version.origin.alarm_requests
         )
@@ -294,4 +296,4 @@ class Engine:
 
     def pages(self, channels: list[int]) -> list[str]:
         """The keys that hold these channels' windows and the loads'. Some may not exist."""
-        return self._windows.keys(sorted({*range(len(self.site.loads)), *channels}))
+        return self._state.window_keys(sorted({*range(len(self.site.loads)), *channels}))

@@ -11,6 +11,7 @@ from dammodels.compiled import compiled
 from damstream.clock import DAY, FOREVER, HOUR, NEVER, duration
 from damstream.engine.rings import ENTRY, LOAD_READINGS, Array
 from damstream.state import State
+from damstream.state.fields import copy_fields
 from damstream.types.readings import Readings
 from damstream.types.site import Site
 
@@ -69,15 +70,17 @@ class Join:
     def __init__(self, site: Site, state: State) -> None:
         self._state, self._wait = state, duration(site.model.load_wait)
         self._patience = _PATIENCE if self._wait else 0
-        self._table = state.table("join", _LOAD)
-        self._loads, self._load_rows = self._table.rows[: len(site.loads)], np.arange(len(site.loads))
+        self._loads, self._load_rows = state.table("join", _LOAD).rows[: len(site.loads)], np.arange(len(site.loads))
         marks: tuple[int, int] = state.get("join", tuple[int, int]) or (NEVER, NEVER)
         self._ready, self._newest = marks
         self._earliest: int = FOREVER  # of those waiting
         self._chunks: dict[int, _Chunk] = {}
+        dtype = state.stored_dtype("waiting", ENTRY)
         for key in state.keys("waiting/", "blob"):
             data = state.get_blob(key) or b""
-            entries = np.frombuffer(data[8:], ENTRY).copy()
+            stored = np.frombuffer(data[8:], dtype)
+            entries = np.zeros(len(stored), ENTRY)
+            copy_fields(stored, entries)
             self._store(int(key.split("/")[1]), int.from_bytes(data[:8], "little"), entries)
         self._survey()
 
@@ -96,7 +99,6 @@ class Join:
             self._loads, self._patience, readings.channel, readings.time, self._ready, self._newest, end, cut
         )
         self._ready = int(marks[-1])
-        self._table.touch(self._load_rows)
         self._state.put("join", (self._ready, self._newest))
         return marks
 
@@ -128,7 +130,6 @@ class Join:
         if len(entries):
             latest = entries["time"].max()
             self._loads["missed"] += [_covered(self._loads[n : n + 1], _PATIENCE) < latest for n in self._load_rows]
-            self._table.touch(self._load_rows)
             self._survey()
         return entries
 

@@ -1,6 +1,6 @@
 """How far a site has come, and when its model is next due. Times are event times."""
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from damstream.clock import DAY, FOREVER, NEVER
 
@@ -8,7 +8,7 @@ from damstream.clock import DAY, FOREVER, NEVER
 class Progress(Struct):
     first: int = FOREVER  # of any reading
     first_point: int = FOREVER
-    watermark: int = field(default=NEVER, name="frontier")  # the latest reading
+    watermark: int = NEVER  # the latest reading
     loading: bool = False  # history is coming in, so a fit now would soon be out of date
     refreshed: int = NEVER  # the watermark at the last refresh that came to an end
     unfitted: bool = False  # a point with no model has been read since then

@@ -42,7 +42,6 @@ class Windows:
         new = np.flatnonzero(self._heads.rows["size"] == 0)
         self._heads.rows["size"][new] = np.where(new < len(site.loads), rings.LOAD_READINGS, rings.POINT_READINGS)
         self._heads.rows["time"][new] = NEVER
-        self._heads.touch(new)
         self._load_pages = pages_of(np.arange(len(site.loads)), DAYS)
         self._raw.need(pages_of(np.arange(len(state.channels)), self._raw.width))
         self._daily.need(self._pages_in_use())
@@ -59,7 +58,6 @@ class Windows:
             for channel in np.unique(shifted):
                 head = self._heads.rows[channel]
                 self._raw.touch(channel * self._raw.width + np.arange(min(head["count"], head["size"])))
-        self._heads.touch(readings.channel)
         self._daily.touch(days)
         return entries, verdicts
 
@@ -76,7 +74,6 @@ class Windows:
         self._daily.need(days // PAGE)
         self._raw.touch(rings.fold(*self._arrays, entries, expected, sd))
         self._daily.touch(days)
-        self._heads.touch(entries["channel"])
 
     def moments(self, loads: LoadColumns, times: Array) -> Moments:
         self._daily.need(loads.pages)
@@ -131,9 +128,6 @@ class Windows:
             raw = raw[raw["time"] // DAY > raw["time"][0] // DAY]
         before = times // DAY < (raw["time"][0] // DAY if len(raw) else np.inf)
         return np.concatenate([_as_issued(summaries[before], times[before]), _as_issued(raw, raw["time"])])
-
-    def keys(self, channels: list[int]) -> list[str]:
-        return self._raw.keys(channels) + self._daily.keys(channels)
 
     def _pages_in_use(self) -> Array:
         """Of the daily window: all of the loads', and each channel's latest. Only fits and readers want the rest."""

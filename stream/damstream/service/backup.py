@@ -10,6 +10,7 @@ import msgspec
 from damstream import clock
 from damstream.engine import Engine
 from damstream.errors import InputError, Unreachable, writing_to
+from damstream.state import DamagedState
 from damstream.store import Dump, Store, base
 from damstream.writers.atomic import write_whole
 
@@ -58,7 +59,12 @@ def read(path: Path) -> Backup:
         except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError) as error:
             raise InputError(f"{path} is damaged or incomplete ({error}); use another copy") from error
     _refuse_newer(path, backup.store_format, base.FORMAT)
-    Engine.restore(backup.dump.entries.items())  # refuses state in a newer format
+    try:
+        Engine.restore(backup.dump.entries.items(), name=backup.site)
+    except DamagedState as error:
+        raise InputError(
+            f"{path} cannot be restored: {error.reason}; use another copy, or upgrade damstream"
+        ) from error
     return backup
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
+from damstream.state.fields import Records
 
 PAGE = 256  # cells
 BULK = "page/"
@@ -18,6 +19,7 @@ MAX_JOURNAL = 4096
 _MOST_DIRTY = 3  # pages a channel. They must stay in memory, and a long history would leave them all dirty
 
 Recall = Callable[[Sequence[str]], Sequence[bytes]]  # reads committed pages back from the store, by key
+Convert = Callable[[Records, Records], None]  # fills in the second from the first
 
 
 @compiled()
@@ -29,6 +31,28 @@ def _distinct(cells: NDArray[np.int32], dirty: NDArray[np.bool_]) -> int:
             cells[count], dirty[cell // PAGE] = cell, True
             count += 1
     return count
+
+
+@compiled()
+def _differing(now: NDArray[np.uint8], before: NDArray[np.uint8]) -> NDArray[np.int32]:
+    """The rows in which two matrices of bytes differ. They are copied into `before`."""
+    rows, count = np.empty(len(now), np.int32), 0
+    for row in range(len(now)):
+        bits = np.uint8(0)
+        for column in range(now.shape[1]):  # with no early exit, this is compiled to vector instructions
+            bits = np.uint8(bits | (now[row, column] ^ before[row, column]))
+        if bits:
+            for column in range(now.shape[1]):
+                before[row, column] = now[row, column]
+            rows[count] = row
+            count += 1
+    return rows[:count]
+
+
+def window_keys(name: str, width: int, channels: list[int]) -> list[str]:
+    """Every key that may hold part of these channels' rows of a window."""
+    pages = [f"{BULK}{name}/{page}" for page in pages_of(channels, width).tolist()]
+    return pages + [f"{BULK}{name}/journal/{number}" for number in range(MAX_JOURNAL)]
 
 
 def pages_of(channels: Any, width: int) -> NDArray[np.int64]:
@@ -77,6 +101,8 @@ class Table:
         rows = np.frombuffer(self._memory, dtype, channels * width)
         self.rows: NDArray[Any] = rows.reshape(channels, width) if width > 1 else rows
         self._touched: list[NDArray[np.int32]] = []
+        self._now = self._bytes.reshape(-1, dtype.itemsize)[: channels if width == 1 else 0]
+        self._written = np.zeros_like(self._now)
         self._stored = np.zeros(self._pages, bool)
         self._dirty = np.zeros(self._pages, bool)
         self._away = np.zeros(self._pages, bool)
@@ -84,7 +110,7 @@ class Table:
         self._journal_length = self._journal_bytes = 0
 
     def touch(self, cells: Any) -> None:
-        """Note cells as changed, by their index in the flattened `rows`."""
+        """Note a window's cells as changed, by their index in the flattened `rows`."""
         self._touched.append(np.array(cells, np.int32, ndmin=1))
 
     def need(self, pages: NDArray[np.integer]) -> None:
@@ -108,13 +134,10 @@ class Table:
             if start < end:
                 self._memory.madvise(mmap.MADV_DONTNEED, start, end - start)
 
-    def keys(self, channels: list[int]) -> list[str]:
-        """Every key that may hold part of these channels' windows."""
-        pages = [f"{self._prefix}{page}" for page in pages_of(channels, self.width).tolist()]
-        return pages + [self._journal_key(n) for n in range(MAX_JOURNAL)]
-
     def write(self, changes: Changes) -> bool:
         """Add what has changed: one journal entry, or the pages once the journal has outgrown them (then, True)."""
+        if self.width == 1 and len(changed := _differing(self._now, self._written)):
+            self._touched.append(changed)
         if not self._touched:
             return False
         cells = np.concatenate(self._touched)
@@ -151,6 +174,8 @@ class Table:
         self.need(entry["cell"] // PAGE)
         self._cells[entry["cell"]] = entry["record"]
         self._dirty[entry["cell"] // PAGE] = True
+        if self.width == 1:
+            self._written[entry["cell"]] = self._now[entry["cell"]]
         self._journal_length += 1
         self._journal_bytes += entry.nbytes
 
@@ -158,23 +183,32 @@ class Table:
         yield from (f"{self._prefix}{page}" for page in np.flatnonzero(self._stored))
         yield from map(self._journal_key, range(self._journal_length))
 
-    def reordered(self, channels: int, moved_to: NDArray[np.int64]) -> "Table":
-        """A copy with this table's channel `c` at `moved_to[c]`, none of it stored yet."""
-        table = Table(self.name, self.dtype, channels, self.width, self._recall)
+    def all_rows(self) -> Records:
         self.need(np.arange(self._pages))
-        used = self._stored | self._dirty
+        return self.rows
+
+    def copy(self, name: str, dtype: np.dtype, channels: int, moved_to: NDArray[np.int64], convert: Convert) -> "Table":
+        """A copy with this table's channel `c` at `moved_to[c]`, none of it stored yet."""
+        table = Table(name, dtype, channels, self.width, self._recall)
+        rows = self.all_rows().ravel()
+        used = self._stored | self._dirty | (self.width == 1)
         for cells in self._touched:
             used[cells // PAGE] = True
         old = (np.flatnonzero(used)[:, None] * PAGE + np.arange(PAGE)).ravel()
         old = old[old < self.rows.size]
         new = moved_to[old // self.width] * self.width + old % self.width
-        table._cells[new] = self._cells[old]
-        table.touch(new)
+        records = np.zeros(len(old), dtype)
+        convert(rows[old], records)
+        table.rows.ravel()[new] = records
+        if self.width > 1:
+            table.touch(new)
         return table
 
     def _fill(self, page: int, data: bytes) -> None:
         cells = _unpack(data, self.dtype.itemsize)
         self._bytes[page, : len(cells)], self._away[page] = cells, False
+        if self.width == 1:
+            self._written[page * PAGE : page * PAGE + len(cells)] = cells
 
     def _journal_key(self, number: int) -> str:
         return f"{self._prefix}journal/{number}"
