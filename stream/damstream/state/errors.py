@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from damstream.errors import Unreachable
 
+RESTORE = "restore the site from a backup"
+
 
 class DamagedState(Exception):
     """The store answered, but what it holds of one site cannot be used. Trying again will not help.
@@ -12,7 +14,7 @@ class DamagedState(Exception):
     It is no `InputError`, so that it is never taken for a fault of the reading or command that came upon it.
     """
 
-    def __init__(self, site: str, reason: str, fix: str = "restore the site from a backup") -> None:
+    def __init__(self, site: str, reason: str, fix: str = RESTORE) -> None:
         super().__init__(site, reason, fix)
         self.site, self.reason, self.fix = site, reason, fix
 
@@ -21,11 +23,11 @@ class DamagedState(Exception):
 
 
 @contextmanager
-def decoding(site: str, what: str) -> Iterator[None]:
+def decoding(site: str, what: str, fix: str = RESTORE) -> Iterator[None]:
     """Raise `DamagedState` for a failure to decode `what`. Wrong bytes can trip any exception in a decoder."""
     try:
         yield
     except (DamagedState, Unreachable, MemoryError):
         raise
     except Exception as error:
-        raise DamagedState(site, f"{what} cannot be read ({type(error).__name__}: {error})") from error
+        raise DamagedState(site, f"{what} cannot be read ({type(error).__name__}: {error})", fix) from error

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from damstream.errors import InputError, Unreachable
+from damstream.state import DamagedState
 
-FORMAT = 1
-PAGE = "page/"  # entries with this prefix are the windows: nearly all of the bytes
+FORMAT = 1  # of the keys and tables that hold the entries. The entries have a format of their own
 NO_SITE = ""  # holds the log of rejected input that names no known site
 
 # How many records each log keeps at least. The audit trail is never cut. Alarms: a century of a large dam's changes.
@@ -110,6 +110,16 @@ class Store(ABC):
     def set_cursor(self, site: str, sink: str, cursor: bytes) -> None: ...
 
     @abstractmethod
+    def session(self, key: str) -> bytes | None:
+        """What was stored for a login on the page, unless it has expired."""
+
+    @abstractmethod
+    def set_session(self, key: str, value: bytes, seconds: int) -> None: ...
+
+    @abstractmethod
+    def delete_session(self, key: str) -> None: ...
+
+    @abstractmethod
     def load(self, site: str, dump: Dump) -> None:
         """Replace all that is kept of a site at once. A running host is fenced off, and carries on from the dump."""
 
@@ -128,7 +138,7 @@ class Store(ABC):
         """Pages that the site's owner has committed, and no longer holds in memory."""
         found = [page for page in self._pages(site, keys) if page is not None]
         if len(found) < len(keys):
-            raise StoreError(f"part of the windows of {site} has gone from the store")
+            raise DamagedState(site, "part of its windows has gone from the store")
         return found
 
     def read_log(self, site: str, log: str, after: int = 0, limit: int | None = None) -> list[tuple[int, bytes]]:

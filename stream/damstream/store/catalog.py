@@ -1,13 +1,17 @@
 """Each site's configuration in force. It is kept in the store, so that workers cannot disagree about it."""
 
 import hashlib
+import logging
 from typing import NamedTuple
 
 import msgspec
 
 from damstream.clock import FOREVER, wall
+from damstream.state import DamagedState, decoding
 from damstream.store.base import Store
 from damstream.types.site import Site
+
+log = logging.getLogger(__name__)
 
 
 class SiteFile(NamedTuple):
@@ -21,8 +25,32 @@ class _Entry(msgspec.Struct):
     versions: list[str]  # a digest of each configuration that has been in force, the present one last
 
 
+class Catalog(NamedTuple):
+    sites: dict[str, Site]
+    damaged: dict[str, DamagedState]  # the sites whose entry cannot be read
+
+
+def read(store: Store) -> Catalog:
+    catalog = Catalog({}, {})
+    for name, stored in store.configs().items():
+        try:
+            catalog.sites[name] = _decode(name, stored).site
+        except DamagedState as error:
+            catalog.damaged[name] = error
+    return catalog
+
+
 def sites(store: Store) -> dict[str, Site]:
-    return {name: msgspec.json.decode(entry, type=_Entry).site for name, entry in store.configs().items()}
+    """The sites whose entry can be read."""
+    return read(store).sites
+
+
+def _decode(name: str, stored: bytes) -> _Entry:
+    with decoding(name, "its configuration", "start with its site file, or restore the site from a backup"):
+        entry = msgspec.json.decode(stored, type=_Entry)
+        if entry.site.id != name:
+            raise ValueError(f"it is that of {entry.site.id}")
+        return entry
 
 
 def revision(store: Store) -> int:
@@ -34,12 +62,16 @@ def offer(store: Store, site: Site, written: int = FOREVER) -> bool:
     """Put a configuration in force, and say whether it now is.
 
     One that was in force before comes back only if its file was `written` after it was replaced. So going back is
-    possible, but a worker that restarts with its old file undoes nothing.
+    possible, but a worker that restarts with its old file undoes nothing. A damaged entry is replaced.
     """
     digest = hashlib.sha256(msgspec.json.encode(site, order="deterministic")).hexdigest()[:16]
     while True:
         old = store.configs().get(site.id)
-        entry = msgspec.json.decode(old, type=_Entry) if old else _Entry(site, 0, [])
+        entry = _Entry(site, 0, [])
+        try:
+            entry = entry if old is None else _decode(site.id, old)
+        except DamagedState as error:
+            log.error("%s: %s, so the site file takes its place", site.id, error.reason)
         if entry.versions[-1:] == [digest]:
             return True
         if digest in entry.versions and written <= entry.since:

@@ -1,7 +1,7 @@
 """The store that workers share.
 
-Keys, after the prefix: `settings`, `configs`, `claim:N`, and for each site the hashes `state:SITE`, `pages:SITE`,
-`counts:SITE` (its revision and its logs' ends) and `cursors:SITE`, and the streams `log:NAME:SITE`.
+Keys, after the prefix: `settings`, `configs`, `claim:N`, `session:KEY`, and for each site the hashes `state:SITE`,
+`pages:SITE`, `counts:SITE` (its revision and its logs' ends) and `cursors:SITE`, and the streams `log:NAME:SITE`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,7 +15,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from damstream.errors import InputError
-from damstream.store.base import LOGS, PAGE, Claim, Dump, Fenced, Store, StoreError, Write, blocks
+from damstream.state import BULK
+from damstream.store.base import LOGS, Claim, Dump, Fenced, Store, StoreError, Write, blocks
 
 _COMMIT = files(__package__).joinpath("commit.lua").read_text()
 _SWAP_CONFIG = """
@@ -94,8 +95,8 @@ class RedisStore(Store):
         counts = self._key("counts", site)
         operations = _operation("HINCRBY", counts, ["revision", 1])
         for key, paged in ((self._key("state", site), False), (self._key("pages", site), True)):
-            operations += _operation("HDEL", key, [name for name in write.delete if name.startswith(PAGE) == paged])
-            put = [entry for entry in write.put.items() if entry[0].startswith(PAGE) == paged]
+            operations += _operation("HDEL", key, [name for name in write.delete if name.startswith(BULK) == paged])
+            put = [entry for entry in write.put.items() if entry[0].startswith(BULK) == paged]
             operations += _operation("HSET", key, list(chain.from_iterable(put)))
         for log, records in write.append.items():
             for count, block in blocks(records):
@@ -143,6 +144,18 @@ class RedisStore(Store):
     def set_cursor(self, site: str, sink: str, cursor: bytes) -> None:
         with self._client() as client:
             client.hset(self._key("cursors", site), sink, cursor)
+
+    def session(self, key: str) -> bytes | None:
+        with self._client() as client:
+            return client.get(self._key("session", key))
+
+    def set_session(self, key: str, value: bytes, seconds: int) -> None:
+        with self._client() as client:
+            client.set(self._key("session", key), value, ex=seconds)
+
+    def delete_session(self, key: str) -> None:
+        with self._client() as client:
+            client.delete(self._key("session", key))
 
     def load(self, site: str, dump: Dump) -> None:
         logs = {log: [record for _, record in records] for log, records in dump.logs.items()}

@@ -2,12 +2,14 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from damstream.errors import InputError
-from damstream.store.base import LOGS, PAGE, Claim, Dump, Fenced, Store, StoreError, Write, blocks
+from damstream.state import BULK
+from damstream.store.base import LOGS, Claim, Dump, Fenced, Store, StoreError, Write, blocks
 
 FILE = "damstream.sqlite"
 
@@ -19,6 +21,7 @@ CREATE TABLE IF NOT EXISTS revisions (site TEXT PRIMARY KEY, revision INTEGER);
 CREATE TABLE IF NOT EXISTS entries (site TEXT, page INTEGER, key TEXT, value BLOB, PRIMARY KEY (site, page, key));
 CREATE TABLE IF NOT EXISTS logs (site TEXT, log TEXT, last INTEGER, block BLOB, PRIMARY KEY (site, log, last));
 CREATE TABLE IF NOT EXISTS cursors (site TEXT, sink TEXT, cursor BLOB, PRIMARY KEY (site, sink));
+CREATE TABLE IF NOT EXISTS sessions (key TEXT PRIMARY KEY, value BLOB, expires REAL);
 """
 _PUT = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
 _REVISE = "INSERT INTO revisions VALUES (?, 1) ON CONFLICT DO UPDATE SET revision = revision + 1"
@@ -95,7 +98,7 @@ class SqliteStore(Store):
             for site, write in writes.items():
                 db.executemany(
                     "DELETE FROM entries WHERE (site, page, key) = (?, ?, ?)",
-                    [(site, key.startswith(PAGE), key) for key in write.delete],
+                    [(site, key.startswith(BULK), key) for key in write.delete],
                 )
                 _put(db, site, write.put)
                 for log, records in write.append.items():
@@ -140,6 +143,19 @@ class SqliteStore(Store):
         with self._transaction(write=True) as db:
             db.execute("REPLACE INTO cursors VALUES (?, ?, ?)", (site, sink, cursor))
 
+    def session(self, key: str) -> bytes | None:
+        rows = self._rows("SELECT value FROM sessions WHERE key = ? AND expires > ?", key, time.time())
+        return rows[0][0] if rows else None
+
+    def set_session(self, key: str, value: bytes, seconds: int) -> None:
+        with self._transaction(write=True) as db:
+            db.execute("DELETE FROM sessions WHERE expires <= ?", (time.time(),))
+            db.execute("REPLACE INTO sessions VALUES (?, ?, ?)", (key, value, time.time() + seconds))
+
+    def delete_session(self, key: str) -> None:
+        with self._transaction(write=True) as db:
+            db.execute("DELETE FROM sessions WHERE key = ?", (key,))
+
     def load(self, site: str, dump: Dump) -> None:
         with self._transaction(write=True) as db:
             db.execute("UPDATE claims SET epoch = epoch + 1")
@@ -163,7 +179,7 @@ def _configure(db: sqlite3.Connection, site: str, config: bytes) -> None:
 
 
 def _put(db: sqlite3.Connection, site: str, entries: Mapping[str, bytes]) -> None:
-    db.executemany(_PUT, [(site, key.startswith(PAGE), key, value) for key, value in entries.items()])
+    db.executemany(_PUT, [(site, key.startswith(BULK), key, value) for key, value in entries.items()])
     db.execute(_REVISE, (site,))
 
 
