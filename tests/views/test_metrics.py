@@ -39,17 +39,17 @@ def test_a_sites_series_are_bounded_and_leave_with_it(large):
     owned = [large[0]]
     metrics = Metrics(lambda: owned)
     metrics.count(owned[0].site.id, {"accepted": np.int64(5)})
-    series = [line.rpartition(" ")[0] for line in metrics.render().decode().splitlines() if 'site="' in line]
+    series = [line.rpartition(" ")[0] for line in metrics.render_sites().decode().splitlines() if 'site="' in line]
     assert 7 * 964 <= len(series) == len(set(series)) <= 7 * 964 + 40 + len(owned[0].alarms.standing())
     owned.clear()
-    assert 'site="' not in metrics.render().decode()
+    assert 'site="' not in metrics.render_sites().decode()
 
 
 def test_a_sender_cannot_add_series():
     metrics = Metrics(list)
-    before = len(metrics.render().splitlines())
+    before = len(metrics.render_service().splitlines())
     metrics.reject(Rejection(f"site {n}", "unknown_site", "here", "{}", "no such site") for n in range(100))
-    text = metrics.render().decode()
+    text = metrics.render_service().decode()
     assert len(text.splitlines()) == before
     assert [(s.labels, s.value) for s in samples(text, "rejections_total") if s.value] == [
         ({"reason": "unknown_site"}, 100)

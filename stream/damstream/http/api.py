@@ -49,7 +49,7 @@ class Api:
         return reply({"ok": ready}, 200 if ready else 503)
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        return web.Response(body=self._host.metrics.render(), headers={"Content-Type": metrics.CONTENT_TYPE})
+        return web.Response(body=await self._host.render_metrics(), headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def _command(self, request: web.Request) -> web.Response:
         # No browser sends this type to another site without asking it first, and we never say yes.

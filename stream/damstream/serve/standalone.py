@@ -5,12 +5,14 @@ import fcntl
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+import numpy as np
 from aiohttp import web
 
 from damstream.client.base import ANSWER_WAIT
@@ -121,24 +123,29 @@ class Standalone:
                     await self._wake.wait()
 
     async def _take_transaction(self, lease: Lease) -> None:
+        waiting: list[_Input] = []
         taken: list[_Input] = []
         results: list[Decoded] = []
 
-        async def step(transaction: Transaction) -> None:
-            batches: dict[str, list[SiteBatch]] = defaultdict(list)
+        def decode(transaction: Transaction) -> list[SiteBatch]:
+            """Take as many of the waiting inputs as fit in one commit."""
             size = 0
-            while self._inputs and size < _TRANSACTION_READINGS:
-                taken.append(self._inputs.pop(0))
-                results.append(taken[-1].decode(lease, transaction.now))
+            for each in waiting:
+                results.append(each.decode(lease, transaction.now))
                 transaction.rejected += results[-1].rejected
-                for batch in results[-1].batches:
-                    batches[batch.site].append(batch)
-                    size += batch.readings.size
-            for site, in_order in batches.items():
-                for history, run in groupby(in_order, lambda batch: batch.history):
-                    readings = Readings.join([batch.readings for batch in run])
-                    await lease.isolation.step(site, transaction, readings, history=history)
-            if not self._inputs:
+                size += len(results[-1].rejected) + sum(batch.readings.size for batch in results[-1].batches)
+                if size >= _TRANSACTION_READINGS:
+                    break
+            return _joined(batch for decoded in results for batch in decoded.batches)
+
+        async def step(transaction: Transaction) -> None:
+            waiting.extend(self._inputs)
+            if waiting:
+                batches = await lease.compute(decode, transaction)
+                taken.extend(waiting[: len(results)])
+                del self._inputs[: len(taken)]
+                await lease.step(transaction, batches)
+            if len(taken) == len(waiting):  # or the rest may hold the readings that a timer misses
                 await lease.tick(transaction)
 
         try:
@@ -163,6 +170,16 @@ class Standalone:
 
     async def take_rejections(self, rejected: list[Rejection]) -> None:
         await self.take(lambda lease, now: Decoded([], rejected))
+
+
+def _joined(batches: Iterable[SiteBatch]) -> list[SiteBatch]:
+    """One batch for each site's run of live readings or of history, since a step has a fixed cost."""
+    runs = groupby(sorted(batches, key=attrgetter("site")), attrgetter("site", "history"))
+    joined = []
+    for (site, history), run in runs:
+        _, _, readings, messages = zip(*run, strict=True)
+        joined.append(SiteBatch(site, history, Readings.join(readings), np.concatenate(messages)))
+    return joined
 
 
 @contextmanager

@@ -4,10 +4,8 @@ Each reading changes the state once, and outputs go out at least once. A crash b
 from the stored state; a crash after it leaves only work that is picked up from the store.
 """
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import msgspec
@@ -19,8 +17,6 @@ from damstream.store import Fenced, Write
 from damstream.store.base import LOGS, NO_SITE
 
 Step = Callable[[Transaction], Awaitable[object]]
-
-_WRITER = ThreadPoolExecutor(1, "commit")  # its own, so that a commit never queues behind readers
 
 
 class HostOutput(Protocol):
@@ -44,7 +40,9 @@ async def commit(lease: Lease, step: Step, host_output: HostOutput) -> Transacti
             # 2. Put out forecasts, rejections and forwards, and wait until they are acknowledged.
             await host_output.publish(transaction)
             # 3. At once: check the claims, then write the state, the input's positions and the alarms to deliver.
-            await save(lease, transaction, host_output.logs)
+            next_ticks = await lease.compute(_save, lease, transaction, host_output.logs)
+            for site, due in next_ticks.items():
+                lease.schedule_tick(site, due)
             # 4. Say so: answer the commands, and let Kafka know the offsets.
             await host_output.confirm(transaction)
         except BaseException as error:
@@ -53,7 +51,8 @@ async def commit(lease: Lease, step: Step, host_output: HostOutput) -> Transacti
     return transaction
 
 
-async def save(lease: Lease, transaction: Transaction, logs: tuple[str, ...]) -> None:
+def _save(lease: Lease, transaction: Transaction, logs: tuple[str, ...]) -> dict[str, int]:
+    """Write the transaction to the store. Returns the time of each changed site's next timer."""
     appends: dict[str, dict[str, list[bytes]]] = defaultdict(lambda: defaultdict(list))
     if "rejected" in logs:
         for rejection in transaction.rejected[-LOGS["rejected"] :]:
@@ -65,7 +64,6 @@ async def save(lease: Lease, transaction: Transaction, logs: tuple[str, ...]) ->
         put, delete = lease.engines[site].changes()
         if put or delete or append:
             writes[site] = Write(put, delete, append | appends.get(site, {}))
-        lease.schedule_tick(site)
 
     homes = {lease.home(site) for site in writes if site != NO_SITE}
     claims = [
@@ -74,5 +72,7 @@ async def save(lease: Lease, transaction: Transaction, logs: tuple[str, ...]) ->
         if partition in transaction.positions or partition in homes
     ]
     if claims or writes:
-        await asyncio.get_running_loop().run_in_executor(_WRITER, lease.store.commit, claims, writes)
-        lease.claims |= {claim.partition: claim._replace(commits=claim.commits + 1) for claim in claims}
+        lease.store.commit(claims, writes)
+        # A new dict, since the event loop may be reading the old one.
+        lease.claims = lease.claims | {claim.partition: claim._replace(commits=claim.commits + 1) for claim in claims}
+    return {site: lease.engines[site].next_tick() for site in transaction.outputs}

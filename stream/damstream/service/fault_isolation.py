@@ -3,7 +3,6 @@
 Were the process to end instead, each worker in turn would take the partition over, read the same input and end too.
 """
 
-import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -25,12 +24,12 @@ _MOST_FAILURES = 36
 
 
 class FaultIsolation:
-    """`load` gives a site's engine as of its last commit."""
+    """Makes every call that changes an engine, on the engine thread. `load` gives an engine as of its last commit."""
 
     def __init__(self, engines: dict[str, Engine], load: Callable[[str], Engine], health: Health) -> None:
         self._engines, self._load, self._health = engines, load, health
 
-    async def attempt(self, site: str, transaction: Transaction, call: Callable[[Engine], Output | None]) -> str | None:
+    def attempt(self, site: str, transaction: Transaction, call: Callable[[Engine], Output | None]) -> str | None:
         """Add the call's output to the transaction. If it fails, undo it and say why."""
         try:
             output = call(self._engines[site])
@@ -50,18 +49,18 @@ class FaultIsolation:
             transaction.add(site, output or Output())
             return None
         # The engine may be half changed. It is deterministic, so a new one can be brought to where it was.
-        engine = self._engines[site] = await asyncio.to_thread(self._load, site)
+        engine = self._engines[site] = self._load(site)
         for earlier in transaction.calls[site]:
             earlier(engine)
         return why
 
-    async def step(self, site: str, transaction: Transaction, readings: Readings, *, history: bool) -> None:
+    def step(self, site: str, transaction: Transaction, readings: Readings, *, history: bool) -> None:
         """Take readings in. Those that trip a fault are found by halving, and rejected."""
         parts, failures = [readings], 0
         culprits: set[int] = set()  # the channels whose latest reading tripped it
         while parts:
             part = parts.pop()
-            why = await self.attempt(
+            why = self.attempt(
                 site, transaction, partial(Engine.step, readings=part, now=transaction.now, history=history)
             )
             if why is None:

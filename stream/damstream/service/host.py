@@ -5,7 +5,8 @@ import gc
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from damstream.notify.notifier import Destinations, Notifier
@@ -21,6 +22,8 @@ from damstream.store.catalog import SiteFile
 
 log = logging.getLogger(__name__)
 
+_SCRAPE_WAIT = 3  # seconds; Prometheus gives a scrape ten
+
 
 class Settings(NamedTuple):
     destinations: Destinations = Destinations()
@@ -35,6 +38,8 @@ class Host:
         warm_up()
         self.files, self.store, self._settings = list(files), store, settings
         self.lease: Lease | None = None
+        self._engine_thread = ThreadPoolExecutor(1, "engine")  # see `Lease.compute`
+        self._site_series = b""  # as last rendered
         self.metrics = Metrics(lambda: list(self.lease.engines.values()) if self.lease else [])
         self.health = Health(settings.stall_timeout, self.metrics.registry)
         self.metrics.healthy.set_function(self.health.ok)
@@ -48,7 +53,7 @@ class Host:
         """Claim partitions and load their sites. On leaving, raises whatever ended the lease, wherever it happened."""
         await asyncio.to_thread(self._offer_files)
         claims = await asyncio.to_thread(lambda: [self.store.claim(partition) for partition in partitions])
-        lease = Lease(self.store, claims, home, self.health)
+        lease = Lease(self.store, claims, home, self.health, self._engine_thread)
         self._host_output, self._notified = host_output, set[str]()
         self._refresher = Refresher(
             lease, lambda step: self.commit(lease, step), self._settings.refresh_timeout, self.metrics
@@ -62,14 +67,22 @@ class Host:
             self.health.ready = True
             yield lease
         finally:
-            self.lease, self.health.ready = None, False
+            self.lease, self.health.ready, self._site_series = None, False, b""
             self.health.trouble("lease", "the sites have not been loaded")
             await lease.finish()
             if not lease.lock.locked():  # free the engines before the next lease loads its own
-                lease.engines.clear()
-                gc.collect()
+                self._engine_thread.submit(lease.engines.clear)
+                self._engine_thread.submit(gc.collect)
         if lease.error:
             raise lease.error
+
+    async def render_metrics(self) -> bytes:
+        """The body of /metrics. While a slow batch keeps the engines busy, the sites' series are the previous ones."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SCRAPE_WAIT):
+                loop = asyncio.get_running_loop()
+                self._site_series = await loop.run_in_executor(self._engine_thread, self.metrics.render_sites)
+        return self.metrics.render_service() + self._site_series
 
     def _offer_files(self) -> None:
         for site, written in self.files:

@@ -4,22 +4,26 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Callable, Collection, Coroutine, Iterable
+from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 from damstream import clock
-from damstream.engine import Engine
-from damstream.intake.messages import Decoder
+from damstream.engine import Engine, Output
+from damstream.intake.messages import Decoder, SiteBatch
 from damstream.service.fault_isolation import FaultIsolation
 from damstream.service.health import Health
 from damstream.service.transaction import Transaction
-from damstream.store import Claim, Store, catalog
+from damstream.store import Claim, Fenced, Store, catalog
 from damstream.types.commands import Answer, Command, Configure
 from damstream.types.site import Site
 
 log = logging.getLogger(__name__)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 GRACE = 4  # seconds. Well inside the ten that Docker and a Kafka rebalance allow
 _TICK_RETRY = clock.MINUTE  # after a timer has tripped a fault
@@ -29,21 +33,55 @@ class Lease:
     """Engines in memory run ahead of the store during a commit, so a lease is never repaired: a new one is loaded."""
 
     def __init__(
-        self, store: Store, claims: Iterable[Claim], home: Callable[[str], int | None], health: Health
+        self,
+        store: Store,
+        claims: Iterable[Claim],
+        home: Callable[[str], int | None],
+        health: Health,
+        engine_thread: Executor,
     ) -> None:
+        self._engine_thread = engine_thread
         self.store, self.home, self._health = store, home, health
         self.claims = {claim.partition: claim for claim in claims}
         self.engines: dict[str, Engine] = {}
         self.sites: dict[str, Site] = {}  # those of other workers too
         self.decoder = Decoder({})
-        self.isolation = FaultIsolation(self.engines, lambda name: self._load(self.sites[name]), health)
+        self._isolation = FaultIsolation(self.engines, lambda name: self._load(self.sites[name]), health)
         self._next_ticks: dict[str, int] = {}
         self._no_tick_before: dict[str, int] = {}
         self.lock = asyncio.Lock()  # held through each commit
+        self.grace: float | None = GRACE  # how long `finish` waits for a commit under way; None for no limit
         self.ended = False
         self.error: BaseException | None = None
         self.catalog_revision = -1
         self._tasks: set[asyncio.Task[None]] = set()
+
+    async def compute(
+        self, function: Callable[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
+    ) -> Result:
+        """Run a function on the engine thread, so that heartbeats and /healthz go on however long it takes.
+
+        Engines are changed only there, one call at a time, so a function that reads one never sees it half changed.
+        On the event loop, read nothing of an engine but its `site`.
+        """
+        if self.ended:
+            raise Fenced("the sites are being loaded again")
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._engine_thread, partial(function, *arguments, **options))
+
+    async def call(self, site: str, transaction: Transaction, call: Callable[[Engine], Output | None]) -> str | None:
+        """Add the output of a call to a site's engine to the transaction. If the call fails, undo it and say why."""
+        return await self.compute(self._isolation.attempt, site, transaction, call)
+
+    async def step(self, transaction: Transaction, batches: Collection[SiteBatch]) -> None:
+        """Give each batch to its site's engine, in order."""
+
+        def step_all() -> None:
+            for batch in batches:
+                self._isolation.step(batch.site, transaction, batch.readings, history=batch.history)
+
+        if batches:
+            await self.compute(step_all)
 
     async def follow_catalog(self, transaction: Transaction) -> bool:
         """Take on new sites and new configurations, and say whether there were any."""
@@ -56,15 +94,15 @@ class Lease:
             if self.home(name) not in self.claims:
                 continue
             if name not in self.engines:
-                self.engines[name] = await asyncio.to_thread(self._load, site)
+                self.engines[name] = await self.compute(self._load, site)
                 transaction.outputs.setdefault(name, [])
-                await self.isolation.attempt(name, transaction, partial(Engine.resume, now=transaction.now))
+                await self.call(name, transaction, partial(Engine.resume, now=transaction.now))
             if self.engines[name].site != site:
                 await self._carry_out(Configure(site=name, id=uuid.uuid4().hex, config=site), transaction)
                 _, answer = transaction.answers[-1]
                 log.log(logging.INFO if answer.ok else logging.ERROR, "%s: %s", name, answer.message)
         self.sites |= {name: engine.site for name, engine in self.engines.items()}
-        self.decoder = Decoder(self.sites)
+        self.decoder = await self.compute(Decoder, self.sites)
         self.catalog_revision = revision
         # An emptied or restored store shows here first. Using every claim makes this commit find it out.
         transaction.positions = {
@@ -98,9 +136,7 @@ class Lease:
             await self.follow_catalog(transaction)
 
     async def _carry_out(self, command: Command, transaction: Transaction) -> None:
-        if why := await self.isolation.attempt(
-            command.site, transaction, lambda engine: engine.command(command, transaction.now)
-        ):
+        if why := await self.call(command.site, transaction, lambda engine: engine.command(command, transaction.now)):
             message = f"The service failed on this command ({why}), and nothing has changed."
             transaction.answers.append((command.site, Answer(command.id, False, message)))
 
@@ -109,16 +145,16 @@ class Lease:
         for site in [site for site, due in self._next_ticks.items() if due <= transaction.now]:
             if self.home(site) in behind:
                 continue
-            if await self.isolation.attempt(site, transaction, partial(Engine.tick, now=transaction.now)):
+            if await self.call(site, transaction, partial(Engine.tick, now=transaction.now)):
                 self._next_ticks[site] = self._no_tick_before[site] = transaction.now + _TICK_RETRY
 
-    def schedule_tick(self, site: str) -> None:
-        self._next_ticks[site] = max(self.engines[site].next_tick(), self._no_tick_before.get(site, clock.NEVER))
+    def schedule_tick(self, site: str, due: int) -> None:
+        self._next_ticks[site] = max(due, self._no_tick_before.get(site, clock.NEVER))
 
     def seconds_to_tick(self) -> float:
         return max(min(self._next_ticks.values(), default=clock.FOREVER) - clock.wall(), 0) / clock.SECOND
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[object, object, None]) -> None:
         """Run something for as long as the lease lasts. If it fails, the lease ends."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
@@ -140,7 +176,7 @@ class Lease:
     async def finish(self) -> None:
         """End it, but give a commit that is under way a moment to be made."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(0 if self.ended else GRACE), self.lock:
+            async with asyncio.timeout(0 if self.ended else self.grace), self.lock:
                 self.end()
         self.end()
         await self.finished()

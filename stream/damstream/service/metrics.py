@@ -77,19 +77,21 @@ class Metrics:
         for reason, number in Tally(rejection.reason for rejection in rejections).items():
             self._rejections.labels(reason).inc(number)
 
-    def render(self) -> bytes:
-        """The body of /metrics. Call it between batches, never while an engine steps."""
+    def render_service(self) -> bytes:
+        return generate_latest(self.registry)
+
+    def render_sites(self) -> bytes:
+        """The series that are read from the engines. Call it on the engine thread."""
         families: dict[str, list[str]] = {name: [] for name in _FAMILIES}
         for engine in self._engines():
             outcomes = {"accepted": 0, **self._outcomes.get(engine.site.id, {})}
             for name, labels, values in (*_of_site(engine, outcomes), *_of_alarms(engine), *_of_channels(engine)):
                 families[name].append(_lines(f"damstream_{name}", labels, values))
-        dams = "".join(
+        return "".join(
             f"# HELP damstream_{name} {_FAMILIES[name]}\n"
             f"# TYPE damstream_{name} {'counter' if name.endswith('_total') else 'gauge'}\n" + "".join(lines)
             for name, lines in families.items()
-        )
-        return generate_latest(self.registry) + dams.encode()
+        ).encode()
 
 
 def _of_site(engine: Engine, outcomes: Mapping[str, int]) -> Iterator[Series]:

@@ -38,7 +38,7 @@ class Refresher:
         self._process: asyncio.subprocess.Process | None = None
 
     def consider(self, site: str) -> None:
-        """To be called after each commit to a site."""
+        """Note whether a site wants a refresh. Call it straight after a commit, before the next can begin."""
         engine = self._lease.engines[site]
         awaited = bool(engine.status.history_requests)  # by a person, who goes first and does not wait for a retry
         if (awaited or site not in self._due) and engine.refresh_due():
@@ -62,7 +62,7 @@ class Refresher:
 
     async def _refresh(self, site: str) -> None:
         engines, started = self._lease.engines, time.monotonic()
-        if not engines[site].refresh_due():
+        if not await self._lease.compute(lambda: engines[site].refresh_due()):
             del self._due[site]
             return
         try:
@@ -95,7 +95,7 @@ class Refresher:
 
         async def step(transaction: Transaction) -> None:
             nonlocal why
-            why = await self._lease.isolation.attempt(site, transaction, lambda engine: call(engine, transaction.now))
+            why = await self._lease.call(site, transaction, lambda engine: call(engine, transaction.now))
 
         await self._commit(step)
         return why or ""

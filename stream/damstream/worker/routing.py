@@ -46,17 +46,19 @@ class Router:
     async def _take_readings(self, partition: int, records: Sequence[Record], transaction: Transaction) -> None:
         lease = self._lease
         records, forwarded = self._without_repeats(partition, records)
-        decoded, named = self._decode(partition, records, transaction.now)
+        decoded, named = await lease.compute(self._decode, partition, records, transaction.now)
         # What looks wrong may be right by a site file that another worker has just brought.
         if decoded.rejected and await lease.follow_catalog(transaction):
-            decoded, named = self._decode(partition, records, transaction.now)
+            decoded, named = await lease.compute(self._decode, partition, records, transaction.now)
 
         elsewhere: dict[int, set[int]] = defaultdict(set)  # by home partition: the messages with something for it
+        here = []
         for batch in decoded.batches:
             if (target := home(batch.site, self._partitions)) == partition:
-                await lease.isolation.step(batch.site, transaction, batch.readings, history=batch.history)
+                here.append(batch)
             else:
                 elsewhere[target].update(batch.message.tolist())
+        await lease.step(transaction, here)
         for rejection in decoded.rejected:
             index = named[rejection.source]
             if rejection.site is None or rejection.site not in lease.sites:
