@@ -11,6 +11,7 @@ import traceback
 import msgspec
 
 from damstream.errors import InputError
+from damstream.state import BULK, REWRITES, DamagedState
 from damstream.store import Store, StoreError, open_store
 
 HEADER = struct.Struct("<?Q")  # whether it worked, and the size of what follows: a model version, or why not
@@ -25,11 +26,10 @@ class Job(msgspec.Struct):
 def read_site(store: Store, site: str) -> dict[str, bytes]:
     """A site as of one commit. In one reply, a large dam would hold every commit up, and double in Redis's memory."""
     from damstream.engine import Engine
-    from damstream.state import BULK, REWRITES
 
     early = dict(store.entries(site))
     pages = {key: early.pop(key) for key in list(early) if key.startswith(BULK)}
-    late = store.snapshot(site, Engine.restore(early.items()).pages([]))  # which names the journals
+    late = store.snapshot(site, Engine.restore(early.items(), name=site).pages([]))  # which names the journals
     return pages | late if late.get(REWRITES) == early.get(REWRITES) else store.snapshot(site)
 
 
@@ -38,7 +38,7 @@ def _refresh(job: Job) -> bytes:
     from damstream.refresh import refresh
 
     with open_store(job.store, job.prefix) as store:
-        engine = Engine.restore(read_site(store, job.site).items())
+        engine = Engine.restore(read_site(store, job.site).items(), name=job.site)
     return refresh(engine)
 
 
@@ -49,7 +49,7 @@ def _listen(jobs: queue.SimpleQueue[bytes]) -> None:
 
 
 def main() -> None:
-    os.nice(10)
+    # It keeps its host's priority: at a lower one, any busy process on the machine would starve it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the host
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not spoil an answer
@@ -58,7 +58,7 @@ def main() -> None:
     while True:
         try:
             ok, result = True, _refresh(msgspec.json.decode(jobs.get(), type=Job))
-        except (InputError, StoreError) as error:
+        except (InputError, StoreError, DamagedState) as error:
             ok, result = False, str(error).encode()
         except Exception as error:
             traceback.print_exc()
