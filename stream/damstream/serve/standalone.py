@@ -15,6 +15,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from aiohttp import web
 
+from damstream.backoff import Backoff
 from damstream.client.base import ANSWER_WAIT
 from damstream.errors import InputError
 from damstream.http.api import Api
@@ -43,7 +44,10 @@ class _Input(NamedTuple):
 
 
 class Standalone:
-    """Inputs that arrive during a commit share the next one. As its own `HostOutput`, it stores all results."""
+    """Queues input and commits it. Inputs that arrive during a commit share the next one.
+
+    It is its own `HostOutput`: every result goes into the store, and nothing is published elsewhere.
+    """
 
     logs = tuple(LOGS)
 
@@ -53,6 +57,7 @@ class Standalone:
         self._inputs: list[_Input] = []
         self._asked: dict[tuple[str, str], list[asyncio.Future[Answer]]] = defaultdict(list)
         self._wake = asyncio.Event()
+        self._backoff = Backoff(0.25, 5)
         host.metrics.lag.set_function(lambda: len(self._inputs))
 
     def routes(self) -> list[web.AbstractRouteDef]:
@@ -61,9 +66,10 @@ class Standalone:
     async def run(self) -> None:
         homes = {file.site.id: 0 for file in self.host.files}
         async with self.host.notifier:
-            await self._hold(homes)
+            await self._run_leases(homes)
 
-    async def _hold(self, homes: dict[str, int]) -> NoReturn:
+    async def _run_leases(self, homes: dict[str, int]) -> NoReturn:
+        """Load the sites and serve them. After any failure, load them again."""
         while True:
             try:
                 async with self.host.owning([0], homes.get, self) as lease:
@@ -77,7 +83,7 @@ class Standalone:
                 # The input of a transaction that failed is not stored, so what comes next can go on.
                 log.error("%s. The sites are loaded again from their last commit", error, exc_info=not expected)
                 self._fail(self._inputs, error)
-                await asyncio.sleep(1)
+                await asyncio.sleep(self._backoff.failed())
 
     async def take(self, decode: Decode) -> Decoded:
         """Return once the readings are on disk. After a `StoreError` they may not be: send them again."""
@@ -103,7 +109,7 @@ class Standalone:
         return answer.result() if answer.done() else None
 
     async def publish(self, transaction: Transaction) -> None:
-        """Nothing leaves before the commit."""
+        """There is nothing to publish: the commit stores every result."""
 
     async def confirm(self, transaction: Transaction) -> None:
         for site, answer in transaction.answers:
@@ -116,13 +122,13 @@ class Standalone:
         while True:
             self._wake.clear()
             if self._inputs or not (delay := lease.seconds_to_tick()):
-                await self._take_transaction(lease)
+                await self._commit_inputs(lease)
                 continue
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(delay, 60)):  # the wall clock may be set meanwhile
                     await self._wake.wait()
 
-    async def _take_transaction(self, lease: Lease) -> None:
+    async def _commit_inputs(self, lease: Lease) -> None:
         waiting: list[_Input] = []
         taken: list[_Input] = []
         results: list[Decoded] = []
@@ -154,6 +160,7 @@ class Standalone:
             self._fail(taken, error)
             raise
         self.host.health.clear("input")
+        self._backoff.succeeded()
         for each, decoded in zip(taken, results, strict=True):
             if not each.stored.done():
                 each.stored.set_result(decoded)

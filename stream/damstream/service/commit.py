@@ -22,7 +22,7 @@ Step = Callable[[Transaction], Awaitable[object]]
 class HostOutput(Protocol):
     """Where a host's results go."""
 
-    logs: tuple[str, ...]  # those that are kept in the store
+    logs: tuple[str, ...]  # the kinds of record that the commit appends to the store's logs
 
     async def publish(self, transaction: Transaction) -> None: ...
 
@@ -37,13 +37,13 @@ async def commit(lease: Lease, step: Step, host_output: HostOutput) -> Transacti
         try:
             # 1. Decode, and step the engines.
             await step(transaction)
-            # 2. Put out forecasts, rejections and forwards, and wait until they are acknowledged.
+            # 2. Publish forecasts, rejections and forwards, and wait until they are acknowledged.
             await host_output.publish(transaction)
-            # 3. At once: check the claims, then write the state, the input's positions and the alarms to deliver.
+            # 3. Atomically: check the claims, then write the state, the input's positions and the alarms to deliver.
             next_ticks = await lease.compute(_save, lease, transaction, host_output.logs)
             for site, due in next_ticks.items():
                 lease.schedule_tick(site, due)
-            # 4. Say so: answer the commands, and let Kafka know the offsets.
+            # 4. Answer the commands, and let Kafka know the offsets.
             await host_output.confirm(transaction)
         except BaseException as error:
             lease.end(error)

@@ -1,4 +1,4 @@
-"""Keeps a fault in the engine to the input that trips it.
+"""Limits the harm of an exception in the engine to the input that caused it.
 
 Were the process to end instead, each worker in turn would take the partition over, read the same input and end too.
 """
@@ -57,14 +57,14 @@ class FaultIsolation:
     def step(self, site: str, transaction: Transaction, readings: Readings, *, history: bool) -> None:
         """Take readings in. Those that trip a fault are found by halving, and rejected."""
         parts, failures = [readings], 0
-        culprits: set[int] = set()  # the channels whose latest reading tripped it
+        failing: set[int] = set()  # the channels whose latest reading tripped it
         while parts:
             part = parts.pop()
             why = self.attempt(
                 site, transaction, partial(Engine.step, readings=part, now=transaction.now, history=history)
             )
             if why is None:
-                culprits = {channel for channel in culprits if channel not in part.channel}
+                failing = {channel for channel in failing if channel not in part.channel}
                 continue
             failures += 1
             if part.size > 1 and failures < _MOST_FAILURES:
@@ -72,10 +72,10 @@ class FaultIsolation:
                 continue
             if part.size == 1:
                 channel = int(part.channel[0])
-                if channel in culprits:  # a point that always trips it must not use up the search for the others
+                if channel in failing:  # a point that always trips it must not use up the search for the others
                     part = Readings.join([part, *(each.take(each.channel == channel) for each in parts[::-1])])
                     parts = [each.take(each.channel != channel) for each in parts]
-                culprits.add(channel)
+                failing.add(channel)
             transaction.rejected += _rejections(self._engines[site].site, part, why)
 
 

@@ -11,7 +11,11 @@ WARNINGS = ("store_unsafe", "state_lost", "input_lost", "output_dropped", "engin
 
 
 class Health:
-    """A trouble fails the health check once it has lasted `patience` seconds. A warning never does."""
+    """What /healthz reports.
+
+    A trouble, such as a server that does not answer, fails the check once it has lasted `patience` seconds. A warning
+    is for what a restart would not mend, such as lost data, and never fails it.
+    """
 
     def __init__(self, patience: float, registry: CollectorRegistry) -> None:
         self.patience = patience

@@ -1,4 +1,4 @@
-"""What `worker` and `serve` both do around their engines: own sites, commit, refresh, notify and keep count."""
+"""What `worker` and `serve` both do around their engines: hold a lease, commit, refresh, notify and update metrics."""
 
 import asyncio
 import gc
@@ -32,7 +32,7 @@ class Settings(NamedTuple):
 
 
 class Host:
-    """Enter `notifier` before owning any site."""
+    """The parts of a process that outlast its leases. Enter `notifier` before the first lease."""
 
     def __init__(self, files: Iterable[SiteFile], store: Store, settings: Settings) -> None:
         warm_up()
@@ -50,7 +50,7 @@ class Host:
     async def owning(
         self, partitions: Iterable[int], home: Callable[[str], int | None], host_output: HostOutput
     ) -> AsyncIterator[Lease]:
-        """Claim partitions and load their sites. On leaving, raises whatever ended the lease, wherever it happened."""
+        """Claim partitions and load their sites. On leaving, raises the error that ended the lease, if any."""
         await asyncio.to_thread(self._offer_files)
         claims = await asyncio.to_thread(lambda: [self.store.claim(partition) for partition in partitions])
         lease = Lease(self.store, claims, home, self.health, self._engine_thread)
@@ -90,7 +90,7 @@ class Host:
                 log.warning("%s: a newer site file stays in force; to go back to this one, save it again", site.id)
 
     async def commit(self, lease: Lease, step: Step, arrived: float | None = None) -> Transaction:
-        """Commit, then count it and set off what follows from it. `arrived` is the input's monotonic time."""
+        """Commit, update the metrics, wake the refresher and the notifier. `arrived` is in monotonic time."""
         try:
             transaction = await commit(lease, step, self._host_output)
         except Exception:

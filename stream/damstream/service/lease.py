@@ -1,4 +1,4 @@
-"""The sites that a process owns, from claiming their partitions until anything goes wrong."""
+"""A process's ownership of some partitions and their sites, from the claim until a rebalance or a failure."""
 
 import asyncio
 import logging
@@ -30,7 +30,11 @@ _TICK_RETRY = clock.MINUTE  # after a timer has tripped a fault
 
 
 class Lease:
-    """Engines in memory run ahead of the store during a commit, so a lease is never repaired: a new one is loaded."""
+    """The claims, the engines of the claimed sites, and the tasks that work on them.
+
+    A failed commit leaves the engines ahead of the store. So any failure ends the lease, and the host takes a new one.
+    `home` gives a site's partition, or None for a site that this service does not run.
+    """
 
     def __init__(
         self,
@@ -84,7 +88,7 @@ class Lease:
             await self.compute(step_all)
 
     async def follow_catalog(self, transaction: Transaction) -> bool:
-        """Take on new sites and new configurations, and say whether there were any."""
+        """Load new sites and apply changed site files. Returns whether the catalog had changed."""
         revision = await asyncio.to_thread(catalog.revision, self.store)
         if revision == self.catalog_revision:
             return False
@@ -141,7 +145,7 @@ class Lease:
             transaction.answers.append((command.site, Answer(command.id, False, message)))
 
     async def tick(self, transaction: Transaction, behind: Collection[int] = ()) -> None:
-        """Run the timers that are due, but not where unread input may hold the very readings that they miss."""
+        """Run the timers that are due, except in the partitions `behind`: the awaited readings may be unread there."""
         for site in [site for site, due in self._next_ticks.items() if due <= transaction.now]:
             if self.home(site) in behind:
                 continue
@@ -155,14 +159,14 @@ class Lease:
         return max(min(self._next_ticks.values(), default=clock.FOREVER) - clock.wall(), 0) / clock.SECOND
 
     def spawn(self, work: Coroutine[object, object, None]) -> None:
-        """Run something for as long as the lease lasts. If it fails, the lease ends."""
+        """Run a task for as long as the lease lasts. If it fails, the lease ends."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._reap)
+        task.add_done_callback(self._task_ended)
         if self.ended:
             task.cancel()
 
-    def _reap(self, task: asyncio.Task[None]) -> None:
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and task.exception():
             self.end(task.exception())
@@ -174,7 +178,7 @@ class Lease:
                 task.cancel()
 
     async def finish(self) -> None:
-        """End it, but give a commit that is under way a moment to be made."""
+        """End the lease, after waiting up to `grace` seconds for a commit that is under way."""
         with suppress(TimeoutError):
             async with asyncio.timeout(0 if self.ended else self.grace), self.lock:
                 self.end()
@@ -182,6 +186,6 @@ class Lease:
         await self.finished()
 
     async def finished(self) -> None:
-        """Wait for all that was spawned."""
+        """Wait until every spawned task has ended."""
         while self._tasks:
             await asyncio.wait(self._tasks)

@@ -3,10 +3,12 @@
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, get_args
+from functools import partial
+from typing import get_args
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from damstream.clock import NEVER, SECOND
@@ -44,7 +46,7 @@ _FAMILIES = {
     "point_timestamp_seconds": "Time of a point's latest reading.",
 }
 
-Series = tuple[str, Sequence[str], Any]  # a family, each series' labels as text, and each series' value
+_Family = tuple[str, Sequence[str], ArrayLike]  # its name, each series' labels as text, and each series' value
 
 
 class Metrics:
@@ -55,16 +57,18 @@ class Metrics:
         self._outcomes: dict[str, Tally[str]] = {}
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        ours: dict[str, Any] = {"namespace": "damstream", "registry": self.registry}
+        counter = partial(Counter, namespace="damstream", registry=self.registry)
+        gauge = partial(Gauge, namespace="damstream", registry=self.registry)
+        histogram = partial(Histogram, namespace="damstream", registry=self.registry)
 
-        self.messages = Counter("messages", "Input messages taken in.", **ours)
-        self.forwarded = Counter("forwarded_messages", "Messages passed on to the worker that owns the site.", **ours)
-        self.commit_failures = Counter("commit_failures", "Commits that failed or were fenced off.", **ours)
-        self.latency = Histogram("latency_seconds", "From a batch's arrival to its commit.", buckets=_QUICK, **ours)
-        self.refresh_seconds = Histogram("refresh_seconds", "Time that a refresh took.", buckets=_SLOW, **ours)
-        self.lag = Gauge("lag_messages", "Input messages not yet committed, on this host's partitions.", **ours)
-        self.healthy = Gauge("healthy", "1 while /healthz passes.", **ours)
-        self._rejections = Counter("rejections", "Rejected input.", ["reason"], **ours)
+        self.messages = counter("messages", "Input messages taken in.")
+        self.forwarded = counter("forwarded_messages", "Messages passed on to the worker that owns the site.")
+        self.commit_failures = counter("commit_failures", "Commits that failed or were fenced off.")
+        self.latency = histogram("latency_seconds", "From a batch's arrival to its commit.", buckets=_QUICK)
+        self.refresh_seconds = histogram("refresh_seconds", "Time that a refresh took.", buckets=_SLOW)
+        self.lag = gauge("lag_messages", "Input messages not yet committed, on this host's partitions.")
+        self.healthy = gauge("healthy", "1 while /healthz passes.")
+        self._rejections = counter("rejections", "Rejected input.", ["reason"])
         for reason in Reason:  # Prometheus sees no increase in a series that starts at 1
             self._rejections.labels(reason.name.lower())
 
@@ -94,7 +98,7 @@ class Metrics:
         ).encode()
 
 
-def _of_site(engine: Engine, outcomes: Mapping[str, int]) -> Iterator[Series]:
+def _of_site(engine: Engine, outcomes: Mapping[str, int]) -> Iterator[_Family]:
     site, version, status = _labels(site=engine.site.id), engine.version, engine.status
     yield "readings_total", [f"{site},{_labels(outcome=name)}" for name in outcomes], list(outcomes.values())
     yield "waiting_readings", [site], [engine.waiting]
@@ -110,7 +114,7 @@ def _of_site(engine: Engine, outcomes: Mapping[str, int]) -> Iterator[Series]:
     yield "region_points", [f"{site},{_labels(region=region)}" for region in regions], sizes
 
 
-def _of_alarms(engine: Engine) -> Iterator[Series]:
+def _of_alarms(engine: Engine) -> Iterator[_Family]:
     site = engine.site.id
     counts = {_labels(site=site, kind=kind, level=level): 0 for kind in get_args(Kind) for level in get_args(Level)}
     starts: dict[str, float] = {}
@@ -123,7 +127,7 @@ def _of_alarms(engine: Engine) -> Iterator[Series]:
     yield "alarm_start_timestamp_seconds", list(starts), list(starts.values())
 
 
-def _of_channels(engine: Engine) -> Iterator[Series]:
+def _of_channels(engine: Engine) -> Iterator[_Family]:
     site, latest = engine.site, engine.latest()
     seconds = np.where(latest["time"] == NEVER, np.nan, latest["time"] / SECOND)
     first = len(site.loads)
@@ -148,7 +152,7 @@ def _of_channels(engine: Engine) -> Iterator[Series]:
     yield "point_timestamp_seconds", points, seconds[first:]
 
 
-def _lines(name: str, labels: Sequence[str], values: Any) -> str:
+def _lines(name: str, labels: Sequence[str], values: ArrayLike) -> str:
     """One line a series; a value that is not known has none.
 
     The client library's writer would hold up scoring for a second on a dam of 10,000 points.

@@ -6,7 +6,6 @@ import logging
 import signal
 import time
 from collections.abc import Coroutine
-from typing import Any
 
 
 class _NoRepeats(logging.Filter):
@@ -37,7 +36,7 @@ def start_log(level: str) -> None:
     logging.getLogger("damstream").setLevel(level.upper())
 
 
-def run_until_stopped(service: Coroutine[Any, Any, object]) -> None:
+def run_until_stopped(service: Coroutine[object, object, object]) -> None:
     """SIGTERM and Ctrl-C cancel the service, which is a normal end."""
     # A batch is tens of thousands of short-lived objects, none in a cycle: searching them would double their cost.
     gc.freeze()

@@ -5,11 +5,13 @@ import logging
 import os
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import msgspec
 
+from damstream.backoff import Backoff
 from damstream.engine import Engine, Output
 from damstream.service.commit import Step
 from damstream.service.lease import Lease
@@ -33,14 +35,15 @@ class Refresher:
     ) -> None:
         self._lease, self._commit, self._timeout, self._metrics = lease, commit, timeout, metrics
         self._due: dict[str, float] = {}  # when each may start, on the monotonic clock
-        self._failures: dict[str, int] = {}
+        self._backoffs: dict[str, Backoff] = defaultdict(lambda: Backoff(FIRST_RETRY, LAST_RETRY))
         self._wake = asyncio.Event()
         self._process: asyncio.subprocess.Process | None = None
 
     def consider(self, site: str) -> None:
         """Note whether a site wants a refresh. Call it straight after a commit, before the next can begin."""
         engine = self._lease.engines[site]
-        awaited = bool(engine.status.history_requests)  # by a person, who goes first and does not wait for a retry
+        # A person who has sent a history is waiting for its model, so that site goes first, even after a failure.
+        awaited = bool(engine.status.history_requests)
         if (awaited or site not in self._due) and engine.refresh_due():
             self._due[site] = 0 if awaited else time.monotonic()
             self._wake.set()
@@ -75,22 +78,21 @@ class Refresher:
         seconds = time.monotonic() - started
         self._metrics.refresh_seconds.observe(seconds)
 
-        if not why and not (why := await self._tell(site, lambda engine, now: engine.take_up(version, now))):
+        if not why and not (why := await self._commit_call(site, lambda engine, now: engine.take_up(version, now))):
             in_use = engines[site].version
             log.info("%s: refreshed in %.1f s; model %s is in use", site, seconds, in_use and in_use.number)
-            self._failures.pop(site, None)
+            self._backoffs[site].succeeded()
             del self._due[site]
             self.consider(site)
         else:
             await self._stop_process()
-            self._failures[site] = self._failures.get(site, 0) + 1
-            delay = min(FIRST_RETRY * 2 ** (self._failures[site] - 1), LAST_RETRY)
+            delay = self._backoffs[site].failed()
             self._due[site] = time.monotonic() + delay
             log.error("%s: the refresh failed (%s). It is not tried again for %d s", site, why, delay)
-            await self._tell(site, lambda engine, now: engine.refresh_failed(why, now))
+            await self._commit_call(site, lambda engine, now: engine.refresh_failed(why, now))
 
-    async def _tell(self, site: str, call: Callable[[Engine, int], Output]) -> str:
-        """Commit a call to the site's engine. Gives why it failed, if it did."""
+    async def _commit_call(self, site: str, call: Callable[[Engine, int], Output]) -> str:
+        """Commit a call to the site's engine. Returns why it failed, or an empty string."""
         why = None
 
         async def step(transaction: Transaction) -> None:

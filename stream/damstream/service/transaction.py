@@ -1,4 +1,4 @@
-"""What one commit carries."""
+"""All that one commit publishes and stores, gathered while the engines step."""
 
 from collections import defaultdict
 from collections.abc import Callable
