@@ -104,3 +104,13 @@ def test_an_alarm_raised_during_a_backup_is_in_both_its_state_and_its_history(sa
         monkeypatch.setattr(store, "snapshot", interrupted)
         dump = backup.take(store, "weir").dump
     assert "standing" in dump.entries and len(dump.logs["alarms"]) == 1
+
+
+def test_a_damaged_site_is_restored_over_and_never_replaces_a_good_backup(saved, tmp_path):
+    data, good = ("--data", tmp_path / "data"), saved.read_bytes()
+    with open_store(tmp_path / "data") as store:
+        store.commit([store.claim(0)], {"weir": Write({"layout": b"{"}, (), {"audit": [b"{}"]})})
+    assert "the stored state of weir cannot be used" in refused("backup", "weir", saved, *data, "--replace")
+    assert saved.read_bytes() == good
+    assert "1 audit entries" in run("restore", saved, *data, "--replace")
+    run("backup", "weir", tmp_path / "again", *data)

@@ -1,8 +1,11 @@
 """One suite for both stores."""
 
 import pytest
+import redis
+from msgspec.structs import replace
 
 from damstream.errors import InputError
+from damstream.state import DamagedState
 from damstream.store import Fenced, Write, base, catalog, open_store
 from damstream.types.site import Point, Site
 
@@ -122,3 +125,65 @@ def test_an_old_site_file_comes_back_only_if_it_is_saved_again(store):
     assert catalog.offer(store, old)
     assert catalog.sites(store) == {"a": old}
     assert catalog.revision(store) > revision
+
+
+def test_one_damaged_configuration_hides_no_other_and_its_site_file_replaces_it(store):
+    catalog.offer(store, site("p"))
+    for name, config in {"b": b'{"site": {"id', "c": b"", "d": store.configs()["a"]}.items():
+        store.swap_config(name, None, config)
+    sites, damaged = catalog.read(store)
+    assert sites == {"a": site("p")}
+    assert {name: error.site for name, error in damaged.items()} == {"b": "b", "c": "c", "d": "d"}
+    for name in "bcd":
+        assert catalog.offer(store, replace(site("q"), id=name), written=1)
+    assert sorted(catalog.sites(store)) == [*"abcd"]
+
+
+def test_a_page_that_has_gone_is_damage_and_no_outage(store):
+    write(store, put={"page/1": b"1"})
+    with pytest.raises(DamagedState, match="of a cannot be used"):
+        store.pages("a", ["page/1", "page/2"])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        ("SET", "state:b", "text"),
+        ("SET", "pages:b", "text"),
+        ("SET", "counts:b", "text"),
+        ("SET", "log:alarms:b", "text"),
+        ("HSET", "counts:b", "revision", "text"),
+        ("HSET", "counts:b", "alarms", "text"),
+        ("DEL", "counts:b"),
+    ],
+    ids=" ".join,
+)
+def test_a_damaged_redis_key_never_leaves_half_a_commit(redis_url, prefix, damage):
+    part = Write({"doc/x": b"x", "page/1": b"1"}, (), {"alarms": lines(1, 2), "audit": lines(1, 1)})
+    with open_store(redis_url, prefix) as store, redis.Redis.from_url(redis_url) as client:
+        store.commit([store.claim(0)], {"b": part})
+        dump = store.dump("b")
+        client.execute_command(damage[0], f"{prefix}:{damage[1]}", *damage[2:])
+        with pytest.raises(DamagedState, match="of b cannot be used"):
+            store.commit([store.claim(0)._replace(position=b"9")], {"a": part, "b": part})
+        assert (store.snapshot("a"), store.claim(0).position) == ({}, b"")
+        with pytest.raises(DamagedState, match="of b cannot be used"):
+            list(store.entries("b"))
+
+        assert store.dump("b", salvage=True).logs["audit"] == dump.logs["audit"]
+        store.load("b", dump)
+        assert dict(store.entries("b")) == dump.entries
+        write(store, "b", append={"alarms": lines(3, 3)})
+        assert store.read_log("b", "alarms") == list(enumerate(lines(1, 3), 1))
+
+
+def test_a_corrupt_part_of_the_file_is_the_damage_of_the_site_that_it_holds(tmp_path):
+    with open_store(tmp_path) as store:
+        write(store, "a", put={"doc/x": b"a"})
+        write(store, "b", put={"doc/x": b"b" * 50_000})
+    data = (tmp_path / "damstream.sqlite").read_bytes()
+    (tmp_path / "damstream.sqlite").write_bytes(data[: -5 * 4096] + b"\xff" * 5 * 4096)
+    with open_store(tmp_path) as store:
+        assert dict(store.entries("a")) == {"doc/x": b"a"}
+        with pytest.raises(DamagedState, match=r"of b cannot be used.*malformed"):
+            list(store.entries("b"))

@@ -18,6 +18,7 @@ def command(site: str, file: Path, replace: bool, place: Place) -> None:
     SITE is the site's id, or its site file.
     """
     from damstream.service import backup
+    from damstream.state import DamagedState
     from damstream.store import open_store, sqlite
 
     site = named_site(site).id
@@ -31,5 +32,9 @@ def command(site: str, file: Path, replace: bool, place: Place) -> None:
                 f"nothing is stored of {site!r}; the sites there are: {', '.join(store.configs()) or 'none'}"
             )
         copy = backup.take(store, site)
+    try:
+        backup.verify(copy)  # or a good backup could be replaced by one that cannot be restored
+    except DamagedState as error:
+        raise InputError(f"nothing was saved, because {error}") from error
     backup.write(copy, file)
     click.echo(f"Saved {copy}, to {file}.")

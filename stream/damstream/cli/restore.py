@@ -25,10 +25,10 @@ def command(file: Path, replace: bool, place: Place) -> None:
             locks.enter_context(sole_user(place.address))
         else:
             copy.dump = backup.without_results(copy.dump)
-        if store.revision(copy.site):
+        present = backup.salvage(store, copy.site)
+        if present.dump.entries or any(present.dump.logs.values()):
             if not replace:
                 raise InputError(f"{copy.site} already has state there; to go back to the backup, add --replace")
-            present = backup.take(store, copy.site)
             kept = file.with_name(f"{file.name}.replaced-{clock.to_datetime(present.time):%Y%m%dT%H%M%S.%f}")
             backup.write(present, kept)
             click.echo(f"Saved {present}, to {kept}.")

@@ -11,7 +11,7 @@ from damstream import clock
 from damstream.engine import Engine
 from damstream.errors import InputError, Unreachable, writing_to
 from damstream.state import DamagedState
-from damstream.store import Dump, Store, base
+from damstream.store import Dump, Store, base, catalog
 from damstream.writers.atomic import write_whole
 
 FORMAT = 1
@@ -42,6 +42,20 @@ def take(store: Store, site: str) -> Backup:
     raise Unreachable(f"the alarms of {site} kept changing while it was being copied; try again, or stop the service")
 
 
+def salvage(store: Store, site: str) -> Backup:
+    """What can be read of a site, however damaged."""
+    try:
+        return take(store, site)
+    except DamagedState:
+        return Backup(site, clock.wall(), store.dump(site, salvage=True))
+
+
+def verify(backup: Backup) -> None:
+    """Raise `DamagedState` unless this release can run the site from the backup."""
+    catalog.decode(backup.site, backup.dump.config)
+    Engine.restore(backup.dump.entries.items(), name=backup.site)
+
+
 def write(backup: Backup, path: Path) -> None:
     body = gzip.compress(msgspec.msgpack.encode(backup), compresslevel=1)  # measurements hardly compress
     with writing_to(path):
@@ -60,7 +74,7 @@ def read(path: Path) -> Backup:
             raise InputError(f"{path} is damaged or incomplete ({error}); use another copy") from error
     _refuse_newer(path, backup.store_format, base.FORMAT)
     try:
-        Engine.restore(backup.dump.entries.items(), name=backup.site)
+        verify(backup)
     except DamagedState as error:
         raise InputError(
             f"{path} cannot be restored: {error.reason}; use another copy, or upgrade damstream"

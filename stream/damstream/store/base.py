@@ -5,11 +5,15 @@ block and are safe in any thread: from a coroutine, use `asyncio.to_thread`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, Self, TypeVar
 
 from damstream.errors import InputError, Unreachable
 from damstream.state import DamagedState
+
+T = TypeVar("T")
 
 FORMAT = 1  # of the keys and tables that hold the entries. The entries have a format of their own
 NO_SITE = ""  # holds the log of rejected input that names no known site
@@ -81,7 +85,10 @@ class Store(ABC):
 
     @abstractmethod
     def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> None:
-        """Durably store all of `writes` and each claim's position, or nothing. Adds one to each claim's `commits`."""
+        """Durably store all of `writes` and each claim's position, or nothing. Adds one to each claim's `commits`.
+
+        Like each method that reads a site, it raises `DamagedState` if the store's own records of the site are damaged.
+        """
 
     @abstractmethod
     def entries(self, site: str) -> Iterator[tuple[str, bytes]]:
@@ -130,8 +137,15 @@ class Store(ABC):
     def _blocks(self, site: str, log: str, after: int) -> Iterator[tuple[int, bytes]]:
         """Logs are kept in blocks of lines, each under its last line's number. These are the ones past `after`."""
 
+    def require_safe(self, *, allow_loss: bool = False) -> None:
+        """For a host that starts: refuse a store that cannot do the job, or that is known to lose commits.
+
+        With `allow_loss`, the ways in which it loses them now are meant, and `dangers` leaves them out.
+        """
+        return
+
     def dangers(self) -> list[str]:
-        """Ways in which the store is set up to lose what was committed, each with its fix."""
+        """Ways in which the store is known to lose what was committed, each with its fix."""
         return []
 
     def pages(self, site: str, keys: Sequence[str]) -> list[bytes]:
@@ -151,10 +165,17 @@ class Store(ABC):
                 break
         return records[:limit]
 
-    def dump(self, site: str) -> Dump:
+    def dump(self, site: str, *, salvage: bool = False) -> Dump:
+        """To `salvage` is to leave out the parts that are too damaged to be read."""
+
+        def part(read: Callable[[str], T], nothing: T) -> T:
+            with suppress(*[DamagedState] if salvage else []):
+                return read(site)
+            return nothing
+
         # On a running site, this order can only lead to an alarm being delivered again, never to one being missed.
-        config, cursors, entries = self.configs()[site], self.cursors(site), self.snapshot(site)
-        return Dump(config, entries, {log: self.read_log(site, log) for log in LOGS}, cursors)
+        config, cursors, entries = self.configs().get(site, b""), part(self.cursors, {}), part(self.snapshot, {})
+        return Dump(config, entries, {log: part(partial(self.read_log, log=log), []) for log in LOGS}, cursors)
 
     def _check_format(self) -> None:
         if (found := self.setting("format", FORMAT)) > FORMAT:

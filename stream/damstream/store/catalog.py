@@ -34,7 +34,7 @@ def read(store: Store) -> Catalog:
     catalog = Catalog({}, {})
     for name, stored in store.configs().items():
         try:
-            catalog.sites[name] = _decode(name, stored).site
+            catalog.sites[name] = decode(name, stored).site
         except DamagedState as error:
             catalog.damaged[name] = error
     return catalog
@@ -45,7 +45,7 @@ def sites(store: Store) -> dict[str, Site]:
     return read(store).sites
 
 
-def _decode(name: str, stored: bytes) -> _Entry:
+def decode(name: str, stored: bytes) -> _Entry:
     with decoding(name, "its configuration", "start with its site file, or restore the site from a backup"):
         entry = msgspec.json.decode(stored, type=_Entry)
         if entry.site.id != name:
@@ -69,7 +69,7 @@ def offer(store: Store, site: Site, written: int = FOREVER) -> bool:
         old = store.configs().get(site.id)
         entry = _Entry(site, 0, [])
         try:
-            entry = entry if old is None else _decode(site.id, old)
+            entry = entry if old is None else decode(site.id, old)
         except DamagedState as error:
             log.error("%s: %s, so the site file takes its place", site.id, error.reason)
         if entry.versions[-1:] == [digest]:

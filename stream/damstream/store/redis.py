@@ -4,8 +4,9 @@ Keys, after the prefix: `settings`, `configs`, `claim:N`, `session:KEY`, and for
 `pages:SITE`, `counts:SITE` (its revision and its logs' ends) and `cursors:SITE`, and the streams `log:NAME:SITE`.
 """
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from itertools import chain
 from typing import Any
@@ -14,9 +15,13 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from damstream import clock
 from damstream.errors import InputError
-from damstream.state import BULK
+from damstream.state import BULK, DamagedState
 from damstream.store.base import LOGS, Claim, Dump, Fenced, Store, StoreError, Write, blocks
+from damstream.store.redis_safety import durability, refused_commands
+
+logger = logging.getLogger(__name__)
 
 _COMMIT = files(__package__).joinpath("commit.lua").read_text()
 _SWAP_CONFIG = """
@@ -30,6 +35,8 @@ _MOST_ARGUMENTS = 4000  # Lua unpacks fewer than 8,000 values
 class RedisStore(Store):
     def __init__(self, url: str, prefix: str) -> None:
         self.address, self.prefix = url, prefix
+        self._permissions = f"give it `~{prefix}:* +@all -@dangerous`"
+        self._meant: list[str] = []  # the dangers that the operator has allowed
         try:
             # No retries: only the host knows what to do about a commit that may or may not have been made.
             self._redis: Any = redis.Redis.from_url(
@@ -49,12 +56,17 @@ class RedisStore(Store):
         return ":".join(map(str, (self.prefix, *parts)))
 
     @contextmanager
-    def _client(self) -> Iterator[Any]:
+    def _client(self, site: str | None = None) -> Iterator[Any]:
+        """Name the `site` if only its own keys are used."""
         try:
             yield self._redis
         except redis.AuthenticationError:
             raise InputError("Redis refused the user or password, or wants one; give it in the Redis URL") from None
+        except redis.exceptions.NoPermissionError as error:
+            raise StoreError(f"Redis: {str(error).rstrip('.')}; {self._permissions}") from error
         except redis.RedisError as error:
+            if site is not None and "WRONGTYPE" in str(error):
+                raise DamagedState(site, "one of its Redis keys holds another kind of value") from error
             raise StoreError(f"Redis: {str(error).rstrip('.')}") from error
 
     def setting(self, name: str, value: int) -> int:
@@ -86,9 +98,32 @@ class RedisStore(Store):
         for site, write in writes.items():
             arguments += self._operations(site, write)
         with self._client():
-            if refused := self._commit(args=arguments):
-                claim = claims[refused - 1]
-                raise Fenced(f"partition {claim.partition} is no longer held under epoch {claim.epoch}")
+            refused = self._commit(args=arguments)
+        if isinstance(refused, bytes):
+            key = refused.decode()
+            site = next(site for site in writes if key in self._site_keys(site))
+            raise DamagedState(site, f"the Redis key {key} is not as it was left")
+        if refused:
+            claim = claims[refused - 1]
+            raise Fenced(f"partition {claim.partition} is no longer held under epoch {claim.epoch}")
+
+    def _site_keys(self, site: str) -> dict[str, bytes]:
+        """Each with its Redis type."""
+        hashes = {self._key(kind, site): b"hash" for kind in ("state", "pages", "counts", "cursors")}
+        return hashes | {self._key("log", name, site): b"stream" for name in LOGS}
+
+    def _check_keys(self, site: str) -> None:
+        """What commit.lua would refuse is found as the site is loaded, or each load would succeed in vain."""
+        with self._client(site) as client:
+            for key, kind in self._site_keys(site).items():
+                if client.type(key) not in (kind, b"none"):
+                    raise DamagedState(site, f"the Redis key {key} holds another kind of value")
+        self.revision(site)
+        for name in LOGS:
+            if self.read_log(site, name, self.log_end(site, name), 1):
+                raise DamagedState(
+                    site, f"its {name} log is longer than the Redis key {self._key('counts', site)} says"
+                )
 
     def _operations(self, site: str, write: Write) -> list[Any]:
         """A site's part of the arguments of commit.lua."""
@@ -104,13 +139,14 @@ class RedisStore(Store):
         return operations
 
     def entries(self, site: str) -> Iterator[tuple[str, bytes]]:
+        self._check_keys(site)
         yield from self.snapshot(site, ()).items()
-        with self._client() as client:
+        with self._client(site) as client:
             for key, value in client.hscan_iter(self._key("pages", site), count=100):
                 yield key.decode(), value
 
     def snapshot(self, site: str, pages: Iterable[str] | None = None) -> dict[str, bytes]:
-        with self._client() as client:
+        with self._client(site) as client:
             reads = client.pipeline().hgetall(self._key("state", site))
             if pages is None:
                 state, windows = reads.hgetall(self._key("pages", site)).execute()
@@ -120,29 +156,32 @@ class RedisStore(Store):
         return _named(state) | {name: value for name, value in zip(names, values, strict=False) if value is not None}
 
     def _pages(self, site: str, keys: Sequence[str]) -> list[bytes | None]:
-        with self._client() as client:
+        with self._client(site) as client:
             return client.hmget(self._key("pages", site), keys)
 
     def revision(self, site: str) -> int:
         return self.log_end(site, "revision")
 
     def log_end(self, site: str, log: str) -> int:
-        with self._client() as client:
-            return int(client.hget(self._key("counts", site), log) or 0)
+        with self._client(site) as client:
+            count = client.hget(self._key("counts", site), log) or b"0"
+        if not count.isdigit():
+            raise DamagedState(site, f"the Redis key {self._key('counts', site)} has no number for {log}")
+        return int(count)
 
     def _blocks(self, site: str, log: str, after: int) -> Iterator[tuple[int, bytes]]:
-        with self._client() as client:
+        with self._client(site) as client:
             while found := client.xrange(self._key("log", log, site), after + 1, "+", count=100):
                 for name, fields in found:
                     after = int(name.removesuffix(b"-0"))
                     yield after, fields[b""]
 
     def cursors(self, site: str) -> dict[str, bytes]:
-        with self._client() as client:
+        with self._client(site) as client:
             return _named(client.hgetall(self._key("cursors", site)))
 
     def set_cursor(self, site: str, sink: str, cursor: bytes) -> None:
-        with self._client() as client:
+        with self._client(site) as client:
             client.hset(self._key("cursors", site), sink, cursor)
 
     def session(self, key: str) -> bytes | None:
@@ -159,36 +198,38 @@ class RedisStore(Store):
 
     def load(self, site: str, dump: Dump) -> None:
         logs = {log: [record for _, record in records] for log, records in dump.logs.items()}
+        revision = clock.wall()  # higher than any that a damaged count may have been
+        with suppress(DamagedState):
+            revision = self.revision(site)
         with self._client() as client:
             steps = client.pipeline()
             for claim in client.scan_iter(self._key("claim", "*"), count=1000):
                 steps.hincrby(claim, "epoch")
             steps.hset(self._key("configs"), site, dump.config).hincrby(self._key("settings"), "catalog")
-            steps.delete(*(self._key(kind, site) for kind in ("state", "pages", "cursors")))
+            steps.delete(*self._site_keys(site)).hset(self._key("counts", site), "revision", revision)
             for log in LOGS:
-                steps.delete(self._key("log", log, site))
                 steps.hset(self._key("counts", site), log, dump.logs[log][0][0] - 1 if logs.get(log) else 0)
             for sink, cursor in dump.cursors.items():
                 steps.hset(self._key("cursors", site), sink, cursor)
             steps.eval(_COMMIT, 0, 0, *self._operations(site, Write(dump.entries, (), logs))).execute()
 
+    def require_safe(self, *, allow_loss: bool = False) -> None:
+        with self._client() as client:
+            if refused := refused_commands(client, self._key("scratch")):
+                raise InputError(f"the Redis user may not run {', '.join(refused)}; {self._permissions}")
+            dangers, hidden = durability(client, self._key("scratch"))
+        if dangers and not allow_loss:
+            raise InputError(f"{'. '.join(dangers)}. If you mean to run with that risk, add --allow-unsafe-redis")
+        for danger in dangers:
+            logger.warning("%s", danger)
+        if hidden:
+            logger.warning("Redis hides some settings from this user; make sure that it has: %s", ", ".join(hidden))
+        self._meant = dangers
+
     def dangers(self) -> list[str]:
         with self._client() as client:
-            info = client.info()
-            if info.get("loading"):  # and says meanwhile that it keeps no log
-                raise StoreError("Redis is loading its data")
-            try:
-                fsync = client.config_get("appendfsync")["appendfsync"]
-            except redis.ResponseError:  # managed services disable CONFIG
-                fsync = "hidden from this user"
-        dangers = []
-        if (policy := info.get("maxmemory_policy")) != "noeviction":
-            dangers.append(f"Redis may evict the sites' state (policy {policy}): set `maxmemory-policy noeviction`")
-        if not info.get("aof_enabled"):
-            dangers.append("Redis forgets commits when it restarts: set `appendonly yes` and `appendfsync always`")
-        elif fsync != "always":
-            dangers.append(f"Redis may forget commits in a crash (appendfsync is {fsync}): set `appendfsync always`")
-        return dangers
+            dangers = durability(client, self._key("scratch")).dangers
+        return [danger for danger in dangers if danger not in self._meant]
 
     def close(self) -> None:
         self._redis.close()

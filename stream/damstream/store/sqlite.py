@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from damstream.errors import InputError
-from damstream.state import BULK
+from damstream.state import BULK, DamagedState
 from damstream.store.base import LOGS, Claim, Dump, Fenced, Store, StoreError, Write, blocks
 
 FILE = "damstream.sqlite"
+OLDEST = (3, 24)  # the first with ON CONFLICT (columns) DO UPDATE
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value INTEGER);
@@ -23,13 +24,23 @@ CREATE TABLE IF NOT EXISTS logs (site TEXT, log TEXT, last INTEGER, block BLOB, 
 CREATE TABLE IF NOT EXISTS cursors (site TEXT, sink TEXT, cursor BLOB, PRIMARY KEY (site, sink));
 CREATE TABLE IF NOT EXISTS sessions (key TEXT PRIMARY KEY, value BLOB, expires REAL);
 """
-_PUT = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
-_REVISE = "INSERT INTO revisions VALUES (?, 1) ON CONFLICT DO UPDATE SET revision = revision + 1"
+_PUT = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT (site, page, key) DO UPDATE SET value = excluded.value"
+_REVISE = "INSERT INTO revisions VALUES (?, 1) ON CONFLICT (site) DO UPDATE SET revision = revision + 1"
 _LOG_END = "SELECT coalesce(max(last), 0) FROM logs WHERE site = ? AND log = ?"
+
+
+def require_sqlite() -> None:
+    """Python uses the system's SQLite library, however old."""
+    if sqlite3.sqlite_version_info < OLDEST:
+        raise InputError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and damstream needs {OLDEST[0]}.{OLDEST[1]} or later; "
+            "upgrade the system's SQLite, or use a Python that brings its own, such as conda's or uv's"
+        )
 
 
 class SqliteStore(Store):
     def __init__(self, folder: Path) -> None:
+        require_sqlite()
         self.address = str(folder.resolve())
         # A connection a thread, so that a reader never waits for a commit.
         self._connections: dict[int, sqlite3.Connection] = {}
@@ -50,12 +61,17 @@ class SqliteStore(Store):
         return self._connections[thread]
 
     @contextmanager
-    def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, site: str | None = None, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        """Name the `site` if only its own rows are read."""
         try:
             with self._connection() as db:
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield db
         except sqlite3.Error as error:
+            if site is not None and getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+                raise DamagedState(
+                    site, f"SQLite says: {error}", "restore its backup into a new data folder"
+                ) from error
             raise StoreError(f"SQLite: {error}") from error
 
     def _rows(self, query: str, *values: object) -> list:
@@ -82,7 +98,8 @@ class SqliteStore(Store):
     def claim(self, partition: int) -> Claim:
         with self._transaction(write=True) as db:
             db.execute(
-                "INSERT INTO claims VALUES (?, 1, 0, x'') ON CONFLICT DO UPDATE SET epoch = epoch + 1", (partition,)
+                "INSERT INTO claims VALUES (?, 1, 0, x'') ON CONFLICT (part) DO UPDATE SET epoch = epoch + 1",
+                (partition,),
             )
             return Claim(*db.execute("SELECT * FROM claims WHERE part = ?", (partition,)).fetchone())
 
@@ -105,13 +122,13 @@ class SqliteStore(Store):
                     _append(db, site, log, db.execute(_LOG_END, (site, log)).fetchone()[0], records)
 
     def entries(self, site: str) -> Iterator[tuple[str, bytes]]:
-        with self._transaction() as db:
+        with self._transaction(site) as db:
             yield from db.execute("SELECT key, value FROM entries WHERE site = ? ORDER BY page, key", (site,))
 
     def snapshot(self, site: str, pages: Iterable[str] | None = None) -> dict[str, bytes]:
         if pages is None:
             return dict(self.entries(site))
-        with self._transaction() as db:
+        with self._transaction(site) as db:
             found = dict(db.execute("SELECT key, value FROM entries WHERE site = ? AND page = 0", (site,)))
             for key in pages:
                 found.update(
@@ -121,7 +138,7 @@ class SqliteStore(Store):
 
     def _pages(self, site: str, keys: Sequence[str]) -> list[bytes | None]:
         query = "SELECT max(value) FROM entries WHERE (site, page, key) = (?, 1, ?)"
-        with self._transaction() as db:
+        with self._transaction(site) as db:
             return [db.execute(query, (site, key)).fetchone()[0] for key in keys]
 
     def revision(self, site: str) -> int:
@@ -175,7 +192,7 @@ class SqliteStore(Store):
 
 def _configure(db: sqlite3.Connection, site: str, config: bytes) -> None:
     db.execute("REPLACE INTO configs VALUES (?, ?)", (site, config))
-    db.execute("INSERT INTO settings VALUES ('catalog', 1) ON CONFLICT DO UPDATE SET value = value + 1")
+    db.execute("INSERT INTO settings VALUES ('catalog', 1) ON CONFLICT (name) DO UPDATE SET value = value + 1")
 
 
 def _put(db: sqlite3.Connection, site: str, entries: Mapping[str, bytes]) -> None:

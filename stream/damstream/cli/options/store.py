@@ -29,6 +29,11 @@ def _check_redis(context: click.Context, parameter: click.Parameter, url: str | 
 redis_option = option(
     "--redis", metavar="URL", callback=_check_redis, help="redis://[USER:PASSWORD@]HOST:PORT, or rediss://"
 )
+unsafe_redis_option = option(
+    "--allow-unsafe-redis",
+    is_flag=True,
+    help="Start although Redis may evict the state, or forget commits when it stops.",
+)
 place_options = group(
     "place", _place, option("--data", type=FOLDER, help="The data folder of `serve`."), redis_option, prefix_option
 )
