@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from urllib.request import urlopen
 
 from damstream import clock
-from damstream.demo.tally import tally
+from damstream.demo.detection import match_alarms
 from damstream.simulate import Fault
 from damstream.types.records import AlarmChange
 from tests.servers.damstream import DAMSTREAM, damstream
@@ -38,7 +38,7 @@ def test_the_demo_can_stay_until_interrupted(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_tally_credits_no_alarm_that_a_fault_does_not_explain():
+def test_the_demo_credits_no_alarm_that_a_fault_does_not_explain():
     def raised(day, point, kind, region=0):
         time = clock.rfc3339(day * clock.DAY)
         return AlarmChange("dam", "id", 1, time, point, region, kind, "warning", "raised", 0, 0, 1, "", time)
@@ -48,6 +48,6 @@ def test_the_tally_credits_no_alarm_that_a_fault_does_not_explain():
     false = [raised(99, "A", "residual"), raised(101, "A", "stale"), raised(130, "B", "residual")]
     false += [raised(101, "D", "residual"), raised(101, None, "region", 1)]
     true = [raised(103, "C", "residual"), raised(103, None, "region")]
-    found = tally(faults, false + true, {"C": 0})
+    found = match_alarms(faults, false + true, {"C": 0})
     assert [outcome.alarms for outcome in found.outcomes] == [[], [], true[:1]]
     assert (found.outcomes[2].days, found.regional, found.false) == (3, true[1:], false)

@@ -72,7 +72,7 @@ def test_thinning_hides_no_departure(tmp_path):
     values[[777, 2222]] = 9, -9
     write_report(tmp_path / "thin.html", bare_engine(values), [], [])
     (trace,) = document(tmp_path / "thin.html")["traces"]
-    assert trace["thinned"] and trace["tally"]["readings"] == 3400 > len(trace["time"])
+    assert trace["thinned"] and trace["accuracy"]["readings"] == 3400 > len(trace["time"])
     assert (min(trace["value"]), max(trace["value"])) == (-9, 9)
 
 

@@ -23,7 +23,7 @@ def test_a_period_holds_nothing_that_came_after_it(service, yearly, tmp_path):
     run("report", SITE, "--url", service.url, "--from", "2024-12-01", "--to", last, "--out", tmp_path / "early.html")
     early = document(tmp_path / "early.html")
     assert FORMULA in {alarm["point"] for alarm in document(yearly)["overview"]["alarms"]}
-    assert FORMULA not in {alarm["point"] for alarm in early["overview"]["alarms"] + early["journal"]["episodes"]}
+    assert FORMULA not in {alarm["point"] for alarm in early["overview"]["alarms"] + early["history"]["episodes"]}
     assert {row["time"] for row in early["overview"]["channels"]} == {(STEP - 2 * DAY) // 10**6}
     assert {len(trace["time"]) for trace in early["traces"]} == {int(last[-2:])}
 

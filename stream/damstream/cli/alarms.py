@@ -5,11 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, TextIO, TypeVar
-from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 import click
-import msgspec
 
 from damstream import clock
 from damstream.cli.operating import NamedSite, carry_out, named_site
@@ -72,13 +70,13 @@ async def _fetch(url: str, site: str | None, log: str, kind: type[Record], *, wh
 
     records = []
     async with HttpClient(url) as client:
-        sites = [named_site(site).id] if site else [each["site"] for each in (await client.get("/sites"))["records"]]
+        sites = [named_site(site).id] if site else await client.sites()
         for name in sites:
             if whole:
-                records += await client.log(name, log)
+                records += await client.log(name, log, kind)
             else:
-                records += (await client.get(f"/sites/{quote(name, safe='')}/{log}"))["records"]
-    return [msgspec.convert(record, kind) for record in records]
+                records += await client.latest(name, log, kind)
+    return records
 
 
 def _action(name: str, kind: type[commands.Action], subject: str, summary: str, *options: Callable) -> None:

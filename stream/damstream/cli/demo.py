@@ -29,5 +29,5 @@ def command(context: click.Context, stay: bool | None, seed: int, listener: "Lis
     if not (listener.token or is_loopback(listener.host)):  # it would refuse the demo's own readings
         listener = replace(listener, token=secrets.token_hex())
     listener = replace(listener, any_port=context.get_parameter_source("listen") != ParameterSource.COMMANDLINE)
-    signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))  # a closed terminal leaves nothing
+    signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))  # clean up if the terminal closes
     run_until_stopped(run(listener, seed, stay=sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay))

@@ -1,26 +1,26 @@
-"""A site's views, read from a running service. It answers as `Reader` does, and a few channels at a time."""
+"""A site's views, read from a running service over HTTP. The methods are those of `StoredViews`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import TypeVar
 from urllib.parse import urlencode
-
-import msgspec
 
 from damstream.client.http import HttpClient
 from damstream.views.overview import Overview
-from damstream.views.reader import MOST_CHANNELS, Record
+from damstream.views.stored import MOST_CHANNELS
 from damstream.views.traces import Period, Trace
+
+T = TypeVar("T")
 
 _LONGEST_QUERY = 5000  # servers and proxies refuse an address of over 8 KB
 
 
-class RemoteReader:
-    def __init__(self, url: str, site: str) -> None:
-        self._client, self._site = HttpClient(url), site
+class RemoteViews:
+    def __init__(self, client: HttpClient, site: str) -> None:
+        self._client, self._site = client, site
 
     def overview(self) -> Overview:
-        return msgspec.convert(self._get("/page/overview", site=self._site), Overview)
+        return self._get("/page/overview", Overview)
 
     def traces(self, channels: Sequence[str], period: Period, rows: int) -> list[Trace]:
         traces: list[Trace] = []
@@ -28,19 +28,18 @@ class RemoteReader:
         at_once = min(MOST_CHANNELS, _LONGEST_QUERY // longest)
         for first in range(0, len(channels), at_once):
             some = channels[first : first + at_once]
-            found = self._get("/page/traces", site=self._site, channel=some, start=period[0], end=period[1], rows=rows)
-            traces += msgspec.convert(found, list[Trace])
+            traces += self._get("/page/traces", list[Trace], channel=some, start=period[0], end=period[1], rows=rows)
         return traces
 
-    def log(self, name: str, kind: type[Record]) -> list[Record]:
-        return [msgspec.convert(record, kind) for record in self._ask(lambda: self._client.log(self._site, name))]
+    def log(self, name: str, kind: type[T]) -> list[T]:
+        return self._run(lambda: self._client.log(self._site, name, kind))
 
-    def _get(self, path: str, **query: object) -> Any:
-        return self._ask(lambda: self._client.get(f"{path}?{urlencode(query, doseq=True)}"))
+    def _get(self, path: str, kind: type[T], **query: object) -> T:
+        return self._run(lambda: self._client.get(f"{path}?{urlencode({'site': self._site, **query}, True)}", kind))
 
-    def _ask(self, request: Callable[[], Awaitable[Any]]) -> Any:
-        async def ask() -> Any:
+    def _run(self, request: Callable[[], Awaitable[T]]) -> T:
+        async def run() -> T:
             async with self._client:
                 return await request()
 
-        return asyncio.run(ask())
+        return asyncio.run(run())

@@ -15,8 +15,8 @@ from damstream.errors import InputError
 from damstream.types.records import AlarmChange, AuditEntry
 
 if TYPE_CHECKING:
-    from damstream.cli.remote import RemoteReader
-    from damstream.views.reader import Reader
+    from damstream.cli.remote import RemoteViews
+    from damstream.views.stored import StoredViews
 
 Days = tuple[datetime | None, datetime | None]  # the first and the last, by the site's calendar
 
@@ -63,15 +63,16 @@ def command(
     elif accept_after:
         raise InputError("--accept-after goes with files; in a service, people accept changes")
     elif source == "url":
-        from damstream.cli.remote import RemoteReader
+        from damstream.cli.remote import RemoteViews
+        from damstream.client.http import HttpClient
 
-        _from_service(RemoteReader(url or "", named_site(site).id), out, days)
+        _from_service(RemoteViews(HttpClient(url or ""), named_site(site).id), out, days)
     else:
         from damstream.store import open_store
-        from damstream.views.reader import Reader
+        from damstream.views.stored import StoredViews
 
         with open_store((data if source == "data" else redis) or "", prefix) as store:
-            _from_service(Reader(store, named_site(site).id), out, days)
+            _from_service(StoredViews(store, named_site(site).id), out, days)
     click.echo(f"Wrote {out}.")
 
 
@@ -102,12 +103,12 @@ def _period(days: Days, timezone: str) -> tuple[int, int] | None:
     return start, end
 
 
-def _from_service(reader: "Reader | RemoteReader", out: Path, days: Days) -> None:
+def _from_service(views: "StoredViews | RemoteViews", out: Path, days: Days) -> None:
     from damstream.views.report import write
 
-    overview = reader.overview()
-    alarms, audit = reader.log("alarms", AlarmChange), reader.log("audit", AuditEntry)
-    write(out, overview, reader.traces, alarms, audit, _period(days, overview.timezone))
+    overview = views.overview()
+    alarms, audit = views.log("alarms", AlarmChange), views.log("audit", AuditEntry)
+    write(out, overview, views.traces, alarms, audit, _period(days, overview.timezone))
 
 
 def _from_files(site_file: Path, files: tuple[Path, ...], out: Path, days: Days, accept_after: int | None) -> None:

@@ -1,25 +1,43 @@
 """A client of the HTTP API."""
 
 import asyncio
+import time
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
+from damstream.backoff import Backoff
 from damstream.client.base import Client
 from damstream.errors import InputError, Unreachable
 from damstream.types.commands import Answer, Command
 from damstream.types.records import Receipt
 
+T = TypeVar("T")
+
+_RETRY_SECONDS = 60  # long enough for the service to restart
+
+
+class _RecordsReply(msgspec.Struct):
+    records: list[msgspec.Raw]
+    last: int = 0
+
+    def decoded(self, kind: type[T]) -> list[T]:
+        return [msgspec.json.decode(record, type=kind) for record in self.records]
+
+
+class _ListedSite(msgspec.Struct):
+    site: str
+
 
 class HttpClient(Client):
-    _PATIENCE = 60  # seconds: long enough to ride out a restart
+    """Once the service has answered, a request that fails is retried. Before that, the address may just be wrong."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self._url = (url if "://" in url else f"http://{url}").rstrip("/")
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._reached = False
 
     async def __aenter__(self) -> Self:
@@ -29,40 +47,47 @@ class HttpClient(Client):
     async def __aexit__(self, *exception: object) -> None:
         await self._session.close()
 
-    async def get(self, path: str) -> Any:
-        return msgspec.json.decode((await self._request("GET", path))[1])
+    async def get(self, path: str, kind: type[T]) -> T:
+        return msgspec.json.decode((await self._request("GET", path))[1], type=kind)
 
-    async def log(self, site: str, log: str) -> list[Any]:
+    async def sites(self) -> list[str]:
+        return [each.site for each in (await self.get("/sites", _RecordsReply)).decoded(_ListedSite)]
+
+    async def latest(self, site: str, log: str, kind: type[T]) -> list[T]:
+        """The standing alarms, or another log's latest records."""
+        return (await self.get(f"/sites/{quote(site, safe='')}/{log}", _RecordsReply)).decoded(kind)
+
+    async def log(self, site: str, log: str, kind: type[T]) -> list[T]:
         """Every record that one of a site's logs still has."""
         records, after = [], 0
-        while (page := await self.get(f"/sites/{quote(site, safe='')}/{log}?after={after}"))["records"]:
-            records += page["records"]
-            after = page["last"]
+        while (page := await self.get(f"/sites/{quote(site, safe='')}/{log}?after={after}", _RecordsReply)).records:
+            records += page.decoded(kind)
+            after = page.last
         return records
 
     async def send(self, site: str, payloads: Sequence[bytes]) -> Receipt:
-        lines = {"Content-Type": "application/x-ndjson"}
-        _, body = await self._request("POST", "/readings", data=b"\n".join(payloads), headers=lines)
+        _, body = await self._request("POST", "/readings", b"\n".join(payloads), "application/x-ndjson")
         return msgspec.json.decode(body, type=Receipt)
 
     async def _ask(self, command: Command) -> Answer | None:
-        status, body = await self._request("POST", "/commands", data=msgspec.json.encode(command))
+        status, body = await self._request("POST", "/commands", msgspec.json.encode(command))
         return None if status == 202 else msgspec.json.decode(body, type=Answer)
 
-    async def _request(self, method: str, path: str, **options: Any) -> tuple[int, bytes]:
+    async def _request(
+        self, method: str, path: str, data: bytes | None = None, content_type: str = "application/json"
+    ) -> tuple[int, bytes]:
         where = self._url.rpartition("@")[2]  # without any password
-        for _ in range(self._PATIENCE):
+        backoff, deadline = Backoff(0.25, 4), time.monotonic() + _RETRY_SECONDS
+        while True:
             try:
                 async with self._session.request(
-                    method, self._url + path, allow_redirects=False, **options
+                    method, self._url + path, data=data, headers={"Content-Type": content_type}, allow_redirects=False
                 ) as response:
                     status, body, ours = response.status, await response.read(), "json" in response.content_type
             except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
                 raise InputError(f"{where} is not an HTTP address; write it as http://127.0.0.1:8080") from None
             except (aiohttp.ClientError, TimeoutError) as error:
                 problem = str(error) if isinstance(error, OSError) else type(error).__name__
-                if not self._reached:
-                    break
             else:
                 self._reached = True
                 if ours and (status < 300 or status == 422):
@@ -70,5 +95,7 @@ class HttpClient(Client):
                 problem = msgspec.json.decode(body).get("message") if ours else f"status {status}; is it damstream?"
                 if status < 500:
                     raise InputError(f"{where} says: {problem}")
-            await asyncio.sleep(1)
-        raise Unreachable(f"cannot reach the service at {where}: {problem}")
+            # A first try that took the whole time to fail is still followed by a second.
+            if not self._reached or (backoff.delay and time.monotonic() > deadline):
+                raise Unreachable(f"cannot reach the service at {where}: {problem}")
+            await asyncio.sleep(backoff.failed())

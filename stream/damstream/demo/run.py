@@ -4,17 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import msgspec
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from damstream import clock
 from damstream.client.http import HttpClient
+from damstream.demo.detection import match_alarms
 from damstream.demo.show import show_alarms, show_forecasts, show_regions
-from damstream.demo.tally import tally
 from damstream.http.listener import Listener
 from damstream.intake.messages import encode
 from damstream.serve.standalone import Standalone
@@ -26,7 +25,7 @@ from damstream.types.commands import EndHistory
 from damstream.types.readings import Readings
 from damstream.types.records import AlarmChange, Forecast, Membership
 
-Record = TypeVar("Record")
+T = TypeVar("T")
 
 POINTS, YEARS = 30, 4
 LIVE_DAYS = 170  # the simulator plants its faults in the last 150
@@ -72,7 +71,7 @@ async def _feed(console: Console, client: HttpClient, dam: Simulation) -> None:
     console.print()
 
 
-async def _stage(console: Console, title: str, step: Callable[[Any], Awaitable[None]], items: Sequence[Any]) -> None:
+async def _stage(console: Console, title: str, step: Callable[[T], Awaitable[None]], items: Sequence[T]) -> None:
     columns = TextColumn(f"{title} …"), BarColumn(), TimeElapsedColumn()
     if not console.is_terminal:
         console.print(f"{title} …")
@@ -85,10 +84,8 @@ async def _stage(console: Console, title: str, step: Callable[[Any], Awaitable[N
 
 
 async def _show(console: Console, client: HttpClient, dam: Simulation) -> None:
-    async def records(log: str, kind: type[Record]) -> list[Record]:
-        return [msgspec.convert(record, kind) for record in await client.log(dam.site.id, log)]
-
-    regions = {member.point: member.region for member in await records("regions", Membership)}
+    site = dam.site.id
+    regions = {member.point: member.region for member in await client.log(site, "regions", Membership)}
     show_regions(console, dam, regions)
-    show_forecasts(console, dam, await records("forecasts", Forecast))
-    show_alarms(console, tally(dam.faults, await records("alarms", AlarmChange), regions))
+    show_forecasts(console, dam, await client.log(site, "forecasts", Forecast))
+    show_alarms(console, match_alarms(dam.faults, await client.log(site, "alarms", AlarmChange), regions))

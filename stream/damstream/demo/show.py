@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from damstream import clock
-from damstream.demo.tally import Tally
+from damstream.demo.detection import Detections
 from damstream.simulate import Simulation
 from damstream.types.records import Forecast
 
@@ -48,23 +48,24 @@ def show_forecasts(console: Console, dam: Simulation, forecasts: Sequence[Foreca
     console.print(f"The 95% band held {inside:.0%} of the healthy points' {len(scores):,} readings.\n")
 
 
-def show_alarms(console: Console, tally: Tally) -> None:
+def show_alarms(console: Console, detections: Detections) -> None:
     table = _table("Alarms", "Planted fault", "Point", "From", "Alarmed as", "After")
-    for outcome in tally.outcomes:
+    for outcome in detections.outcomes:
         fault, kinds = outcome.fault, dict.fromkeys(alarm.kind for alarm in outcome.alarms)
         result = (", ".join(kinds), f"{outcome.days} d") if kinds else ("[bold red]MISSED[/]", "")
         table.add_row(fault.kind, fault.point, clock.rfc3339(fault.onset or 0)[:10], *result)
     console.print(table)
-    example = [outcome.alarms[0] for outcome in tally.outcomes if outcome.alarms and outcome.fault.kind == "step"]
+    example = [outcome.alarms[0] for outcome in detections.outcomes if outcome.alarms and outcome.fault.kind == "step"]
     for heading, alarms in [
         ("The step's alarm", example),
-        ("Region alarm", tally.regional),
-        ("Notice", tally.notices),
-        ("False alarm", tally.false),
+        ("Region alarm", detections.regional),
+        ("Notice", detections.notices),
+        ("False alarm", detections.false),
     ]:
         for alarm in alarms:
             console.print(f"{heading}: {alarm.message}\n", markup=False)
-    caught = sum(bool(outcome.alarms) for outcome in tally.outcomes)
+    caught = sum(bool(outcome.alarms) for outcome in detections.outcomes)
     console.print(
-        f"Faulty points alarmed: {caught} of {len(tally.outcomes)}. False alarms: {len(tally.false)}.", style="bold"
+        f"Faulty points alarmed: {caught} of {len(detections.outcomes)}. False alarms: {len(detections.false)}.",
+        style="bold",
     )

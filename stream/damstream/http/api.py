@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
-from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -81,7 +80,7 @@ def _number(request: web.Request, name: str) -> int | None:
     return None if text is None else int(text)
 
 
-def _read(store: Store, site: str, log: str, after: int | None, limit: int) -> dict[str, Any]:
+def _read(store: Store, site: str, log: str, after: int | None, limit: int) -> dict[str, object]:
     """Without `after`: the standing alarms, or another log's latest records. `last` is the `after` to ask with next."""
     if after is None:
         end = store.log_end(site, log)
@@ -96,7 +95,7 @@ def _read(store: Store, site: str, log: str, after: int | None, limit: int) -> d
     }
 
 
-def _summary(store: Store, site: str) -> dict[str, Any]:
+def _summary(store: Store, site: str) -> dict[str, object]:
     if not (entries := store.snapshot(site, ())):
         return {"site": site, "points": None, "model": None, "alarms": None, "problem": "no worker has loaded it yet"}
     engine = Engine.restore(entries.items())

@@ -7,7 +7,6 @@ import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -20,7 +19,7 @@ log = logging.getLogger(__name__)
 MOST_BYTES = 16 << 20  # in a request's body
 
 
-def reply(body: Any, status: int = 200) -> web.Response:
+def reply(body: object, status: int = 200) -> web.Response:
     return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
 
 

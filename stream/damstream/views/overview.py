@@ -12,12 +12,12 @@ from damstream.types.records import AlarmChange
 from damstream.types.site import Bounds, Load, Point
 
 
-class Model(Struct):
+class ModelSummary(Struct):
     number: int
     time: int
 
 
-class Row(Struct):
+class ChannelSummary(Struct):
     """A load, which has a `role`, or a point."""
 
     id: str
@@ -46,24 +46,24 @@ class Overview(Struct):
     structure: str
     timezone: str
     held: tuple[int, int] | None  # the times of the first and the latest reading
-    model: Model | None
+    model: ModelSummary | None
     problem: str | None  # why the last refresh gave no new model
     alarms: list[AlarmChange]
-    channels: list[Row]
+    channels: list[ChannelSummary]
     period: tuple[int, int] | None = None  # of a report
 
 
 def overview_of(engine: Engine) -> Overview:
-    """Needs none of the engine's pages."""
+    """The engine may have been restored without its windows."""
     site, status, version = engine.site, engine.status, engine.version
-    quality, resting = _quality(engine), set(engine.alarms.out_of_service())
+    quality, out_of_service = _quality(engine), set(engine.alarms.out_of_service())
     latest = engine.latest()[["time", "value", "expected", "sd", "flags"]].tolist()
     rows = []
     for channel, region, (time, value, expected, sd, marks) in zip(
         site.channels, engine.regions.tolist(), latest, strict=True
     ):
-        row = Row(channel.id, channel.unit, channel.limit, decimals(sd, value), flags.names(marks))
-        row.out_of_service = channel.id in resting
+        row = ChannelSummary(channel.id, channel.unit, channel.limit, decimals(sd, value), flags.names(marks))
+        row.out_of_service = channel.id in out_of_service
         if time != NEVER:
             row.time, row.value, row.expected, row.sd = time // SECOND, value, expected, sd
         if isinstance(channel, Load):
@@ -79,7 +79,7 @@ def overview_of(engine: Engine) -> Overview:
         site.structure,
         site.timezone,
         None if status.watermark == NEVER else (status.first // SECOND, status.watermark // SECOND),
-        Model(version.number, version.time // SECOND) if version else None,
+        ModelSummary(version.number, version.time // SECOND) if version else None,
         status.last_problem,
         engine.alarms.standing(),
         rows,

@@ -13,9 +13,9 @@ from damstream.engine.rings import DAYS
 from damstream.errors import InputError, writing_to
 from damstream.types import flags
 from damstream.types.records import AlarmChange, AuditEntry
-from damstream.views import shell
-from damstream.views.journal import journal_of, standing_at
-from damstream.views.overview import Overview, Row, overview_of
+from damstream.views import html_file
+from damstream.views.alarm_history import history_of, standing_at
+from damstream.views.overview import ChannelSummary, Overview, overview_of
 from damstream.views.traces import ALWAYS, Period, Trace, traces_of
 
 Traces = Callable[[Sequence[str], Period, int], list[Trace]]
@@ -49,9 +49,9 @@ def write(
     # An end that was asked for stands even if the readings stop short of it: that they do is a finding.
     start, end = first if asked[0] == NEVER else asked[0], last if asked[1] == FOREVER else asked[1]
     overview.period = (start // SECOND, end // SECOND) if held else None
-    journal = journal_of(alarms, audit, asked)
+    history = history_of(alarms, audit, asked)
 
-    alarmed = {episode.point for episode in journal.episodes}
+    alarmed = {episode.point for episode in history.episodes}
     notable = [row.id for row in overview.channels if row.role or row.id in alarmed]
     others = [row.id for row in overview.channels if not (row.role or row.id in alarmed)]
     traces: dict[str, Trace] = {}
@@ -65,12 +65,12 @@ def write(
     document = {
         "version": version("damstream"),
         "overview": overview,
-        "journal": journal,
+        "history": history,
         "traces": [traces[row.id] for row in overview.channels],
         "forgotten": forgotten // SECOND if max(start, first) < forgotten else None,
     }
     with writing_to(path):
-        path.write_bytes(shell.html("report", f"Monitoring report: {overview.site}", msgspec.json.encode(document)))
+        path.write_bytes(html_file.html("report", f"Monitoring report: {overview.site}", msgspec.json.encode(document)))
 
 
 def check_period(site: str, held: Period | None, period: Period) -> None:
@@ -81,7 +81,7 @@ def check_period(site: str, held: Period | None, period: Period) -> None:
         raise InputError(f"{site} has no readings in that period; its record runs from {first} to {last}")
 
 
-def _end_with(row: Row, trace: Trace) -> None:
+def _end_with(row: ChannelSummary, trace: Trace) -> None:
     """Make a channel's latest reading the last one in the period."""
     if not trace.time:
         row.time, row.value, row.expected, row.sd, row.flags = None, None, None, None, ()

@@ -20,8 +20,8 @@ Column = list[float | None]
 ALWAYS: Period = (NEVER, FOREVER)
 
 
-class Tally(Struct):
-    """How the forecasts fared, counted before thinning."""
+class ForecastAccuracy(Struct):
+    """The accuracy of the forecasts issued in a period, over all its readings, not only those drawn."""
 
     readings: int
     judged: int  # those that had a forecast and were not wild
@@ -39,12 +39,15 @@ class Trace(Struct):
     corrected: Column  # the reading less the parts that the loads explain
     parts: dict[str, list[int | float | None]] | None  # with a "time" of their own
     thinned: bool
-    tally: Tally
+    accuracy: ForecastAccuracy
     outlook: dict[str, Column] | None = None
 
 
 def traces_of(engine: Engine, channels: Sequence[str], period: Period, rows: int) -> list[Trace]:
-    """Each with about `rows` rows at most, and with its outlook if the period has no end. Needs the channels' pages."""
+    """One trace a channel, thinned to about `rows` rows. If the period has no end, the outlook is included.
+
+    The engine must have the channels' windows loaded.
+    """
     traces = [_trace(engine, number, period, rows) for number in numbers_of(engine, channels)]
     if period[1] == FOREVER:
         _add_outlooks(engine, channels, traces)
@@ -106,7 +109,7 @@ def _trace(engine: Engine, channel: int, period: Period, rows: int) -> Trace:
         if parts
         else None,
         thinned=len(keep) < len(record),
-        tally=_tally(record),
+        accuracy=_accuracy(record),
     )
 
 
@@ -121,11 +124,11 @@ def _extremes(values: Array, rows: int) -> Array:
     return np.unique(np.concatenate([starts + lowest, starts + highest, [len(values) - 1]]))
 
 
-def _tally(record: Array) -> Tally:
+def _accuracy(record: Array) -> ForecastAccuracy:
     residual = record["value"] - record["expected"]
     judged = ~np.isnan(residual) & (record["flags"] & flags.WILD == 0)
     if not judged.any():
-        return Tally(len(record), 0, None, None)
+        return ForecastAccuracy(len(record), 0, None, None)
     residual, sd = residual[judged], record["sd"][judged]
     in_band, rmse = np.mean(np.abs(residual) <= BAND * sd), np.sqrt(np.mean(residual**2))
-    return Tally(len(record), len(residual), float(in_band), float(rmse))
+    return ForecastAccuracy(len(record), len(residual), float(in_band), float(rmse))

@@ -11,30 +11,32 @@ from typing import Any
 
 import click
 
-Decorator = Callable[[Any], Any]
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 def option(flag: str, *names: str, **settings: Any) -> Decorator:
+    """`click.option`, with its environment variable. `settings` are those of `click.option`."""
     variable = "DAMSTREAM_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
     return click.option(flag, *names, envvar=variable, show_default=True, **settings)
 
 
-def group(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:
+def group(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
     """Add `options` to a command. Those that `build` has parameters for are replaced by its result, as `name`."""
     parameters = build.__code__.co_varnames[: build.__code__.co_argcount]
 
-    def decorate(command: Any) -> Any:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
-        def bundled(**given: Any) -> Any:
+        def bundled(**given: object) -> None:
             built = build(*[given.pop(parameter) for parameter in parameters])
-            return command(**given, **{name: built})
+            command(**given, **{name: built})
 
+        decorated: Callable[..., None] = bundled
         for add in reversed(options):
-            bundled = add(bundled)
-        return bundled
+            decorated = add(decorated)
+        return decorated
 
     return decorate
 

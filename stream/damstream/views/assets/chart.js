@@ -94,7 +94,7 @@ function follow(plot, figure, { layers, span, channel, zoom, width, height }) {
   plot.onpointermove = (event) => {
     const [time, reading] = readout(layers, scale(edges, span)(under(event)), channel);
     const [left, right] = extent(anchor === null ? [scale(span, edges)(time)] : [anchor, under(event)]);
-    furnish(cursor, { x: left, width: right - left + 1 }, []);
+    populate(cursor, { x: left, width: right - left + 1 }, []);
     fill(text, reading);
   };
   plot.onpointerup = (event) => {

@@ -1,6 +1,6 @@
 // Every element is made here, and strings only ever become text nodes or attribute values: never markup.
 
-function furnish(element, attributes, children) {
+function populate(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
@@ -15,15 +15,15 @@ function fill(element, ...children) {
   const focused = element.contains(document.activeElement) && document.activeElement.textContent;
   element.replaceChildren(fragment);
   // Someone on the keyboard keeps their place when the button that they are on is drawn again.
-  const twins = focused ? [...element.querySelectorAll("button")].filter((b) => b.textContent === focused) : [];
-  if (twins.length === 1) twins[0].focus({ preventScroll: true });
+  const same = focused ? [...element.querySelectorAll("button")].filter((b) => b.textContent === focused) : [];
+  if (same.length === 1) same[0].focus({ preventScroll: true });
   return element;
 }
 
-const html = (tag, attributes = {}, ...children) => furnish(document.createElement(tag), attributes, children);
+const html = (tag, attributes = {}, ...children) => populate(document.createElement(tag), attributes, children);
 
 const svg = (tag, attributes = {}, ...children) =>
-  furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  populate(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 const card = (id, title, ...children) => html("section", { id, class: "card" }, html("h2", {}, title), children);
 

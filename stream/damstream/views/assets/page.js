@@ -1,7 +1,7 @@
 // The live page: asks the service for the site every few seconds, and says so when it cannot.
 
 const POLL_MS = 5000;
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 
 const banner = html("div", { id: "banner", role: "alert" });
 const contact = html("span", { class: "contact" }, "Connecting…");
@@ -9,14 +9,14 @@ const answer = html("p", { id: "answer", role: "status" });
 const chooser = html("span");
 const main = html("main");
 let site = new URLSearchParams(location.search).get("site");
-let heard = null;
+let lastContact = null;
 let drawn = null; // the revision of the site that is on the screen
 let traces = new Map();
 
 async function ask(path, query = {}) {
   const response = await fetch(`${path}?${new URLSearchParams(query)}`, {
     cache: "no-store",
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   const body = await response.json();
   if (!response.ok && !body.problems) throw new Error(words(`${body.message}.`));
@@ -31,8 +31,8 @@ function warn(state, text) {
 function loseContact(error) {
   drawn = null;
   const ago =
-    heard &&
-    `What is shown is ${count(Math.round((Date.now() - heard) / 1000), "second")} old, and alarms may be missing.`;
+    lastContact &&
+    `What is shown is ${count(Math.round((Date.now() - lastContact) / 1000), "second")} old, and alarms may be missing.`;
   const cause = error.constructor === Error && error.message; // the service's own words, not the browser's
   warn("lost", ["No contact with the service.", cause, ago].filter(Boolean).join(" "));
   fill(contact, "No contact");
@@ -102,17 +102,17 @@ async function refresh() {
     if (revision === undefined)
       fill(main, note(site ? `This service has no site named ${site}.` : "This service has no sites yet."));
     else if (revision !== drawn) {
-      const [overview, journal] = await Promise.all([ask("page/overview", { site }), ask("page/journal", { site })]);
+      const [overview, alarmHistory] = await Promise.all([ask("page/overview", { site }), ask("page/history", { site })]);
       [drawn, traces] = [revision, new Map()];
       if (!main.contains(view.tiles)) fill(main, Object.values(view.cards));
-      await view.show(overview, journal);
+      await view.show(overview, alarmHistory);
       if (drawn === null) return; // the traces could not be had
     }
     const { problems, warnings } = await ask("healthz");
     const { problem, alarms = [] } = view.site ?? {};
     const failing = problems.map((text) => `The service is failing its health check, so alarms may be late: ${text}.`);
     warn("", [...failing, ...warnings, problem].filter(Boolean).join(" "));
-    heard = Date.now();
+    lastContact = Date.now();
     fill(contact, "In contact");
     document.title = `${alarms.length ? `(${alarms.length}) ` : ""}${site ?? ""} · damstream`;
   } catch (error) {

@@ -15,19 +15,19 @@ const view = new SiteView({
   alarmActions: () => null,
   pointActions: () => null,
 });
-view.show(report.overview, report.journal);
+view.show(report.overview, report.history);
 
 const { site, points, period, model, timezone, structure } = view.site;
 const qualityTable = pointTable(QUALITY_COLUMNS, "Point", 50, (id) => view.select(id));
-const tallied = points.map((point) => ({ ...point, tally: traceOf.get(point.id).tally }));
+const withAccuracy = points.map((point) => ({ ...point, accuracy: traceOf.get(point.id).accuracy }));
 const everySheet = html("input", { type: "checkbox", checked: points.length <= MOST_SHEETS });
 const sheets = html("div", { id: "sheets" });
 
 function findings() {
-  const { episodes } = report.journal;
+  const { episodes } = report.history;
   const structural = episodes.filter((episode) => !INSTRUMENT_KINDS.includes(episode.kind));
-  const total = (part) => tallied.reduce((sum, { tally }) => sum + part(tally), 0);
-  const judged = total((tally) => tally.judged);
+  const total = (part) => withAccuracy.reduce((sum, { accuracy }) => sum + part(accuracy), 0);
+  const judged = total((accuracy) => accuracy.judged);
   const ratios = points.map(errorRatio).filter((ratio) => ratio !== null);
   const places = new Set(structural.map((episode) => episode.point).filter((id) => view.points.has(id)));
   return html(
@@ -37,7 +37,7 @@ function findings() {
       `${count(structural.length, "structural alarm")} stood in the period, at ${count(places.size, "point")}, ` +
         `and ${count(episodes.length - structural.length, "instrument alarm")}. Still standing at its end: ${view.site.alarms.length}.`,
       `The period holds ${count(
-        total((tally) => tally.readings),
+        total((accuracy) => accuracy.readings),
         "reading",
       )} or daily means. ` +
         (judged
@@ -56,8 +56,8 @@ function findings() {
 function prepare(forPrint) {
   printing = forPrint;
   view.drawLists();
-  qualityTable(tallied);
-  const alarmed = new Set(report.journal.episodes.map((episode) => episode.point));
+  qualityTable(withAccuracy);
+  const alarmed = new Set(report.history.episodes.map((episode) => episode.point));
   const printed = forPrint ? points.filter((point) => everySheet.checked || alarmed.has(point.id)) : [];
   const frame = { span: view.span([]) };
   fill(
@@ -115,7 +115,7 @@ fill(
             ? `They, the trends, the load parts and the regions are those of model ${model.number}, of ${dayOf(model.time)}.`
             : "There is no model yet."),
       ),
-      qualityTable(tallied),
+      qualityTable(withAccuracy),
     ),
     episodes,
     audit,

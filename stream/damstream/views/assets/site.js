@@ -1,6 +1,8 @@
-// A whole site, as the page and the report both show it. The `host` is one of the two:
-//   traces(channels) promises their traces, or null; alarmActions(alarm, point) and pointActions(point) give buttons, if any;
-//   titles name the cards; `whole` opens the charts on the whole record, and the lists further.
+// A whole site, as the page and the report both show it. Each passes its own options:
+//   traces(channels)            a promise of the channels' traces, or of null if they cannot be had
+//   alarmActions(alarm, point)  the buttons beside an alarm, if any; pointActions(point) likewise
+//   titles                      the cards' headings
+//   whole                       start the charts on the whole record, and show more rows of each list
 
 const RANGES = { "30 days": 30 * DAY, "1 year": YEAR, "3 years": 3 * YEAR, All: Infinity };
 
@@ -18,10 +20,10 @@ class SiteView {
   tiles = html("dl", { class: "tiles" });
   table = pointTable(STATE_COLUMNS, "State", 12, (id) => this.select(id));
 
-  constructor(host) {
-    this.host = host;
-    this.range = host.whole ? Infinity : YEAR;
-    this.folds = { alarms: folding(host.whole ? 25 : 5), episodes: folding(host.whole ? 25 : 10), audit: folding(10) };
+  constructor(options) {
+    this.options = options;
+    this.range = options.whole ? Infinity : YEAR;
+    this.folds = { alarms: folding(options.whole ? 25 : 5), episodes: folding(options.whole ? 25 : 10), audit: folding(10) };
     const { boxes, folds } = this;
     const oninput = (event) => {
       this.search = event.target.value.trim().toLowerCase();
@@ -30,7 +32,7 @@ class SiteView {
     const empty = (fold) => fold([], () => null);
     this.cards = {
       tiles: this.tiles,
-      alarms: card("alarms", host.titles.alarms, empty(folds.alarms)),
+      alarms: card("alarms", options.titles.alarms, empty(folds.alarms)),
       points: html(
         "div",
         { class: "pair" },
@@ -50,15 +52,15 @@ class SiteView {
         card("point", boxes.title, boxes.tools, boxes.sheet),
       ),
       loads: card("loads", "Loads", boxes.loads),
-      episodes: card("episodes", host.titles.episodes, empty(folds.episodes)),
-      audit: card("audit", host.titles.audit, empty(folds.audit)),
+      episodes: card("episodes", options.titles.episodes, empty(folds.episodes)),
+      audit: card("audit", options.titles.audit, empty(folds.audit)),
     };
   }
 
-  async show(overview, journal) {
+  async show(overview, alarmHistory) {
     useTimeZone(overview.timezone);
     this.site = assess(overview);
-    this.journal = journal;
+    this.alarmHistory = alarmHistory;
     this.points = new Map(this.site.points.map((point) => [point.id, point]));
     if (!this.points.has(this.selected))
       this.selected = this.site.alarms.find((alarm) => this.points.has(alarm.point))?.point ?? this.site.points[0]?.id;
@@ -74,18 +76,18 @@ class SiteView {
   }
 
   drawLists() {
-    const { site, journal, folds } = this;
+    const { site, alarmHistory, folds } = this;
     const subject = (alarm) =>
       this.points.has(alarm.point) ? link(alarm.point, () => this.select(alarm.point)) : subjectOf(alarm);
     fill(this.tiles, summary(site));
     // No critical alarm is folded away until someone has seen it.
     const unseen = site.alarms.findLastIndex((alarm) => alarm.level === "critical" && !alarm.acknowledged_by) + 1;
-    folds.alarms(site.alarms, (alarms) => alarmList(alarms, this.points, subject, this.host.alarmActions), unseen);
+    folds.alarms(site.alarms, (alarms) => alarmList(alarms, this.points, subject, this.options.alarmActions), unseen);
     folds.episodes(
-      journal.episodes.toSorted((a, b) => seconds(b.since) - seconds(a.since)),
+      alarmHistory.episodes.toSorted((a, b) => seconds(b.since) - seconds(a.since)),
       (episodes) => episodeTable(episodes, subject),
     );
-    folds.audit(journal.audit, auditTable);
+    folds.audit(alarmHistory.audit, auditTable);
     this.drawPoints();
   }
 
@@ -103,7 +105,7 @@ class SiteView {
     } = this;
     const projections = projectionsOf(points);
     if (!projections.includes(this.projection)) this.projection = projections[0];
-    const turn = (projection) => {
+    const project = (projection) => {
       this.projection = projection;
       this.drawPoints();
     };
@@ -111,7 +113,7 @@ class SiteView {
     fill(
       boxes.projections,
       projections.length > 0 &&
-        choice("View", Object.fromEntries(projections.map((name) => [name, name])), this.projection, turn),
+        choice("View", Object.fromEntries(projections.map((name) => [name, name])), this.projection, project),
     );
     fill(
       boxes.map,
@@ -176,7 +178,7 @@ class SiteView {
       site: { loads },
     } = this;
     const point = this.points.get(this.selected);
-    const traces = await this.host.traces(point ? [...loads, point] : loads);
+    const traces = await this.options.traces(point ? [...loads, point] : loads);
     if (point?.id !== this.selected || !traces) return; // another point was picked meanwhile, or contact is lost
     const reframe = (range, zoomed) => {
       Object.assign(this, { range, zoomed });
@@ -193,7 +195,7 @@ class SiteView {
       boxes.tools,
       point && [
         choice("Time shown", RANGES, this.zoomed ? null : this.range, (range) => reframe(range, null)),
-        html("div", { class: "actions" }, this.host.pointActions(point)),
+        html("div", { class: "actions" }, this.options.pointActions(point)),
       ],
     );
     fill(boxes.sheet, point && pointSheet(point, traces.at(-1), frame));

@@ -37,9 +37,9 @@ const STATE_COLUMNS = {
 
 const QUALITY_COLUMNS = {
   Quantity: [(p) => words(p.quantity), (p) => p.quantity],
-  Readings: [(p) => String(p.tally.readings), (p) => p.tally.readings, "number"],
-  "In band": [(p) => percent(p.tally.in_band), (p) => p.tally.in_band, "number"],
-  "Error in period": [(p) => amount(p, p.tally.rmse), (p) => p.tally.rmse, "number"],
+  Readings: [(p) => String(p.accuracy.readings), (p) => p.accuracy.readings, "number"],
+  "In band": [(p) => percent(p.accuracy.in_band), (p) => p.accuracy.in_band, "number"],
+  "Error in period": [(p) => amount(p, p.accuracy.rmse), (p) => p.accuracy.rmse, "number"],
   "Held-out error": [(p) => amount(p, p.rmse), (p) => p.rmse, "number"],
   "HST's": [(p) => amount(p, p.hst_rmse), (p) => p.hst_rmse, "number"],
   Ratio: [(p) => fixed(errorRatio(p), 2), errorRatio, "number"],

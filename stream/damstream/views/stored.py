@@ -9,7 +9,7 @@ from damstream.engine import Engine
 from damstream.errors import InputError
 from damstream.store import Store, catalog
 from damstream.types.records import AlarmChange, AuditEntry
-from damstream.views.journal import Journal, journal_of
+from damstream.views.alarm_history import AlarmHistory, history_of
 from damstream.views.overview import Overview, overview_of
 from damstream.views.traces import Period, Trace, numbers_of, traces_of
 
@@ -19,7 +19,7 @@ MOST_CHANNELS = 32  # whose windows are in memory at once
 _RECENT = 400  # records of each log on the page
 
 
-class Reader:
+class StoredViews:
     """Keeps nothing between calls, and loads only the windows that a call draws."""
 
     def __init__(self, store: Store, site: str) -> None:
@@ -35,8 +35,8 @@ class Reader:
             traces += traces_of(self._engine(bare.pages(numbers_of(bare, some))), some, period, rows)
         return traces
 
-    def recent(self) -> Journal:
-        return journal_of(self.log("alarms", AlarmChange, _RECENT), self.log("audit", AuditEntry, _RECENT))
+    def recent(self) -> AlarmHistory:
+        return history_of(self.log("alarms", AlarmChange, _RECENT), self.log("audit", AuditEntry, _RECENT))
 
     def log(self, name: str, kind: type[Record], latest: int | None = None) -> list[Record]:
         after = max(0, self._store.log_end(self._site, name) - latest) if latest else 0

@@ -1,4 +1,4 @@
-"""The one HTML file that the page and the report each are: styles and scripts inline, and nothing from outside."""
+"""The HTML of the page and of the report. Each is one file, with its styles and scripts inline."""
 
 import base64
 import hashlib
@@ -10,31 +10,31 @@ from typing import Literal
 _SHARED = ["elements", "format", "axes", "chart", "states", "map", "traces", "tables", "alarms", "summary", "site"]
 _SCRIPTS = {"page": [*_SHARED, "actions", "page"], "report": [*_SHARED, "report"]}
 
-Host = Literal["page", "report"]
+Product = Literal["page", "report"]
 
 
-def policy(host: Host) -> str:
+def policy(product: Product) -> str:
     """The content security policy: only our own script and styles run, and no string can be turned into markup."""
     rules = [
         "default-src 'none'",
-        f"script-src '{_digest(_script(host))}'",
+        f"script-src '{_digest(_script(product))}'",
         f"style-src '{_digest(_styles())}'",
         "img-src data:",
         "base-uri 'none'",
         "form-action 'none'",
         "require-trusted-types-for 'script'",
     ]
-    return "; ".join([*rules, "connect-src 'self'"] if host == "page" else rules)
+    return "; ".join([*rules, "connect-src 'self'"] if product == "page" else rules)
 
 
-def html(host: Host, title: str, document: bytes = b"null") -> bytes:
+def html(product: Product, title: str, document: bytes = b"null") -> bytes:
     """`document` is JSON, for the script to read."""
     # With no "<" in it, no name or message can end the element.
     data = document.decode().replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{policy(host)}">
+<meta http-equiv="Content-Security-Policy" content="{policy(product)}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{escape(title)}</title>
 <link rel="icon" href="data:,">
@@ -42,13 +42,13 @@ def html(host: Host, title: str, document: bytes = b"null") -> bytes:
 <script type="application/json" id="document">{data}</script>
 <body>
 <noscript>Open this in a browser with JavaScript on, which draws its charts and tables.</noscript>
-<script>{_script(host)}</script>
+<script>{_script(product)}</script>
 """.encode()
 
 
 @cache
-def _script(host: Host) -> str:
-    return '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS[host])
+def _script(product: Product) -> str:
+    return '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS[product])
 
 
 @cache
