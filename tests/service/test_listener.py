@@ -4,7 +4,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from damstream.http.listener import Listener, reply
+from damstream.http.listener import Listener
+from damstream.http.replies import reply
 
 LOCAL, OPEN = Listener(), Listener("0.0.0.0")
 GUARDED, PROXIED = Listener("0.0.0.0", token="sesame"), Listener(names=("dam.example",))

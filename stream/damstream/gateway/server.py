@@ -11,8 +11,8 @@ from damstream import clock
 from damstream.gateway.forwarder import SpoolForwarder
 from damstream.gateway.sources import Sources, run_links
 from damstream.gateway.spool import Spool, SpooledMessage
-from damstream.http.listener import reply
 from damstream.http.readings import readings_route
+from damstream.http.replies import reply
 from damstream.intake.messages import Decoded, Decoder, encode
 from damstream.kafka.connection import Kafka
 from damstream.types.records import Rejection

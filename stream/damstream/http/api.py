@@ -8,7 +8,7 @@ from aiohttp import web
 
 from damstream.engine import Engine
 from damstream.errors import InputError
-from damstream.http.listener import refusal, reply
+from damstream.http.replies import refusal, reply
 from damstream.service import metrics
 from damstream.service.host import Host
 from damstream.store import Store, catalog

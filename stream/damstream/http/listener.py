@@ -8,23 +8,15 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from damstream.errors import InputError, Unreachable
+from damstream.http.replies import refusal
 
 log = logging.getLogger(__name__)
 
 MOST_BYTES = 16 << 20  # in a request's body
-
-
-def reply(body: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
-
-
-def refusal(status: int, message: str) -> web.Response:
-    return reply({"ok": False, "message": message}, status)
 
 
 def is_loopback(host: str) -> bool:

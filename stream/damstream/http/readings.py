@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 
-from damstream.http.listener import refusal, reply
+from damstream.http.replies import refusal, reply
 from damstream.intake.messages import Decoded
 from damstream.types.records import Receipt
 

@@ -20,7 +20,7 @@ from faust.app import BootStrategy
 from damstream.client.base import ANSWER_WAIT
 from damstream.client.kafka import KafkaClient
 from damstream.http.api import Api
-from damstream.http.listener import refusal
+from damstream.http.replies import refusal
 from damstream.kafka.batches import consume_bare_records
 from damstream.kafka.connection import Kafka
 from damstream.service.host import Host
