@@ -82,10 +82,12 @@ def test_a_log_reads_the_same_however_it_was_appended(store, after, limit):
     assert store.read_log("a", "alarms", after, limit) == list(enumerate(lines(1, 1203), 1))[after:][:limit]
 
 
-def test_logs_are_bounded_but_the_audit_trail_is_whole(store):
+def test_logs_are_bounded_but_the_audit_trail_and_the_alarms_are_whole(store):
     write(store, append={"rejected": lines(1, 12_000), "audit": lines(1, 12_000)})
     assert store.read_log("a", "rejected") == list(enumerate(lines(2001, 12_000), 2001))
     assert len(store.read_log("a", "audit")) == 12_000
+    write(store, append={"alarms": lines(1, 120_000)})
+    assert store.read_log("a", "alarms", limit=1) == [(1, *lines(1, 1))]
 
 
 def test_a_dump_moves_a_site_and_fences_its_running_host(store, tmp_path):

@@ -18,10 +18,11 @@ T = TypeVar("T")
 FORMAT = 1  # of the keys and tables that hold the entries. The entries have a format of their own
 NO_SITE = ""  # holds the log of rejected input that names no known site
 
-# How many records each log keeps at least. The audit trail is never cut. Alarms: a century of a large dam's changes.
+_ALL = 2**52  # Lua still counts this exactly
+# How many records each log keeps at least. The alarms are never cut, as a sink may have any number yet to deliver.
 LOGS = {
-    "alarms": 100_000,
-    "audit": 2**52,
+    "alarms": _ALL,
+    "audit": _ALL,
     "forecasts": 100_000,
     "outlook": 30_000,
     "regions": 30_000,
