@@ -93,13 +93,13 @@ def damaged(draw, originals):
 
 def assert_sound(readings, rejected):
     assert (np.isfinite(readings.value) == (readings.status == 0)).all()
-    assert ((readings.time > -70 * clock.YEAR) & (readings.time <= NOW + 5 * clock.MINUTE)).all()
+    assert ((readings.time > -70 * clock.YEAR) & (readings.time <= NOW + 75 * clock.MINUTE)).all()
     assert (readings.channel >= 0).all()
     msgspec.json.encode(rejected)
 
 
 def outcome(payloads, first=0):
-    batches, rejected = DECODER.decode(payloads, NOW, lambda index: str(first + index))
+    batches, rejected, *_ = DECODER.decode(payloads, NOW, lambda index: str(first + index))
     for batch in batches:
         assert_sound(batch.readings, rejected)
     rows = [

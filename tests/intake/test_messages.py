@@ -102,7 +102,7 @@ def test_large_messages_pass_and_encoded_ones_suit_kafka():
     points = tuple(Point(id=f"point with a long name {number}", quantity="flow") for number in range(1000))
     site = Site(id="dam", structure="arch", points=points)
     scans = [{"site": "dam", "time": 1715580000 + n, "values": {each.id: n for each in points}} for n in range(30)]
-    (batch,), rejected = Decoder({"dam": site}).decode([json.dumps(scans).encode()], NOW, str)
+    (batch,), rejected, *_ = Decoder({"dam": site}).decode([json.dumps(scans).encode()], NOW, str)
     assert (batch.readings.size, rejected) == (30_000, [])
     assert max(map(len, encode(site, batch.readings._replace(time=batch.readings.time + np.arange(30_000))))) < 300_000
 
@@ -120,7 +120,7 @@ def test_encoded_readings_come_back_exactly_and_are_not_calibrated_twice(rows, h
     site = dam('channel = "P1"\ncalibration = { scale = 2 }\ndry_level = 0', timezone="Asia/Tokyo")
     channel, time, value, status = zip(*rows, strict=True)
     readings = Readings.of(channel, time, np.where(status, np.nan, value), status)
-    (batch,), rejected = Decoder({"dam": site}).decode(list(encode(site, readings, history=history)), NOW, str)
+    (batch,), rejected, *_ = Decoder({"dam": site}).decode(list(encode(site, readings, history=history)), NOW, str)
     assert (listed(site, batch.readings), batch.history, rejected) == (listed(site, readings), history, [])
 
 

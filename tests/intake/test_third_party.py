@@ -12,13 +12,13 @@ EPOCH = 1715580000
 SITE = dam('device = "70B3D57BA0003BB8"\nchannel = "pressure"\ncalibration = { scale = 10 }')
 
 
-def chirpstack(decoded, device="70b3d57ba0003bb8"):
-    return {"time": T, "deviceInfo": {"devEui": device, "deviceName": "toe"}, "fPort": 1, "object": decoded}
+def chirpstack(decoded, device="70b3d57ba0003bb8", port=1):
+    return {"time": T, "deviceInfo": {"devEui": device, "deviceName": "toe"}, "fPort": port, "object": decoded}
 
 
-def things_stack(decoded, device="70B3D57BA0003BB8"):
+def things_stack(decoded, device="70B3D57BA0003BB8", port=1):
     ids = {"device_id": "toe", "dev_eui": device}
-    return {"end_device_ids": ids, "uplink_message": {"received_at": T, "decoded_payload": decoded}}
+    return {"end_device_ids": ids, "uplink_message": {"received_at": T, "f_port": port, "decoded_payload": decoded}}
 
 
 @pytest.fixture(params=[chirpstack, things_stack, lambda *given: {"result": things_stack(*given)}])
@@ -47,7 +47,7 @@ def test_an_uplink_with_nothing_for_us_is_rejected(decode, uplink, given, reason
 
 def test_the_device_says_which_site():
     decoder = Decoder({"weir": dam(id="weir"), "dam": SITE})
-    (batch,), _ = decoder.decode([json.dumps(chirpstack({"pressure": 1})).encode()], NOW, str)
+    (batch,), *_ = decoder.decode([json.dumps(chirpstack({"pressure": 1})).encode()], NOW, str)
     assert batch.site == "dam"
 
 

@@ -71,7 +71,7 @@ def test_edges_of_the_clock(take, written, meant):
         (0, "unset_clock"),
         ("1970-01-01 00:03:20", "unset_clock"),
         ("0001-01-01T00:00:00Z", "unset_clock"),
-        ("2025-06-01T00:06:00Z", "future"),
+        ("2025-06-01T01:15:01Z", "future"),
         ("9999-12-31T23:59:59Z", "future"),
     ],
 )
@@ -79,8 +79,10 @@ def test_a_wrong_time_costs_only_its_own_reading(take, written, reason):
     assert take((written, "P1", 1), (T, "P1", 2), site=PARIS) == ([("P1", T, 2)], [reason])
 
 
-def test_a_clock_that_is_a_little_fast_is_believed(take):
-    assert take(("2025-06-01T00:04:00Z", "P1", 1))[1] == []
+@pytest.mark.parametrize("seconds", [308, 3600, 3600 + 308])
+def test_a_fast_logger_or_our_clock_set_back_an_hour_loses_nothing(take, seconds):
+    time = clock.rfc3339(NOW + seconds * clock.SECOND)
+    assert take((time, "P1", 1)) == ([("P1", time, 1)], [])
 
 
 def test_1970_is_real_in_a_record_that_runs_through_it(take):
@@ -105,7 +107,8 @@ def test_the_repeated_hour_is_told_by_the_order_of_rows(take, order):
 def test_a_lone_message_in_the_repeated_hour_is_placed_by_its_arrival_or_rejected(decode):
     message = {"site": "dam", "time": "2024-10-27 02:30", "point": "P1", "value": 1}
     for turn in ("2024-10-27T00:30:00Z", "2024-10-27T01:30:00Z"):
-        assert decode(message, site=PARIS, now=at(turn) + clock.MINUTE)[0] == [("P1", turn, 1)]
+        for delay in (20 * clock.MINUTE, clock.MINUTE, -308 * clock.SECOND):  # the last is a fast logger's
+            assert decode(message, site=PARIS, now=at(turn) + delay)[0] == [("P1", turn, 1)]
     assert [each.reason for each in decode(message, site=PARIS, now=NOW)[1]] == ["ambiguous_time"]
 
 

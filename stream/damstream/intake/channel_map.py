@@ -5,17 +5,17 @@ of messages is read in one pass however many it touches.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf, nan
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.clock import FOREVER, NEVER
+from damstream.clock import FOREVER, NEVER, YEAR
 from damstream.intake.calibration import Calibrations
 from damstream.intake.instants import to_instants
-from damstream.intake.rejections import Reason
+from damstream.intake.rejections import NO_ROWS, Reason, RejectedRows
 from damstream.intake.tags import UNKNOWN, Tags, on_device
 from damstream.intake.values import FAILURE_CODES, OVERFLOW, SHORT_FAILURE_CODES
 from damstream.types.readings import Readings, Status
@@ -23,6 +23,8 @@ from damstream.types.site import Channel, Feed, Load, Point, Site
 
 _NEVER_NEAR_MINUS_999 = {"displacement", "opening", "piezometric_level", "flow", "temperature", "tilt"}
 _AS_GIVEN = Feed()
+_WRONG_CLOCK = [Reason.NO_TIME, Reason.BAD_TIME, Reason.UNSET_CLOCK, Reason.FUTURE]
+_WRITABLE = -1900 * YEAR, 8000 * YEAR  # times within the calendar's years 1 to 9999
 
 
 class RawReadings(NamedTuple):
@@ -39,8 +41,8 @@ class RawReadings(NamedTuple):
 class Mapped(NamedTuple):
     readings: Readings
     row: NDArray[np.intp]  # the raw row of each reading
-    rejected: list[tuple[int, Reason]]  # by raw row
-    guessed: int  # readings in a repeated hour that were put in its first turn
+    rejected: RejectedRows
+    guessed: int  # readings in a repeated hour that were put in its first pass
 
 
 class _Link(NamedTuple):
@@ -56,7 +58,7 @@ class _Link(NamedTuple):
 class ChannelMap:
     def __init__(self, sites: Sequence[Site]) -> None:
         self.tags: dict[str, Tags] = {}
-        self.calibrated: dict[str, Tags] = {}  # by channel id, for values that have been through here before
+        self.calibrated: dict[str, Tags] = {}  # by channel id, for values that a gateway or `send` has calibrated
         self._site_of = [0]
         links = [_Link(UNKNOWN)]
         for number, site in enumerate(sites):
@@ -113,43 +115,60 @@ class ChannelMap:
 
     def read(self, raw: RawReadings, now: int, *, guess_repeated_hour: bool = False) -> Mapped:
         """Apply every rule on times and values. A row gives a reading for each channel that its tag then feeds."""
-        time, reason = to_instants(raw.stamp, self._zones, self._zone, raw.tag, raw.group, now)
+        time, time_fault = to_instants(raw.stamp, self._zones, self._zone, raw.tag, raw.group, now)
         guessed = 0
-        if reason.any():
-            reason[(reason == Reason.UNSET_CLOCK) & self._is_calibrated[raw.tag] & (abs(time) < 2**50)] = 0
+        if time_fault.any():
+            time_fault[(time_fault == Reason.UNSET_CLOCK) & self._is_calibrated[raw.tag] & (abs(time) < 2**50)] = 0
             if guess_repeated_hour:
-                guessed = int((reason == Reason.AMBIGUOUS_TIME).sum())
-                reason[reason == Reason.AMBIGUOUS_TIME] = 0
-        if raw.reason.any() or not raw.tag.all():
-            _set_reason(reason, raw.reason != 0, raw.reason)
-            reason[(raw.tag == UNKNOWN) & (raw.reason != Reason.UNKNOWN_SITE)] = Reason.UNKNOWN_POINT
+                guessed = int((time_fault == Reason.AMBIGUOUS_TIME).sum())
+                time_fault[time_fault == Reason.AMBIGUOUS_TIME] = 0
 
+        # A value is judged apart from its time, since one with a wrong time must still be checked against limits.
         row, link = np.arange(len(time)), self._first[raw.tag]
-        value, status = raw.value, raw.status
+        value, status, fault = raw.value, raw.status, raw.reason.copy()
         if self._dated:
-            row, link, connected = self._links_at(raw.tag, time)
-            time, reason, value, status = time[row], reason[row], value[row], status[row]
-            _set_reason(reason, ~connected, Reason.NOT_CONNECTED)
+            # A reading with a wrong clock was most likely taken just now.
+            row, link, connected = self._links_at(raw.tag, np.where(np.isin(time_fault, _WRONG_CLOCK), now, time))
+            time, time_fault, value, status, fault = (each[row] for each in (time, time_fault, value, status, fault))
+            _set_reason(fault, ~connected, Reason.NOT_CONNECTED)
+        if not raw.tag.all():
+            unknown = (raw.tag[row] == UNKNOWN) & (fault != Reason.UNKNOWN_SITE)
+            fault[unknown] = Reason.UNKNOWN_POINT
         measured = status == 0
-        _set_reason(reason, measured & self._failed(value, link), Reason.NOT_MEASURED)
+        _set_reason(fault, measured & self._failed(value, link), Reason.NOT_MEASURED)
         if self._calibrations.any:
-            temperature = self._temperatures(raw, row, link, time, reason)
-            _set_reason(reason, measured & np.isnan(temperature), Reason.NO_TEMPERATURE)
+            temperature = self._temperatures(raw, row, link, time, fault)
+            _set_reason(fault, measured & np.isnan(temperature), Reason.NO_TEMPERATURE)
             value = self._calibrations.apply(link, value, temperature)
-            _set_reason(reason, measured & ~(abs(value) < OVERFLOW), Reason.NOT_MEASURED)
+            _set_reason(fault, measured & ~(abs(value) < OVERFLOW), Reason.NOT_MEASURED)
         if self._levels is not None:
             low, high, dry_level = self._levels[link].T
-            _set_reason(reason, measured & ((value < low) | (value > high)), Reason.OUT_OF_RANGE)
+            _set_reason(fault, measured & ((value < low) | (value > high)), Reason.OUT_OF_RANGE)
             status = np.where(measured & (value <= dry_level), np.uint8(Status.DRY), status)
 
-        channel = self._channel[link]
-        readings = Readings(channel, time, np.where(status == 0, value, nan), status)
-        keep = (reason == 0) & (channel >= 0)  # a thermometer need not be a point itself
+        readings = Readings(self._channel[link], time, np.where(status == 0, value, nan), status)
+        wrong = (time_fault | fault) != 0
+        keep = ~wrong & (readings.channel >= 0)  # a thermometer need not be a point itself
         if keep.all():
-            return Mapped(readings, row, [], guessed)
-        bad = np.flatnonzero(reason)
-        rejected = list(zip(row[bad].tolist(), map(Reason, reason[bad].tolist()), strict=True))
+            return Mapped(readings, row, NO_ROWS, guessed)
+        rejected = self._rejected(raw, row[wrong], readings.take(wrong), time_fault[wrong], fault[wrong])
         return Mapped(readings.take(keep), row[keep], rejected, guessed)
+
+    def _rejected(
+        self, raw: RawReadings, row: NDArray, readings: Readings, time_fault: NDArray, fault: NDArray
+    ) -> RejectedRows:
+        """A wrong time is named before any other fault, unless the reading is not ours at all."""
+        ours = (raw.tag[row] != UNKNOWN) & (fault != Reason.UNKNOWN_SITE)
+        time_first = (time_fault != 0) & (raw.tag[row] != UNKNOWN)
+        writable = (readings.time > _WRITABLE[0]) & (readings.time < _WRITABLE[1])
+        return RejectedRows(
+            row,
+            np.where(time_first, time_fault, fault),
+            self.site[raw.tag[row]],
+            np.where(ours, readings.channel, -1),
+            np.where(writable, readings.time, NEVER),
+            np.where(fault == 0, readings.value, nan),
+        )
 
     def _links_at(self, tag: NDArray, time: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Each row with each of its links in force. A row that has none is kept once, marked as not connected."""
@@ -181,14 +200,14 @@ class ChannelMap:
         return temperature
 
 
-def _keys(rows: NDArray, *columns: NDArray) -> Any:
+def _keys(rows: NDArray, *columns: NDArray) -> Iterator[tuple[int, ...]]:
     return zip(*(column[rows].tolist() for column in columns), strict=True)
 
 
-def _set_reason(reason: NDArray[np.uint8], wrong: NDArray[np.bool_], why: Any) -> None:
+def _set_reason(reason: NDArray[np.uint8], wrong: NDArray[np.bool_], why: Reason) -> None:
     """Give a reason to the wrong rows that have none yet."""
     if wrong.any():
-        np.copyto(reason, why, "unsafe", wrong & (reason == 0))
+        reason[wrong & (reason == 0)] = why
 
 
 def _codes(channel: Channel, feed: Feed) -> tuple[float, ...]:

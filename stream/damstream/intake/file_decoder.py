@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from damstream.errors import InputError
 from damstream.intake.cells import each_cell
-from damstream.intake.channel_map import ChannelMap, Mapped, RawReadings
+from damstream.intake.channel_map import ChannelMap, RawReadings
 from damstream.intake.column_roles import ColumnRoles, find_roles, split_unit, usual_names
 from damstream.intake.formats import Payloads, open_file
 from damstream.intake.messages import Decoder
-from damstream.intake.rejections import Reason, explain, reject
+from damstream.intake.rejections import Reason, RejectedReading, RejectedRows, explain, reject
 from damstream.intake.sheets import Sheet
 from damstream.intake.spelling import fold
 from damstream.intake.tags import UNKNOWN, on_device
@@ -39,17 +39,25 @@ class SheetReadings(NamedTuple):
 
 
 class FileDecoder:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    """`limited` is for a watched folder: see `Decoder`."""
+
+    def __init__(self, site: Site, *, limited: bool = False) -> None:
+        self._site, self._limited = site, limited
         self._channel_map = ChannelMap([site])
         self._tags = self._channel_map.tags[site.id]
         self._usual = usual_names(site.files)
 
-    def read(self, data: bytes, name: str, now: int, skipped_lines: int = 0) -> list[SheetReadings]:
-        """`skipped_lines` were cut out of a long file, and count in line numbers."""
+    def read(self, data: bytes, name: str, now: int, skipped_lines: int = 0, new_from: int = 0) -> list[SheetReadings]:
+        """`skipped_lines` were cut out of a long file, and count in line numbers.
+
+        The lines before number `new_from` have been read before. They give no rejections, and no readings if they are
+        messages, which need no context.
+        """
         found = open_file(data, name, self._site.files.encoding, self._recognises)
         if isinstance(found, Payloads):
-            return [self._messages(found.payloads, np.add(found.lines, skipped_lines), name, now)]
+            lines = np.array(found.lines, np.intp) + skipped_lines
+            first = int(np.searchsorted(lines, new_from)) if found.by_line else 0
+            return [self._messages(found.payloads[first:], lines[first:], name, now)]
         parts = []
         for sheet in found:
             try:
@@ -59,14 +67,16 @@ class FileDecoder:
                     raise
                 parts.append(SheetReadings(sheet.place, [f"left out {error}"]))  # a cover, notes or a chart
             else:
-                parts.append(self._sheet(sheet._replace(first_line=sheet.first_line + skipped_lines), roles, now))
+                parts.append(
+                    self._sheet(sheet._replace(first_line=sheet.first_line + skipped_lines), roles, now, new_from)
+                )
         return parts or [SheetReadings(name, [f"{name} is empty"])]
 
     def _recognises(self, cell: str) -> bool:
         name = split_unit(cell)[0]
         return fold(name) in self._usual or self._tags[cell] != UNKNOWN or self._tags[name] != UNKNOWN
 
-    def _sheet(self, sheet: Sheet, roles: ColumnRoles, now: int) -> SheetReadings:
+    def _sheet(self, sheet: Sheet, roles: ColumnRoles, now: int, new_from: int) -> SheetReadings:
         if roles.point is None:
             found = {number: self._tag(sheet.names[number], sheet.device) for number in roles.others}
             if roles.value is not None:  # a table of one instrument is named after it
@@ -99,7 +109,9 @@ class FileDecoder:
         mapped = self._channel_map.read(raw, now, guess_repeated_hour=True)
         if mapped.guessed:
             notes.append(f"{sheet.place}: {mapped.guessed} readings in an hour that came twice are put in the first")
-        rejected = tuple(self._rejections(sheet, roles, columns, cells, mapped))
+        wrong = mapped.rejected.take(cells.row[mapped.rejected.row] + sheet.first_line >= new_from)
+        wrong, unlisted = wrong.shortened(self._site.id, sheet.place) if self._limited else (wrong, [])
+        rejected = (*self._rejections(sheet, roles, columns, cells, wrong), *unlisted)
         line = cells.row[mapped.row] + sheet.first_line
         return SheetReadings(
             sheet.place, notes, bool(tags.any() or not cells.row.size), mapped.readings, line, rejected, cells.empty
@@ -118,26 +130,30 @@ class FileDecoder:
         return {fold(channel.id): fold(channel.unit) for channel in self._site.channels if channel.id not in raw}
 
     def _rejections(
-        self, sheet: Sheet, roles: ColumnRoles, columns: list[int], cells: Cells, mapped: Mapped
+        self, sheet: Sheet, roles: ColumnRoles, columns: list[int], cells: Cells, rejected: RejectedRows
     ) -> Iterator[Rejection]:
-        by_column: dict[int, list[tuple[int, Reason]]] = {}
-        for cell, reason in mapped.rejected:
-            by_column.setdefault(columns[cells.name[cell] if roles.point is None else 0], []).append((cell, reason))
-        for column, found in by_column.items():
-            rows = cells.row[[cell for cell, _ in found]].tolist()
-            written = row_text(sheet, rows, [roles.time, column])
-            for (cell, reason), row, time, value in zip(found, rows, *written, strict=True):
+        column_of = cells.name[rejected.row] * (roles.point is None)
+        for column in np.unique(column_of).tolist():
+            found = rejected.take(column_of == column)
+            rows = cells.row[found.row].tolist()
+            written = row_text(sheet, rows, [roles.time, columns[column]])
+            for (cell, code, _, channel, instant, number), row, time, value in zip(
+                found.each(), rows, *written, strict=True
+            ):
                 name, source = cells.names[cells.name[cell]], f"{sheet.place}:{sheet.first_line + row}"
-                yield reject(
-                    self._site.id, reason, source, f"{time},{name},{value}", explain(reason, name, time, value)
-                )
+                why = explain(Reason(code), name, time, value)
+                reading = RejectedReading.of(self._site, channel, instant, number)
+                yield reject(self._site.id, Reason(code), source, f"{time},{name},{value}", why, reading)
 
     @cached_property
     def _decoder(self) -> Decoder:
-        return Decoder({self._site.id: self._site})
+        return Decoder({self._site.id: self._site}, limited=self._limited)
 
     def _messages(self, payloads: list[bytes], lines: NDArray[np.intp], name: str, now: int) -> SheetReadings:
-        decoded = self._decoder.decode(payloads, now, lambda index: f"{name}:{lines[index]}")
+        # When a line of a file was first received is not known, so SenML needs a time of its own here.
+        decoded = self._decoder.decode(
+            payloads, now, lambda index: f"{name}:{lines[index]}", received=lambda _: None, together=True
+        )
         readings = Readings.join([batch.readings for batch in decoded.batches])
         rows = np.concatenate([np.zeros(0, np.intp), *(batch.message for batch in decoded.batches)])
         return SheetReadings(name, [], True, readings, lines[rows], tuple(decoded.rejected))

@@ -11,7 +11,7 @@ from damstream import clock
 from damstream.errors import InputError
 from damstream.intake.charset import contents
 from damstream.intake.file_decoder import FileDecoder, SheetReadings
-from damstream.intake.rejections import Reason, reject
+from damstream.intake.rejections import Reason, RejectedReading, RejectedRows, reject
 from damstream.types.readings import Readings, Status
 from damstream.types.records import Rejection
 from damstream.types.site import Site
@@ -25,17 +25,25 @@ class FileReadings(NamedTuple):
 
 
 def read_files(site: Site, paths: Iterable[str | Path], *, now: int | None = None) -> FileReadings:
-    """Read files of any format, in any order. Times after `now`, by default the present, are rejected."""
-    reader, now = FileDecoder(site), clock.wall() if now is None else now
-    parts = [part for path in sorted(map(Path, paths)) for part in reader.read(contents(path), str(path), now)]
+    """Read files of any format, in any order. Times well after `now`, by default the present, are rejected."""
+    return read_contents(site, ((str(path), contents(path)) for path in sorted(map(Path, paths))), now=now)
+
+
+def read_contents(site: Site, files: Iterable[tuple[str, bytes]], *, now: int | None = None) -> FileReadings:
+    """As `read_files`, given each file's name and bytes."""
+    decoder, now = FileDecoder(site), clock.wall() if now is None else now
+    parts = [part for name, data in files for part in decoder.read(data, name, now)]
     if parts and not any(part.understood for part in parts):
         notes = "; ".join(note for part in parts[:3] for note in part.notes)
         raise InputError(f"found no readings of the site {site.id!r}: {notes}")
     return combine(site, parts)
 
 
-def combine(site: Site, parts: list[SheetReadings]) -> FileReadings:
-    """Of several values for one channel and time, keep the last row of the part that starts last."""
+def combine(site: Site, parts: list[SheetReadings], new_from: int | None = None) -> FileReadings:
+    """Of several values for one channel and time, keep the last row of the part that starts last.
+
+    `new_from` is for a watched file: only conflicts with a line from that number on are listed, and not too many.
+    """
     parts = sorted(parts, key=_precedence)
     readings = Readings.join([part.readings for part in parts])
     order = _order(readings, len(site.channels))
@@ -53,8 +61,9 @@ def combine(site: Site, parts: list[SheetReadings]) -> FileReadings:
             (readings.status[dropped] == readings.status[used]) & (readings.status[dropped] != Status.MEASURED)
         )
         counts["duplicate"] = int(same.sum())
-        rejected += _conflicts(site, parts, readings, order, dropped[~same], used[~same])
-        if not same.all():
+        conflicts = list(_conflicts(site, parts, readings, order, dropped[~same], used[~same], new_from))
+        rejected += conflicts
+        if conflicts:
             notes.append(
                 f"{(~same).sum()} readings have another value for the same time, such as {rejected[-1].message}"
             )
@@ -80,7 +89,13 @@ def _order(readings: Readings, channels: int) -> np.ndarray:
 
 
 def _conflicts(
-    site: Site, parts: list[SheetReadings], readings: Readings, order: np.ndarray, dropped: np.ndarray, used: np.ndarray
+    site: Site,
+    parts: list[SheetReadings],
+    readings: Readings,
+    order: np.ndarray,
+    dropped: np.ndarray,
+    used: np.ndarray,
+    new_from: int | None,
 ) -> Iterator[Rejection]:
     part = np.repeat(np.arange(len(parts)), [each.readings.size for each in parts])[order]
     line = np.concatenate([each.line for each in parts])[order]
@@ -91,7 +106,16 @@ def _conflicts(
     def shown(row: int) -> str:
         return Status(readings.status[row]).name.lower() if readings.status[row] else str(readings.value[row])
 
+    unlisted: list[Rejection] = []
+    if new_from is not None:
+        reason, first_site = np.full(len(dropped), Reason.CONFLICT, np.uint8), np.zeros(len(dropped), np.int32)
+        rows = RejectedRows(np.arange(len(dropped)), reason, first_site, *readings.take(dropped)[:3])
+        rows, unlisted = rows.take(np.maximum(line[dropped], line[used]) >= new_from).shortened(site.id, parts[0].place)
+        dropped, used = dropped[rows.row], used[rows.row]
     for unused, chosen in zip(dropped.tolist(), used.tolist(), strict=True):
-        name, time = site.channels[readings.channel[unused]].id, clock.rfc3339(readings.time[unused])
+        channel, time, value = (column[unused].item() for column in readings[:3])
+        reading = RejectedReading.of(site, channel, time, value)
+        name, time = reading.point, reading.time
         why = f"{name}: two values for {time}; {shown(chosen)} ({where(chosen)}) is used and {shown(unused)} is not"
-        yield reject(site.id, Reason.CONFLICT, where(unused), f"{time},{name},{shown(unused)}", why)
+        yield reject(site.id, Reason.CONFLICT, where(unused), f"{time},{name},{shown(unused)}", why, reading)
+    yield from unlisted

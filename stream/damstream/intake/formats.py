@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from damstream.intake.sheets import Recognise, Sheet, as_text, binary_sheets, is_text, json_sheet, text_sheet
 from damstream.intake.third_party import is_senml
@@ -18,6 +18,7 @@ class Payloads(NamedTuple):
 
     payloads: list[bytes]
     lines: list[int]
+    by_line: bool = True  # false for one JSON document, whose `lines` number its messages
 
 
 def open_file(data: bytes, name: str, encoding: str | None, recognise: Recognise) -> list[Sheet] | Payloads:
@@ -31,19 +32,23 @@ def open_file(data: bytes, name: str, encoding: str | None, recognise: Recognise
 
 
 def _json(text: str, name: str, title: str) -> list[Sheet] | Payloads:
-    lines = {number: line for number, line in enumerate(text.encode().split(b"\n"), 1) if line.strip()}
-    found = Payloads(list(lines.values()), list(lines))
-    with suppress(ValueError, RecursionError):  # then it is a message a line, and each bad line is rejected alone
+    try:
         document = json.loads(text)
+    except (ValueError, RecursionError):  # then it is a message a line, and each bad line is rejected alone
+        lines = text.encode().split(b"\n")
+        numbers = [number for number, line in enumerate(lines, 1) if line and not line.isspace()]
+        found = Payloads([lines[number - 1] for number in numbers], numbers)
+    else:
         # An array is taken apart, so that the limits on one message do not apply to it. SenML records need each other.
         apart = isinstance(document, list) and not any(map(is_senml, document))
         parts = document if apart else [document]
-        found = Payloads([json.dumps(each).encode() for each in parts], list(range(1, len(parts) + 1)))
+        found = Payloads([json.dumps(each).encode() for each in parts], list(range(1, len(parts) + 1)), False)
+    records = []
     with suppress(ValueError, RecursionError):
-        if found.payloads and all(_is_row(json.loads(each)) for each in found.payloads):
-            return [json_sheet([json.loads(each) for each in found.payloads], name, title)]
-    return found
+        is_table = bool(found.payloads) and all(_is_row(json.loads(each)) for each in found.payloads)
+        records = [json.loads(each) for each in found.payloads] if is_table else []
+    return [json_sheet(records, name, title)] if records else found
 
 
-def _is_row(record: Any) -> bool:
+def _is_row(record: object) -> bool:
     return isinstance(record, dict) and _MESSAGE_KEYS.isdisjoint(record)

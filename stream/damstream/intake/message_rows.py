@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from damstream.intake.channel_map import ChannelMap, RawReadings
-from damstream.intake.native import Message
-from damstream.intake.rejections import Reason
+from damstream.intake.native import FaultyMessage, Message
 from damstream.intake.tags import UNKNOWN, Tags
 from damstream.intake.timestamps import stamps
 from damstream.types.readings import Status
@@ -27,15 +26,15 @@ class MessageRows(NamedTuple):
     message: NDArray[np.intp]  # index into `messages`
     messages: list[Message]
 
-    def as_written(self, rejected: list[tuple[int, Reason]]) -> Iterator[tuple[int, Reason, Message, str, float]]:
-        """Each rejected row with its message, name and value."""
+    def as_written(self, rows: list[int]) -> Iterator[tuple[Message, str, float]]:
+        """The message, name and value of each of these rows, which ascend."""
         first, written = 0, list[tuple[str, float]]()
-        for row, reason in rejected:
+        for row in rows:
             each = self.messages[self.message[row]]
             if row >= first + len(written):
                 first = int(self.message.searchsorted(self.message[row]))
                 written = [(each.point, each.value)] * _has_own_row(each) + list((each.values or {}).items())
-            yield row, reason, each, *written[row - first]
+            yield each, *written[row - first]
 
 
 class RowBuilder:
@@ -66,6 +65,7 @@ class RowBuilder:
         pairs = [(each, self._tables[each.calibrated].get(each.site, _NO_TAGS)) for each in others]
         rows.raw.tag[unusual] = [tags[each.point] if each.point else UNKNOWN for each, tags in pairs]
         rows.raw.status[unusual] = [_STATUS[each.status] for each in others]
+        rows.raw.reason[unusual] = [each.reason if isinstance(each, FaultyMessage) else 0 for each in others]
         rows.history[unusual] = [each.history for each in others]
         scans = [(each.values, tags) for each, tags in pairs if each.values]
         if not scans:

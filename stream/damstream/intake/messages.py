@@ -3,24 +3,29 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import nan
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from damstream.intake.channel_map import ChannelMap, Mapped, RawReadings
-from damstream.intake.message_rows import RowBuilder
-from damstream.intake.native import LARGEST_MESSAGE, MOST_READINGS, Message
-from damstream.intake.rejections import LONGEST_QUOTE, Reason, as_json, explain, reject
-from damstream.intake.translator import Translator
+from damstream.intake.collector import RejectionCollector
+from damstream.intake.message_rows import MessageRows, RowBuilder
+from damstream.intake.native import LARGEST_MESSAGE, MOST_READINGS, FaultyMessage, GatewayRejections, Message
+from damstream.intake.rejections import LONGEST_QUOTE, Reason, RejectedReading, RejectedRows, as_json, explain, reject
+from damstream.intake.translator import FrameCount, Refusal, Translator
 from damstream.types.listing import listing
 from damstream.types.readings import Readings, Status
 from damstream.types.records import Rejection
 from damstream.types.site import Site
 
 _ENCODED_BYTES = 250_000  # a quarter of what a Kafka broker takes by default
+MOST_FAULTS = 100_000  # malformed messages and readings in one request or chunk of a file
 _PLAINLY_SMALL = MOST_READINGS  # bytes, within which no limit can be passed
+
+_FAULTS = Refusal, FaultyMessage
+_NO_MESSAGES: list[Message] = []
 
 # Not strict, so that numbers may be in quotes.
 _decode_native: Callable[[Any], Any] = msgspec.json.Decoder(Message | list[Message], strict=False).decode
@@ -36,38 +41,103 @@ class SiteBatch(NamedTuple):
 class Decoded(NamedTuple):
     batches: list[SiteBatch]  # each site's in order of arrival
     rejected: list[Rejection]
+    rejected_in: Sequence[int] = ()  # the index of the payload that each came in
+    unlisted: int = 0  # how many more were rejected than `rejected` has records
+    frames: Sequence[FrameCount] = ()  # of the LoRaWAN devices that the sites name
+
+
+Source = Callable[[int], str]  # names a payload, given its index
+Received = Callable[[int], int | None]  # when a payload first arrived, if that is known
 
 
 class Decoder:
-    """Reads messages of every form for a set of sites. No result depends on what else is in the batch."""
+    """Reads messages of every form for a set of sites.
 
-    def __init__(self, sites: Mapping[str, Site]) -> None:
-        self._ids = [site.id for site in sites.values()]
-        self._channel_map = ChannelMap(list(sites.values()))
-        self._translator = Translator(list(sites.values()), self._channel_map)
+    A service's decoder is `limited`: it bounds the work and the records that bad input can cause. One that is not gives
+    a record for every rejection, as a person who checks a file wants.
+    """
+
+    def __init__(self, sites: Mapping[str, Site], *, limited: bool = True) -> None:
+        self._sites, self._limited = list(sites.values()), limited
+        self._ids = [site.id for site in self._sites]
+        self._channel_map = ChannelMap(self._sites)
+        self._translator = Translator(self._sites, self._channel_map)
         self._rows = RowBuilder(self._channel_map)
 
     def decode(
-        self, payloads: Sequence[bytes | None], now: int, source: Callable[[int], str], site: str | None = None
+        self,
+        payloads: Sequence[bytes | None],
+        now: int,
+        source: Source,
+        site: str | None = None,
+        *,
+        received: Received | None = None,
+        together: bool = False,
     ) -> Decoded:
-        """Never raises on bad input. `source` names a payload by its index; `site` is for messages that name none."""
-        rejected: list[tuple[int, Rejection]] = []
+        """Never raises on bad input. `site` is for messages that name none.
+
+        SenML's relative times count from `received`, or else from `now`. No result depends on what else is in the
+        batch, unless the payloads came `together`, as one request or file: they then share the limits on bad input.
+        """
+        rejections, frames = RejectionCollector(source, together, self._limited), list[FrameCount]()
+        faults, skipped = 0, list[int]()
 
         def translate(index: int) -> list[Message]:
-            messages, refusals = self._translator.translate(payloads[index], now, site)
-            rejected.extend((index, reject(each.site, each.reason, source(index), *each[2:])) for each in refusals)
-            return messages
+            nonlocal faults
+            if faults > MOST_FAULTS and together and self._limited:
+                skipped.append(index)
+                return _NO_MESSAGES
+            items = self._translator.translate(payloads[index], received(index) if received else now, site)
+            faults += sum(isinstance(item, _FAULTS) for item in items)
+            for item in items:
+                if isinstance(item, Refusal):
+                    rejections.add_refusal(index, item)
+                elif isinstance(item, Rejection):
+                    rejections.add(index, item)
+                elif isinstance(item, FrameCount):
+                    frames.append(item)
+            return [item for item in items if isinstance(item, Message)]
 
         rows = self._rows.of(*_flatten(_parse(payloads, translate)))
+        if skipped:
+            why = (
+                f"after {MOST_FAULTS:,} faults, {len(skipped):,} messages that are not in the native form were not read"
+            )
+            rejections.add(skipped[0], reject(None, Reason.TOO_LARGE, source(skipped[0]), "", why))
         mapped = self._channel_map.read(rows.raw, now)
-        for row, reason, message, name, value in rows.as_written(mapped.rejected):
-            index = int(rows.raw.group[row])
-            rejected.append((index, self._reject(reason, message, name, value, payloads[index] or b"", source(index))))
-        rejected.sort(key=lambda pair: pair[0])
-        return Decoded(self._batches(mapped, rows.raw, rows.history), [rejection for _, rejection in rejected])
+        if mapped.rejected.row.size:
+            rejected = rejections.to_list(mapped.rejected, rows.raw.group[mapped.rejected.row], self._sites)
+            for index, rejection in self._records(rows, rejected, payloads, source):
+                rejections.add(index, rejection)
+        return Decoded(self._batches(mapped, rows.raw, rows.history), *rejections.result(), frames)
 
-    def _reject(self, reason: Reason, each: Message, name: str, value: float, payload: bytes, source: str) -> Rejection:
-        if len(payload) > LONGEST_QUOTE:  # its start would not show the reading at fault
+    def _records(
+        self, rows: MessageRows, rejected: RejectedRows, payloads: Sequence[bytes | None], source: Source
+    ) -> Iterator[tuple[int, Rejection]]:
+        written = rows.as_written(rejected.row.tolist())
+        for (row, reason, site, channel, time, value), given in zip(rejected.each(), written, strict=True):
+            index = int(rows.raw.group[row])
+            reading = RejectedReading()
+            if given[0].site in self._channel_map.tags:  # a value of the past must raise no alarm now
+                reading = RejectedReading.of(self._sites[site], channel, time, nan if given[0].history else value)
+            yield index, self._reject(Reason(reason), *given, payloads[index] or b"", source(index), reading)
+
+    def _reject(
+        self,
+        reason: Reason,
+        each: Message,
+        name: str,
+        value: object,
+        payload: bytes,
+        source: str,
+        reading: RejectedReading,
+    ) -> Rejection:
+        why = None
+        if isinstance(each, FaultyMessage):
+            value = each.written
+            if each.why:
+                reason, why = each.reason, each.why
+        if len(payload) > LONGEST_QUOTE and reason != Reason.NO_CODEC:  # its start would not show the reading at fault
             payload = as_json(each.site, name, each.time, value).encode()
         if each.site not in self._channel_map.tags:
             why = f"there is no site {each.site[:100]!r}; the sites are {listing(self._ids)}"
@@ -76,7 +146,7 @@ class Decoder:
             return reject(each.site, Reason.BAD_MESSAGE, source, payload, "give `point` and `value`, or `values`")
         if reason == Reason.NOT_MEASURED and value is nan:  # the very default of `Message`, not a NaN that was sent
             reason = Reason.NO_VALUE
-        return reject(each.site, reason, source, payload, explain(reason, name, each.time, value))
+        return reject(each.site, reason, source, payload, why or explain(reason, name, each.time, value), reading)
 
     def _batches(self, mapped: Mapped, raw: RawReadings, history: NDArray[np.bool_]) -> list[SiteBatch]:
         readings, row = mapped.readings, mapped.row
@@ -127,13 +197,21 @@ def _flatten(parsed: list[Any]) -> tuple[list[Message], NDArray[np.intp]]:
 
 
 def encode(site: Site, readings: Readings, *, history: bool = False) -> Iterator[bytes]:
-    """Messages in our own form that decode to exactly these readings, in this order."""
+    """Native messages that decode to exactly these readings, in this order."""
     names = np.array([channel.id for channel in site.channels], object)
     widest = len(msgspec.json.encode(site.id)) + max((len(msgspec.json.encode(name)) for name in names), default=0)
     step = max(1, _ENCODED_BYTES // (widest + 140))  # 140: keys, time and value of a reading that shares none
     for start in range(0, readings.size, step):
         part = readings.take(slice(start, start + step))
         yield msgspec.json.encode(list(_messages(site.id, part, names[part.channel].tolist(), history)))
+
+
+def encode_rejections(site: str, rejected: list[Rejection]) -> Iterator[bytes]:
+    """Messages that decode to exactly these rejections, which are all of one site."""
+    widest = max((len(msgspec.json.encode(each)) for each in rejected), default=1)
+    step = max(1, _ENCODED_BYTES // widest)
+    for start in range(0, len(rejected), step):
+        yield msgspec.json.encode(GatewayRejections(site, rejected[start : start + step]))
 
 
 def _messages(site: str, readings: Readings, names: list[str], history: bool) -> Iterator[Message]:
@@ -145,7 +223,7 @@ def _messages(site: str, readings: Readings, names: list[str], history: bool) ->
     for (start, end), time in zip(pairwise([*starts.tolist(), readings.size]), times, strict=True):
         time = time.replace(".000000", "")
         if status[start]:
-            word: Any = Status(status[start]).name.lower()
+            word: Literal["dry", "not_read"] = "dry" if status[start] == Status.DRY else "not_read"
             yield Message(site, time, names[start], status=word, history=history, calibrated=True)
         elif len(scan := dict(zip(names[start:end], values[start:end], strict=True))) == end - start:
             yield Message(site, time, values=scan, history=history, calibrated=True)

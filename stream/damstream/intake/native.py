@@ -5,6 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from damstream.intake.rejections import Reason
+from damstream.types.records import Rejection
+
 LARGEST_MESSAGE = 8 * 2**20  # bytes
 MOST_READINGS = 100_000  # in one message
 DEEPEST_NESTING = 32
@@ -21,3 +24,18 @@ class Message(Struct, gc=False, omit_defaults=True):
     status: Literal["dry", "not_read"] | None = None
     history: bool = False
     calibrated: bool = False  # the names are channel ids and the values final: no rule of the site file applies
+
+
+class FaultyMessage(Message, gc=False):
+    """A reading that the translator found wrong. It goes on with the others, so that its channel and time are found."""
+
+    reason: Reason = Reason.BAD_VALUE
+    written: object = None  # its value
+    why: str | None = None  # in place of the usual explanation of `reason`
+
+
+class GatewayRejections(Struct):
+    """What a gateway rejected of one site's input. It travels with the readings, so that the site's engine hears it."""
+
+    site: str
+    gateway_rejections: list[Rejection]

@@ -1,11 +1,20 @@
-"""Why input is turned away."""
+"""Why input is rejected, and the records that say so."""
 
 import json
+from collections.abc import Iterator
 from enum import IntEnum, auto
+from math import isfinite
+from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.clock import NEVER, rfc3339
 from damstream.types.records import Rejection
+from damstream.types.site import Site
 
 LONGEST_QUOTE = 500  # characters; a rejection must stay small however large its input
+MOST_LISTED = 1000  # rejections of one live input; see `RejectedRows.worth_listing`
 
 
 class Reason(IntEnum):
@@ -33,6 +42,10 @@ class Reason(IntEnum):
     NO_TEMPERATURE = auto()
     OUT_OF_RANGE = auto()
     CONFLICT = auto()
+    UNREADABLE_FILE = auto()
+    UNFINISHED_LINE = auto()
+    INPUT_GAP = auto()
+    MISSED_UPLINKS = auto()
 
 
 # How a reading's fault is told, after the name of its channel.
@@ -56,8 +69,79 @@ _ADVICE = {
 }
 
 
-def reject(site: str | None, reason: Reason, source: str, given: str | bytes, message: str) -> Rejection:
-    return Rejection(site and _quote(site), reason.name.lower(), source, _quote(given), _quote(message))
+class RejectedReading(NamedTuple):
+    """What is known of a rejected reading: the fields of `Rejection` with the same names."""
+
+    point: str | None = None
+    time: str | None = None
+    value: float | None = None
+
+    @classmethod
+    def of(cls, site: Site, channel: int, time: int, value: float) -> "RejectedReading":
+        point = site.channels[channel].id if channel >= 0 else None
+        return cls(point, None if time == NEVER else rfc3339(time), value if point and isfinite(value) else None)
+
+
+class RejectedRows(NamedTuple):
+    """Rejected readings as columns, in the order of their input."""
+
+    row: NDArray[np.intp]  # in the input; it comes once for each channel that it would have fed
+    reason: NDArray[np.uint8]
+    site: NDArray[np.int32]  # its number among the sites that are read together
+    channel: NDArray[np.int32]  # -1 if not known
+    time: NDArray[np.int64]  # NEVER if it could not be read
+    value: NDArray[np.float64]  # calibrated; NaN unless it can be trusted
+
+    def take(self, rows: NDArray) -> "RejectedRows":
+        return RejectedRows._make(column[rows] for column in self)
+
+    def each(self) -> Iterator[tuple[int, int, int, int, int, float]]:
+        return zip(*(column.tolist() for column in self), strict=True)
+
+    def worth_listing(self, origin: NDArray[np.intp] | None = None) -> NDArray[np.bool_]:
+        """A mask of the first MOST_LISTED rows of each `origin`, which ascends, and of the later rows that alarms need.
+
+        Those are each channel's last, highest and lowest for each reason, so that leaving out the rest hides no breach.
+        """
+        origin = np.zeros(len(self.row), np.intp) if origin is None else origin
+        listed = np.arange(len(origin)) - np.searchsorted(origin, origin) < MOST_LISTED
+        later = np.flatnonzero(~listed & (self.channel >= 0))
+        if later.size:
+            keys = np.array([column[later] for column in (origin, self.site, self.channel, self.reason)])
+            series = np.ravel_multi_index(tuple(keys), tuple(keys.max(axis=1) + 1))
+            for measure in (later, self.value[later], -self.value[later]):
+                order = np.lexsort((np.nan_to_num(measure, nan=-np.inf), series))
+                listed[later[order[np.append(np.diff(series[order]) != 0, True)]]] = True
+        return listed
+
+    def shortened(self, site: str, source: str) -> tuple["RejectedRows", list[Rejection]]:
+        """Of one file's rows, those worth listing, and records that count the others."""
+        listed = self.worth_listing()
+        counts = np.bincount(self.reason[~listed]).tolist()
+        others = [reject_unlisted(site, Reason(code), source, count) for code, count in enumerate(counts) if count]
+        return self.take(listed), others
+
+
+NO_ROWS = RejectedRows._make(np.zeros(0, kind) for kind in (np.intp, np.uint8, np.int32, np.int32, np.int64, float))
+_NOTHING_KNOWN = RejectedReading()
+
+
+def reject(
+    site: str | None,
+    reason: Reason,
+    source: str,
+    given: str | bytes,
+    message: str,
+    reading: RejectedReading = _NOTHING_KNOWN,
+) -> Rejection:
+    return Rejection(
+        site and _quote(site), reason.name.lower(), _quote(source), _quote(given), _quote(message), *reading
+    )
+
+
+def reject_unlisted(site: str | None, reason: Reason, source: str, count: int) -> Rejection:
+    """One record in place of `count`."""
+    return reject(site, reason, source, "", f"{count:,} more were rejected for this reason, and are not listed")
 
 
 def explain(reason: Reason, name: str, time: object, value: object) -> str:

@@ -9,7 +9,7 @@ from damstream.intake.native import MOST_READINGS
 from damstream.intake.rejections import Reason
 
 _SENML_KEYS = {"n", "bn", "bt", "v", "vs", "vb", "vd", "s"}
-_SENML_RELATIVE = 2**28  # RFC 8428 §4.5.3: smaller times count from now
+_SENML_RELATIVE = 2**28  # RFC 8428 §4.5.3: smaller times count from the time of receipt
 _SENML_VERSION = 10
 _LONGEST_NAME = 300  # a name is repeated for each reading, so a long one would multiply the work
 
@@ -31,6 +31,9 @@ class DeviceReport(NamedTuple):
     names: tuple[str, ...] = ()  # other names of its one field
     named_by_user: bool = False  # the user named the fields, not a vendor
     site: str | None = None
+    counter: int | None = None  # a LoRaWAN uplink's frame counter
+    no_codec: str | None = None  # why a LoRaWAN uplink has no fields
+    has_data: bool = True  # false for an uplink that only serves the network, on port 0
 
     @property
     def label(self) -> str:
@@ -53,22 +56,28 @@ def split(document: Any) -> list[Any]:
     return list(_with_senml_bases(at_most(document))) if isinstance(document, list) else [document]
 
 
-def report(part: dict[str, Any], now: int) -> DeviceReport | None:
-    """None if the part is in no form known here."""
+def is_from_forwarder(payload: bytes) -> bool:
+    """Whether a payload looks like Telegraf's or a LoRaWAN network server's."""
+    return any(key in payload for key in (b'"fields"', b'"deviceInfo"', b'"end_device_ids"'))
+
+
+def report(part: dict[str, Any], received: int | None) -> DeviceReport | None:
+    """None if the part is in no form known here. `received` is when it first arrived, if that is known."""
     if "deviceInfo" in part:
         return _chirpstack(part)
     if "end_device_ids" in part:
         return _things_stack(part)
     if "fields" in part:
         return _telegraf(part)
-    return _senml(part, now) if is_senml(part) else None
+    return _senml(part, received) if is_senml(part) else None
 
 
 def _chirpstack(event: dict[str, Any]) -> DeviceReport:
     devices = _texts(event["deviceInfo"], "devEui", "deviceName")
     if not event.keys() & {"object", "data", "fPort"}:
         raise Refused(Reason.BAD_MESSAGE, "this ChirpStack event is not an uplink; send only the `up` events")
-    return _uplink(devices, event.get("time"), event.get("object"), "the codec of its device profile in ChirpStack")
+    found = _uplink(devices, event.get("time"), event.get("object"), "the codec of its device profile in ChirpStack")
+    return found._replace(counter=_counter(event.get("fCnt")), has_data=bool(event.get("fPort")))
 
 
 def _things_stack(event: dict[str, Any]) -> DeviceReport:
@@ -77,14 +86,20 @@ def _things_stack(event: dict[str, Any]) -> DeviceReport:
     if not isinstance(uplink, dict):
         raise Refused(Reason.BAD_MESSAGE, "this event of The Things Stack is not an uplink; send only uplink messages")
     time = uplink.get("received_at") or event.get("received_at")
-    return _uplink(devices, time, uplink.get("decoded_payload"), "its codec (payload formatter) in The Things Stack")
+    found = _uplink(devices, time, uplink.get("decoded_payload"), "its codec (payload formatter) in The Things Stack")
+    return found._replace(counter=_counter(uplink.get("f_cnt")), has_data=bool(uplink.get("f_port")))
+
+
+def _counter(written: object) -> int:
+    """Both servers leave out a counter of 0."""
+    return written if type(written) is int and 0 <= written < 2**32 else 0
 
 
 def _uplink(devices: list[str], time: Any, decoded: Any, codec: str) -> DeviceReport:
     found = DeviceReport(devices, time, dict(at_most(_leaves(decoded))) if isinstance(decoded, dict) else {})
-    if not found.fields:
-        raise Refused(Reason.NO_CODEC, f"the uplink of {found.label} has no decoded payload; set {codec}")
-    return found
+    if found.fields:
+        return found
+    return found._replace(no_codec=f"the uplink of {found.label} has no decoded payload; set {codec}")
 
 
 def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -128,7 +143,7 @@ def _with_senml_bases(parts: list[Any]) -> Iterator[Any]:
         yield part
 
 
-def _senml(record: dict[str, Any], now: int) -> DeviceReport:
+def _senml(record: dict[str, Any], received: int | None) -> DeviceReport:
     base, name = record.get("bn", ""), record.get("n", "")
     numbers = [record.get(key, 0) for key in ("bt", "t", "bv", "bs", "bver")]
     if not (_is_name(base) and _is_name(name) and all(map(_is_number, numbers))):
@@ -138,7 +153,7 @@ def _senml(record: dict[str, Any], now: int) -> DeviceReport:
         raise Refused(Reason.BAD_MESSAGE, "the SenML record needs a version or an extension beyond RFC 8428")
     time = base_time + offset
     if time < _SENML_RELATIVE:
-        time += now / SECOND
+        time = None if received is None else time + received / SECOND
     key = next((key for key in ("v", "vs", "s") if key in record), "vb")
     value = record.get(key)
     if key != "vs" and _is_number(value):

@@ -19,10 +19,10 @@ from damstream.clock import DAY, HOUR, MINUTE, NEVER, SECOND
 from damstream.errors import InputError
 
 Times = NDArray[np.int64]
+Written = str | int | float | None  # a time in a message
 
 ABSENT = 2 * NEVER
 UNREADABLE = ABSENT + 2
-CLOCK_SKEW = 5 * MINUTE  # how far ahead of ours a good logger's clock may run
 
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
@@ -45,7 +45,7 @@ _WRITTEN = re.compile(
 )
 
 
-def stamp(written: str | float | None, order: str | None = None) -> int:
+def stamp(written: Written, order: str | None = None) -> int:
     """The stamp of a time, or ABSENT or UNREADABLE. `order` settles dates such as 01/02/2024.
 
     >>> stamp("2012-04-30 24:00Z") == stamp("1 May 2012 02:00 +02:00") == stamp(1335830400000)
@@ -77,9 +77,9 @@ def is_date(cell: str) -> bool:
     return not _NUMBER.fullmatch(cell) and max(stamp(cell, "day-first"), stamp(cell, "month-first")) > UNREADABLE
 
 
-def stamps(written: list[Any]) -> Times:
+def stamps(written: list[Written]) -> Times:
     """`stamp` of many times, each distinct one being read once."""
-    numbers: dict[Any, int] = defaultdict(count().__next__)
+    numbers: dict[Written, int] = defaultdict(count().__next__)
     which = np.fromiter(map(numbers.__getitem__, written), np.intp, len(written))
     distinct = list(numbers)
     found = _all_alike(distinct) if len(distinct) > _WORTH_BULK else None

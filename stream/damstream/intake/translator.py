@@ -5,31 +5,58 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from math import nan
+from typing import Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
+from damstream import clock
 from damstream.intake import third_party
 from damstream.intake.channel_map import ChannelMap
-from damstream.intake.native import DEEPEST_NESTING, LARGEST_MESSAGE, Message
-from damstream.intake.rejections import Reason, as_json, explain
+from damstream.intake.native import DEEPEST_NESTING, LARGEST_MESSAGE, FaultyMessage, GatewayRejections, Message
+from damstream.intake.rejections import Reason, RejectedReading, reject
 from damstream.intake.spelling import fold
 from damstream.intake.tags import UNKNOWN, on_device
 from damstream.intake.third_party import DeviceReport, Refused, at_most
-from damstream.intake.values import Value, read_value, status_words
+from damstream.intake.timestamps import Written
+from damstream.intake.values import OVERFLOW, Value, read_value, status_words
 from damstream.types.listing import listing
 from damstream.types.readings import Status
+from damstream.types.records import Rejection
 from damstream.types.site import Site
 
-_STATUS_NAMES: dict[int, Any] = {Status.MEASURED: None, Status.DRY: "dry", Status.NOT_READ: "not_read"}
+_STATUS_NAMES: dict[int, Literal["dry", "not_read"] | None] = {
+    Status.MEASURED: None,
+    Status.DRY: "dry",
+    Status.NOT_READ: "not_read",
+}
+_REASONS = {reason.name.lower(): reason for reason in Reason}
 _ESCAPE = re.compile(rb"\\.", re.S)
 
 
 class Refusal(NamedTuple):
+    """A payload, or a part of one, in which no reading can be made out."""
+
     site: str | None
     reason: Reason
-    input: str | bytes
+    part: object  # the payload's bytes, or the part's JSON value
     message: str
+
+    def rejection(self, source: str) -> Rejection:
+        given = self.part if isinstance(self.part, bytes) else json.dumps(self.part)
+        return reject(self.site, self.reason, source, given, self.message)
+
+
+class FrameCount(NamedTuple):
+    """A LoRaWAN device numbers its uplinks, so a jump shows that some were lost."""
+
+    site: str
+    device: str
+    counter: int
+
+
+Translated = Message | Refusal | FrameCount | Rejection  # the last from a gateway
 
 
 class Translator:
@@ -37,39 +64,57 @@ class Translator:
 
     def __init__(self, sites: Sequence[Site], channel_map: ChannelMap) -> None:
         self._tags = channel_map.tags
+        self._sites = {site.id: site for site in sites}
         self._words = {site.id: status_words(site.files) for site in sites}
-        self._sites_of: dict[str, set[str]] = defaultdict(set)  # by device
+        # For each device and site, the tags of the device's fields.
+        self._devices: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
         for site in sites:
-            for device in {feed.device for channel in site.channels for feed in channel.feeds if feed.device}:
-                self._sites_of[fold(device)].add(site.id)
+            for channel in site.channels:
+                for feed in channel.feeds:
+                    if feed.device:
+                        tags = self._devices[fold(feed.device)][site.id]
+                        if feed.channel != "":
+                            tags[on_device(feed.device, feed.channel or channel.id)] = None
 
-    def translate(self, payload: bytes | None, now: int, site: str | None) -> tuple[list[Message], list[Refusal]]:
+    def translate(self, payload: bytes | None, received: int | None, site: str | None) -> list[Translated]:
         site = site or (next(iter(self._tags)) if len(self._tags) == 1 else None)
         try:
             parts = third_party.split(_parse(payload))
-            items = at_most(item for part in parts for item in self._read(part, now, site))
+            return at_most(item for part in parts for item in self._read(part, received, site))
         except Refused as refused:
-            return [], [Refusal(None, refused.reason, payload or b"", str(refused))]
-        return [each for each in items if isinstance(each, Message)], [
-            each for each in items if isinstance(each, Refusal)
-        ]
+            return [Refusal(None, refused.reason, payload or b"", str(refused))]
 
-    def _read(self, part: Any, now: int, site: str | None) -> Iterator[Message | Refusal]:
+    def _read(self, part: object, received: int | None, site: str | None) -> Iterator[Translated]:
         try:
             if not isinstance(part, dict):
                 raise Refused(Reason.BAD_MESSAGE, "a message is a JSON object, or an array of them")
-            report = None if "point" in part or "values" in part else third_party.report(part, now)
+            if "gateway_rejections" in part:
+                yield from self._from_gateway(part)
+                return
+            report = None if "point" in part or "values" in part else third_party.report(part, received)
             yield from self._from_device(report, site) if report else self._native(part, site)
         except Refused as refused:
-            yield Refusal(refused.site, refused.reason, json.dumps(part), str(refused))
+            yield Refusal(refused.site, refused.reason, part, str(refused))
 
-    def _site(self, name: Any) -> str:
+    def _from_gateway(self, part: dict[str, Any]) -> list[Rejection]:
+        """The records are checked like any other input, since their fields become metric labels and reach alarms."""
+        try:
+            message = msgspec.convert(part, GatewayRejections)
+            channels = self._sites[message.site].index if message.site in self._sites else {}
+            return [
+                reject(message.site, _REASONS[each.reason], each.source, each.input, each.message, _of(each, channels))
+                for each in message.gateway_rejections
+            ]
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
+            raise Refused(Reason.BAD_MESSAGE, f"these are not a gateway's rejections: {error}") from None
+
+    def _site(self, name: object) -> str:
         if name is None or str(name) not in self._tags:
             what = "the message names no `site`" if name is None else f"there is no site {str(name)[:100]!r}"
             raise Refused(Reason.UNKNOWN_SITE, f"{what}; the sites are {listing(self._tags)}")
         return str(name)
 
-    def _native(self, part: dict[str, Any], default: str | None) -> Iterator[Message | Refusal]:
+    def _native(self, part: dict[str, Any], default: str | None) -> Iterator[Translated]:
         site = self._site(default if part.get("site") is None else part["site"])
         words, point, values = self._words[site], part.get("point"), part.get("values") or {}
         if not isinstance(values, dict) or not (values or type(point) in (str, int)):
@@ -77,27 +122,40 @@ class Translator:
                 Reason.BAD_MESSAGE, "give `point` and `value`, or `values` with a number for each point", site
             )
         status = Status.MEASURED if part.get("status") is None else words.get(fold(str(part["status"])))
-        if status is None:
-            raise Refused(Reason.BAD_MESSAGE, "`status` is dry or not_read, or is left out", site)
-        time, flags = _time(part.get("time"), site), (_flag(part, "history"), _flag(part, "calibrated"))
+        why = "`status` is dry or not_read, or is left out" if status is None else None
+        for flag in ("history", "calibrated"):
+            why = why if part.get(flag) in (True, False, None) else f"`{flag}` is true or false"
+        time, flags = _time(part.get("time")), (bool(part.get("history")), bool(part.get("calibrated")))
         for name, written in chain([] if point is None else [(str(point), part.get("value"))], at_most(values.items())):
-            yield _reading(
-                site, time, name, written, Value(status=status) if status else read_value(written, words), flags
-            )
+            if why:
+                yield _faulty(site, time, name, Reason.BAD_MESSAGE, written, why)
+            else:
+                value = Value(status=status) if status else read_value(written, words)
+                yield _reading(site, time, name, written, value, flags)
 
-    def _from_device(self, report: DeviceReport, default: str | None) -> Iterator[Message | Refusal]:
-        devices = [device for device in report.devices if fold(device) in self._sites_of]
-        owners = {owner for device in devices for owner in self._sites_of[fold(device)]}
+    def _from_device(self, report: DeviceReport, default: str | None) -> Iterator[Translated]:
+        devices = [device for device in report.devices if fold(device) in self._devices]
+        owners = {owner for device in devices for owner in self._devices[fold(device)]}
         named = report.site or next((each for each in report.devices if each in self._tags), None)
         if named is None and len(owners) == 1:
             (default,) = owners
         if named is None and default is None:
+            if report.no_codec:
+                raise Refused(Reason.NO_CODEC, report.no_codec)
             how = "belongs to several sites" if owners else "feeds no point"
             raise Refused(
                 Reason.UNKNOWN_DEVICE, f"{report.label} {how}; name it as a point's `device` in one site file"
             )
         site = self._site(named or default)
-        tags, time, found = self._tags[site], _time(report.time, site), False
+        tags, time, found = self._tags[site], _time(report.time), False
+        if report.counter is not None and devices:
+            yield FrameCount(site, devices[0], report.counter)
+        if report.no_codec:
+            lost = [tag for device in devices for tag in self._devices[fold(device)].get(site, ())]
+            if not (lost and report.has_data):
+                raise Refused(Reason.NO_CODEC, report.no_codec, site if devices else None)
+            yield from (_faulty(site, time, tag, Reason.NO_CODEC, None, report.no_codec) for tag in lost)
+            return
         for field, written in report.fields.items():
             names = [on_device(device, field) for device in devices] + [*report.names]
             # Anyone's device may have a field `temperature`, so a bare name counts only if it was chosen for us.
@@ -112,28 +170,40 @@ class Translator:
             raise Refused(Reason.UNKNOWN_POINT if devices or report.named_by_user else Reason.UNKNOWN_DEVICE, why, site)
 
 
-def _reading(
-    site: str, time: Any, name: str, written: Any, value: Value, flags: tuple[bool, bool]
-) -> Message | Refusal:
+def _reading(site: str, time: Written, name: str, written: object, value: Value, flags: tuple[bool, bool]) -> Message:
     if value.reason:
-        reason = Reason(value.reason)
-        return Refusal(site, reason, as_json(site, name, time, written), explain(reason, name, time, written))
+        return _faulty(site, time, name, Reason(value.reason), written, calibrated=flags[1])
     return Message(site, time, name, value.number, None, _STATUS_NAMES[value.status], *flags)
 
 
-def _time(written: Any, site: str) -> Any:
-    if written is not None and type(written) not in (str, int, float):
-        raise Refused(Reason.BAD_TIME, explain(Reason.BAD_TIME, "time", written, None), site)
-    return written
+def _faulty(
+    site: str,
+    time: Written,
+    name: str,
+    reason: Reason,
+    written: object,
+    why: str | None = None,
+    calibrated: bool = False,
+) -> FaultyMessage:
+    """It has a status, which keeps it off the fast path of `RowBuilder`."""
+    return FaultyMessage(site, time, name, nan, None, "not_read", False, calibrated, reason, written, why)
 
 
-def _flag(part: dict[str, Any], key: str) -> bool:
-    if part.get(key) not in (True, False, None):
-        raise Refused(Reason.BAD_MESSAGE, f"`{key}` is true or false")
-    return bool(part.get(key))
+def _time(written: Any) -> Written:
+    """Anything but text or a number becomes text, which is then rejected as no time."""
+    return written if written is None or type(written) in (str, int, float) else str(written)[:100]
 
 
-def _parse(payload: bytes | None) -> Any:
+def _of(rejection: Rejection, channels: dict[str, int]) -> RejectedReading:
+    """What a gateway knew of a reading, if its channel is known here too."""
+    time = None if rejection.time is None else clock.rfc3339(clock.from_rfc3339(rejection.time))
+    if rejection.point not in channels:
+        return RejectedReading(time=time)
+    trusted = rejection.value is not None and abs(rejection.value) < OVERFLOW
+    return RejectedReading(rejection.point, time, rejection.value if trusted else None)
+
+
+def _parse(payload: bytes | None) -> object:
     if payload is None:
         raise Refused(Reason.TOMBSTONE, "the message has no body; readings cannot be deleted, only corrected")
     if len(payload) > LARGEST_MESSAGE:
