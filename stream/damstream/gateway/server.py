@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, G
 
 from damstream import clock
 from damstream.gateway.forwarder import SpoolForwarder
-from damstream.gateway.sources import Sources, run_links
+from damstream.gateway.sources import Sources, link_warnings, run_links
 from damstream.gateway.spool import Spool, SpooledMessage
 from damstream.http.readings import readings_route
 from damstream.http.replies import reply
@@ -76,7 +76,7 @@ class Gateway:
     async def _healthz(self, request: web.Request) -> web.Response:
         """A link that is down is only a warning: to outlast that is the gateway's job, and a restart would not help."""
         problems = [self._spool.problem] if self._spool.problem else []
-        warnings = [f"{name}: {link.problem}" for name, link in self._links.items() if link.problem]
+        warnings = link_warnings(self._links)
         return reply({"ok": not problems, "problems": problems, "warnings": warnings}, 503 if problems else 200)
 
     async def _metrics(self, request: web.Request) -> web.Response:

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 
 class Link(Protocol):
-    problem: str | None
+    """A connection to Kafka or to an MQTT broker, or a watched folder."""
+
+    problem: str | None  # why it cannot be used at all
 
     async def run(self) -> None: ...
 
@@ -53,6 +55,11 @@ async def run_links(links: dict[str, Link], registry: CollectorRegistry) -> None
         for name, link in links.items():
             up.labels(name).set_function(lambda link=link: not link.problem)  # type: ignore[misc]
             tasks.create_task(link.run())
+
+
+def link_warnings(links: dict[str, Link]) -> list[str]:
+    """For /healthz."""
+    return [f"{name}: {link.problem}" for name, link in links.items() if link.problem]
 
 
 def _client_id(data: Path) -> str:
