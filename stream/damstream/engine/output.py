@@ -1,27 +1,27 @@
 """What a step of the engine gives its host."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from itertools import repeat
-from typing import NamedTuple
+from functools import lru_cache
+from itertools import chain, repeat
+from typing import NamedTuple, TypeVar
 
-import numpy as np
+import msgspec
 
 from damstream.alarms import Scored
 from damstream.clock import rfc3339
-from damstream.engine.forecast_json import Template
 from damstream.engine.rings import Array
-from damstream.texts import Texts
 from damstream.types import flags
 from damstream.types.commands import Answer
 from damstream.types.records import AlarmChange, AuditEntry, Forecast, Membership, Outlook, Rejection
 
 BAND = 1.959964  # standard deviations either side that hold 95%
-_PIECE = 3000  # forecasts encoded at once: a megabyte, which stays in the processor's cache
+_ENCODED_AT_ONCE = 500  # forecasts: few enough that their objects stay in the processor's cache
 
+_T = TypeVar("_T")
 _time_text = lru_cache(4096)(rfc3339)
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 @dataclass
@@ -33,42 +33,36 @@ class Labels:
     region: Array
     model: Array
 
-    @cached_property
-    def template(self) -> Template:
-        return Template.of(self.site, self.point, self.region, self.model)
-
 
 class _Block(NamedTuple):
     labels: Labels
     scored: Scored
     revision: Array
 
-    def numbers(self, rows: slice = slice(None)) -> Array:
-        value, expected, sd = self.scored.value[rows], self.scored.expected[rows], self.scored.sd[rows]
-        residual, half, predicted = value - expected, BAND * sd, self.scored.predicted[rows]
-        return np.array([value, expected, expected - half, expected + half, predicted, residual, residual / sd])
-
-    def texts(self) -> Iterator[Texts]:
-        scored, fill = self.scored, self.labels.template.fill
-        for rows in (slice(start, start + _PIECE) for start in range(0, len(self.revision), _PIECE)):
-            numbers = self.numbers(rows).T
-            yield fill(scored.channel[rows], scored.time[rows], numbers, self.revision[rows], scored.flags[rows])
-
-    def records(self) -> list[Forecast]:
+    def records(self, rows: slice = slice(None)) -> Iterator[Forecast]:
         labels, scored = self.labels, self.scored
-        return list(
-            map(
-                Forecast,
-                repeat(labels.site),
-                map(_time_text, scored.time.tolist()),
-                labels.point[scored.channel].tolist(),
-                *self.numbers().tolist(),
-                labels.region[scored.channel].tolist(),
-                labels.model[scored.channel].tolist(),
-                self.revision.tolist(),
-                map(flags.names, scored.flags.tolist()),
-            )
+        channel, value, expected, sd = scored.channel[rows], scored.value[rows], scored.expected[rows], scored.sd[rows]
+        residual, half = value - expected, BAND * sd
+        numbers = value, expected, expected - half, expected + half, scored.predicted[rows], residual, residual / sd
+        return map(
+            Forecast,
+            repeat(labels.site),
+            _map_column(_time_text, scored.time[rows]),
+            labels.point[channel].tolist(),
+            *(column.tolist() for column in numbers),
+            labels.region[channel].tolist(),
+            labels.model[channel].tolist(),
+            self.revision[rows].tolist(),
+            _map_column(flags.names, scored.flags[rows]),
         )
+
+
+def _map_column(function: Callable[[int], _T], column: Array) -> Iterator[_T]:
+    """The readings of one scan mostly share their time and flags, and then one call serves them all."""
+    values = column.tolist()
+    if values and values.count(values[0]) == len(values):
+        return repeat(function(values[0]))
+    return map(function, values)
 
 
 class Forecasts:
@@ -86,13 +80,16 @@ class Forecasts:
         """A number not known is NaN here, and null once encoded."""
         return [record for block in self._blocks for record in block.records()]
 
-    def texts(self) -> Iterator[Texts]:
-        """As JSON, a buffer at a time."""
-        for block in self._blocks:
-            yield from block.texts()
+    def iter_encoded(self) -> Iterator[bytes]:
+        """Each record as JSON. They are encoded as they are taken, so a large batch is never in memory whole."""
+        return chain.from_iterable(
+            _encode_lines(block.records(slice(start, start + _ENCODED_AT_ONCE))).split(b"\n")[:-1]
+            for block in self._blocks
+            for start in range(0, len(block.revision), _ENCODED_AT_ONCE)
+        )
 
     def encoded(self) -> list[bytes]:
-        return [text for texts in self.texts() for text in texts.tolist()]
+        return list(self.iter_encoded())
 
 
 @dataclass

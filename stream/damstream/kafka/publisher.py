@@ -3,20 +3,21 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from typing import NamedTuple, Self
 
-from aiokafka import AIOKafkaProducer, errors
+from aiokafka import AIOKafkaProducer, TopicPartition, errors
 
 from damstream import clock
-from damstream.kafka.batches import Headers, fill
 from damstream.kafka.connection import Kafka
 
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 1_000_000  # just under what a broker takes by default
-_BATCH_RECORDS = 10_000
-_TOO_LARGE = errors.MessageSizeTooLargeError, errors.RecordListTooLargeError
+
+Headers = list[tuple[str, bytes]]
+_Record = tuple[bytes, bytes, Headers]  # key, value and headers
 
 
 class KeyedRecords(NamedTuple):
@@ -25,28 +26,16 @@ class KeyedRecords(NamedTuple):
     topic: str  # in full
     partition: int
     key: bytes
-    values: Sequence[bytes]
+    values: Iterable[bytes]  # read once, as they are sent
     headers: Sequence[Headers] | None = None  # for each value
 
 
-class ReadyBatch(Protocol):
-    """Records that are framed already, in an object that aiokafka's `send_batch` takes."""
+class TooLarge(NamedTuple):
+    """A record that is over its topic's `max.message.bytes`."""
 
     topic: str
-    partition: int
-
-    def groups(self) -> list[KeyedRecords]: ...
-
-
-class _Lane(NamedTuple):
-    """The records for one partition, as columns."""
-
-    keys: list[bytes]
-    values: list[bytes]
-    headers: list[Headers]
-
-    def part(self, start: int, end: int) -> "_Lane":
-        return _Lane(self.keys[start:end], self.values[start:end], self.headers[start:end])
+    key: bytes
+    value: bytes
 
 
 class Publisher:
@@ -71,23 +60,13 @@ class Publisher:
     async def __aexit__(self, *exception: object) -> None:
         await self._producer.stop()
 
-    async def publish(
-        self, groups: Iterable[KeyedRecords], ready: Iterable[Iterable[ReadyBatch]] = ()
-    ) -> list[KeyedRecords]:
-        """Return once the broker has acknowledged everything, with the records that it can never take, one by one.
-
-        `ready` has further partitions' records, each partition's as batches.
-        """
-        lanes: dict[tuple[str, int], _Lane] = defaultdict(lambda: _Lane([], [], []))
+    async def publish(self, groups: Iterable[KeyedRecords]) -> list[TooLarge]:
+        """Return once the broker has acknowledged everything, with the records that it can never take."""
+        records: dict[TopicPartition, list[Iterator[_Record]]] = defaultdict(list)
         for topic, partition, key, values, headers in groups:
-            if values:
-                lane = lanes[topic, partition]
-                lane.keys.extend([key] * len(values))
-                lane.values.extend(values)
-                lane.headers.extend(headers or [[]] * len(values))
-        refused: list[KeyedRecords] = []
-        sends = [self._send(*where, lane, refused) for where, lane in lanes.items()]
-        sends += [self._send_ready(batches, refused) for batches in ready]
+            records[TopicPartition(topic, partition)].append(zip(repeat(key), values, headers or repeat([])))
+        refused: list[TooLarge] = []
+        sends = [self._send(target, chain(*parts), refused) for target, parts in records.items()]
         if len(sends) == 1:
             await sends[0]  # spares a task where latency shows most
         else:
@@ -96,26 +75,28 @@ class Publisher:
                 raise failure
         return refused
 
-    async def _send_ready(self, batches: Iterable[ReadyBatch], refused: list[KeyedRecords]) -> None:
-        for batch in batches:
-            try:
-                await (await self._producer.send_batch(batch, batch.topic, partition=batch.partition))
-            except _TOO_LARGE:
-                refused.extend(await self.publish(batch.groups()))
+    async def _send(self, target: TopicPartition, records: Iterable[_Record], refused: list[TooLarge]) -> None:
+        batch, now = self._producer.create_batch(), clock.wall() // 1000
+        held: list[_Record] = []
 
-    async def _send(self, topic: str, partition: int, lane: _Lane, refused: list[KeyedRecords]) -> None:
-        end = 0
-        while end < len(lane.values):
-            batch = self._producer.create_batch()
-            start, end = end, end + fill(batch, clock.wall() // 1000, *lane.part(end, end + _BATCH_RECORDS))
+        async def send_batch() -> None:
             try:
-                await (await self._producer.send_batch(batch, topic, partition=partition))
-            except _TOO_LARGE:
-                if end - start == 1:
-                    (key,), values, headers = lane.part(start, end)
-                    log.error("A record of %d bytes is too large for %s", len(values[0]), topic)
-                    refused.append(KeyedRecords(topic, partition, key, values, headers))
+                await (await self._producer.send_batch(batch, target.topic, partition=target.partition))
+            except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
+                if len(held) > 1:
+                    await self._send(target, held[: len(held) // 2], refused)
+                    await self._send(target, held[len(held) // 2 :], refused)
                 else:
-                    middle = (start + end) // 2
-                    await self._send(topic, partition, lane.part(start, middle), refused)
-                    await self._send(topic, partition, lane.part(middle, end), refused)
+                    key, value, _ = held[0]
+                    log.error("A record of %d bytes is too large for %s", len(value), target.topic)
+                    refused.append(TooLarge(target.topic, key, value))
+
+        for record in records:
+            key, value, headers = record
+            # A full batch takes nothing, and an empty one takes a record of any size.
+            while batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
+                await send_batch()
+                batch, held = self._producer.create_batch(), []
+            held.append(record)
+        if held:
+            await send_batch()

@@ -21,7 +21,6 @@ from damstream.client.base import ANSWER_WAIT
 from damstream.client.kafka import KafkaClient
 from damstream.http.api import Api
 from damstream.http.replies import refusal
-from damstream.kafka.batches import consume_bare_records
 from damstream.kafka.connection import Kafka
 from damstream.service.host import Host
 from damstream.store import StoreError, catalog
@@ -55,7 +54,6 @@ class Worker:
         return [web.post("/readings", no_readings), *Api(self._host, self._ask, KafkaOutput.logs).routes()]
 
     async def run(self) -> None:
-        consume_bare_records()
         with tempfile.TemporaryDirectory() as folder:  # Faust makes one for its tables, though there are none
             async with self._host.notifier:
                 await self._run(self._build(folder))
@@ -91,7 +89,7 @@ class Worker:
             with suppress(StoreError, KafkaError):
                 transaction = await self._host.commit(batch.lease, batch.step, batch.arrived if batch.polls else None)
                 self._host.metrics.messages.inc(sum(len(poll.readings) for poll in batch.polls.values()))
-                self._host.metrics.forwarded.inc(sum(len(group.values) for group in transaction.forwards))
+                self._host.metrics.forwarded.inc(sum(1 for group in transaction.forwards for _ in group.values))
                 del transaction
             batch.polls.clear()  # Faust keeps its last event, and it would sit in memory beside the next
             done.set()

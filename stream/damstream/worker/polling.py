@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from damstream.kafka.batches import Record
 from damstream.kafka.connection import Kafka
 from damstream.service.health import Health
 from damstream.service.lease import Lease
@@ -124,9 +123,9 @@ class Poller:
             if polls:
                 return PolledBatch(self._lease, self._router, polls, set(self.inputs), arrived)
 
-    async def _poll(self, wait: float) -> dict[TopicPartition, list[Record]]:
+    async def _poll(self, wait: float) -> dict[TopicPartition, list[ConsumerRecord]]:
         """All that has been fetched, up to a batch. It is taken in growing slices, as messages may be of any size."""
-        records: dict[TopicPartition, list[Record]] = defaultdict(list)
+        records: dict[TopicPartition, list[ConsumerRecord]] = defaultdict(list)
         wanted, messages, size = 32, 0, 0
         most = batch_readings(engine.site for engine in self._lease.engines.values())
         while wanted > 0:

@@ -1,10 +1,10 @@
 """How far a partition's input has been taken in. It is stored with the state, in the same commit."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import msgspec
 
-from damstream.kafka.batches import Headers
 from damstream.types.commands import EndHistory
 
 HEADER = "damstream-origin"
@@ -22,7 +22,7 @@ class ForwardHeader(NamedTuple):
         return HEADER, b"%d %d %d %d" % self
 
     @classmethod
-    def of(cls, headers: Headers) -> Self | None:
+    def of(cls, headers: Iterable[tuple[str, bytes]]) -> Self | None:
         try:
             return cls(*map(int, dict(headers)[HEADER].split()))
         except (KeyError, ValueError, TypeError, AttributeError):

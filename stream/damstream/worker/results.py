@@ -1,19 +1,16 @@
 """Where a worker's results go: steps 2 and 4 of its commit, and the outbox of alarms."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import msgspec
 
-from damstream.engine.output import Forecasts
 from damstream.kafka.connection import Kafka, home
 from damstream.kafka.publisher import KeyedRecords, Publisher
 from damstream.service.host import Host
 from damstream.service.transaction import Transaction
 from damstream.types.records import Rejection
-from damstream.worker.framing import RecordBatch, record_batches
 
 SINK = "kafka"
 _ALARMS_AT_ONCE = 2000
@@ -39,7 +36,13 @@ class KafkaOutput:
         groups += [
             self._keyed("rejected", each.site or "", [msgspec.json.encode(each)]) for each in transaction.rejected
         ]
-        await self._send([*groups, *transaction.forwards], self._forecasts(transaction))
+        groups += [
+            self._keyed("forecasts", site, output.forecasts.iter_encoded())
+            for site, outputs in transaction.outputs.items()
+            for output in outputs
+            if output.forecasts.size
+        ]
+        await self._send([*groups, *transaction.forwards])
 
     async def confirm(self, transaction: Transaction) -> None:
         self.positions |= transaction.positions
@@ -95,26 +98,13 @@ class KafkaOutput:
             for site in backlogs:
                 notifier.backlog.remove(site, SINK)
 
-    def _forecasts(self, transaction: Transaction) -> list[Iterator[RecordBatch]]:
-        """Each partition's batches, which are encoded only as they are sent."""
-        lanes: dict[int, list[tuple[bytes, Forecasts]]] = defaultdict(list)
-        for site, outputs in transaction.outputs.items():
-            for output in outputs:
-                if output.forecasts.size:
-                    lanes[home(site, self._partitions["forecasts"])].append((site.encode(), output.forecasts))
-        topic = self._kafka.topic("forecasts")
-        return [
-            record_batches(topic, partition, ((key, texts) for key, forecasts in lane for texts in forecasts.texts()))
-            for partition, lane in lanes.items()
-        ]
-
-    def _keyed(self, kind: str, site: str, records: Sequence[bytes]) -> KeyedRecords:
+    def _keyed(self, kind: str, site: str, records: Iterable[bytes]) -> KeyedRecords:
         return KeyedRecords(self._kafka.topic(kind), home(site, self._partitions[kind]), site.encode(), records)
 
-    async def _send(self, groups: list[KeyedRecords], ready: Sequence[Iterator[RecordBatch]] = ()) -> None:
+    async def _send(self, groups: list[KeyedRecords]) -> None:
         """A record that Kafka can never take is reported in its place: trying again would stop every site."""
         notices = []
-        for topic, _, key, (value,), _ in await self._publisher.publish(groups, ready):
+        for topic, key, value in await self._publisher.publish(groups):
             message = f"A record was too large for {topic}, and was dropped: raise the topic's max.message.bytes"
             self._host.health.warn("output_dropped", message)
             site = key.decode() or None

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
+from aiokafka import ConsumerRecord
 
 from damstream.errors import InputError
 from damstream.intake.messages import Decoded
-from damstream.kafka.batches import Record
 from damstream.kafka.connection import Kafka, home
 from damstream.kafka.publisher import KeyedRecords
 from damstream.service.lease import Lease
@@ -21,8 +21,8 @@ from damstream.worker.position import ForwardHeader, Position
 class Poll(NamedTuple):
     """What the consumer has read of one partition."""
 
-    readings: Sequence[Record]
-    commands: Sequence[Record]
+    readings: Sequence[ConsumerRecord]
+    commands: Sequence[ConsumerRecord]
     offsets: dict[str, int]  # where it now stands
     history_end: int  # with commands: where the readings ended when they came
 
@@ -43,7 +43,7 @@ class Router:
             await self._lease.command(position.waiting.pop(0), transaction)
         transaction.positions[partition] = msgspec.json.encode(position)
 
-    async def _take_readings(self, partition: int, records: Sequence[Record], transaction: Transaction) -> None:
+    async def _take_readings(self, partition: int, records: Sequence[ConsumerRecord], transaction: Transaction) -> None:
         lease = self._lease
         records, forwarded = self._without_repeats(partition, records)
         decoded, named = await lease.compute(self._decode, partition, records, transaction.now)
@@ -77,11 +77,13 @@ class Router:
             values = [record.value or b"" for record in chosen]
             transaction.forwards.append(KeyedRecords(self._kafka.topic("readings"), target, b"", values, headers))
 
-    def _without_repeats(self, partition: int, records: Sequence[Record]) -> tuple[Sequence[Record], set[int]]:
+    def _without_repeats(
+        self, partition: int, records: Sequence[ConsumerRecord]
+    ) -> tuple[Sequence[ConsumerRecord], set[int]]:
         """Drop what was forwarded a second time. Also gives the indices of the forwarded messages that are left."""
         if not [record for record in records if record.headers]:
             return records, set()
-        kept: list[Record] = []
+        kept: list[ConsumerRecord] = []
         forwarded = set()
         for record in records:
             origin = ForwardHeader.of(record.headers) if record.headers else None
@@ -92,7 +94,7 @@ class Router:
             kept.append(record)
         return kept, forwarded
 
-    def _decode(self, partition: int, records: Sequence[Record], now: int) -> tuple[Decoded, dict[str, int]]:
+    def _decode(self, partition: int, records: Sequence[ConsumerRecord], now: int) -> tuple[Decoded, dict[str, int]]:
         """Also gives the index of each message that a rejection names."""
         named = {}
 
@@ -102,7 +104,9 @@ class Router:
 
         return self._lease.decoder.decode([record.value for record in records], now, source), named
 
-    async def _take_command(self, partition: int, record: Record, history_end: int, transaction: Transaction) -> None:
+    async def _take_command(
+        self, partition: int, record: ConsumerRecord, history_end: int, transaction: Transaction
+    ) -> None:
         payload = record.value or b""
         try:
             command = read_command(payload)
@@ -123,5 +127,5 @@ class Router:
         elif all((other.site, other.id) != (command.site, command.id) for other in waiting):
             waiting.append(msgspec.structs.replace(command, after={"readings": history_end}))
 
-    def _source(self, topic: str, partition: int, record: Record) -> str:
+    def _source(self, topic: str, partition: int, record: ConsumerRecord) -> str:
         return f"{self._kafka.topic(topic)}:{partition}:{record.offset}"
