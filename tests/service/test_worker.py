@@ -2,10 +2,13 @@
 
 import asyncio
 
+import redis
+
 from damstream.client.kafka import KafkaClient
 from damstream.kafka.connection import Kafka, home
 from damstream.types.commands import TakeOutOfService
-from tests.servers.damstream import eventually
+from tests.servers import RedisServer
+from tests.servers.damstream import damstream, eventually
 from tests.service.dams import START, action, identities, is_limit, reading, site_file
 
 # With two partitions, these live on 0 and on 1.
@@ -33,6 +36,32 @@ def test_bad_input_is_rejected_once_and_the_rest_goes_on(tmp_path, worker, topic
     assert service.metric("damstream_forwarded_messages_total") == service.metric("damstream_messages_total") - 7 > 0
     assert service.stop() == 0
     assert "Traceback" not in service.output()
+
+
+def test_a_message_with_no_time_has_that_of_its_record_even_if_forwarded(tmp_path, worker, topics):
+    asyncio.run(Kafka(topics.address, topics.prefix).create_topics(partitions=2))
+    for seconds in (0, 60):
+        senml = [{"bn": "weir/", "n": "P1", "v": seconds}]
+        topics.send([senml], partition=1 - home("weir", 2), timestamp_ms=(START + seconds) * 1000)
+    worker(site_file(tmp_path))
+    times = [forecast["time"] for forecast in topics.await_records("forecasts", 2)]
+    assert times == ["2023-11-15T00:00:00Z", "2023-11-15T00:01:00Z"]
+
+
+def test_an_unsafe_redis_is_refused_unless_meant_and_a_limited_user_is_healthy(tmp_path, worker, topics):
+    site = site_file(tmp_path)
+    with RedisServer(tmp_path / "redis") as server, redis.Redis.from_url(server.url) as client:
+        client.execute_command("ACL SETUSER limited on >secret ~* +@all -@dangerous")
+        service = worker(site, "--redis", server.url.replace("//", "//limited:secret@"), "--stall-timeout", "4s")
+        topics.send([reading(0)])
+        topics.await_records("forecasts", 1)
+        assert service.request("/healthz") == (200, {"ok": True, "problems": [], "warnings": []})
+        assert service.stop() == 0
+
+        client.config_set("appendonly", "no")
+        refused = damstream("worker", site, *topics.options, "--redis", server.url, timeout=120)
+        assert refused.returncode == 2 and "--allow-unsafe-redis" in refused.stderr
+        assert worker(site, "--redis", server.url, "--allow-unsafe-redis").request("/healthz")[0] == 200
 
 
 def test_two_workers_share_sites_whatever_the_partitioner(tmp_path, worker, topics):

@@ -9,7 +9,7 @@ from damstream.cli.options import option, sites_argument
 from damstream.cli.options.host import host_options, read_site_files
 from damstream.cli.options.kafka import kafka_options
 from damstream.cli.options.listener import listen_options
-from damstream.cli.options.store import redis_option
+from damstream.cli.options.store import redis_option, unsafe_redis_option
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @sites_argument
 @kafka_options
 @redis_option
+@unsafe_redis_option
 @option("--partitions", type=click.IntRange(1, 1024), default=8, help="Of topics that have to be created.")
 @option("--replicas", type=click.IntRange(1), help="Of those topics.  [default: 3, or as many as there are brokers]")
 @listen_options()
@@ -30,6 +31,7 @@ def command(
     sites: tuple[Path, ...],
     kafka: "Kafka | None",
     redis: str | None,
+    allow_unsafe_redis: bool,
     partitions: int,
     replicas: int | None,
     listener: "Listener",
@@ -55,4 +57,5 @@ def command(
             await worker.run()
 
     with open_store(redis, kafka.prefix) as store:
+        store.require_safe(allow_loss=allow_unsafe_redis)
         run_until_stopped(work(Worker(Host(files, store, settings), kafka, partitions, replicas)))

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 BATCH_BYTES = 1_000_000  # just under what a broker takes by default
 
 Headers = list[tuple[str, bytes]]
-_Record = tuple[bytes, bytes, Headers]  # key, value and headers
+_Record = tuple[bytes, bytes, Headers, int]  # key, value, headers and timestamp
 
 
 class KeyedRecords(NamedTuple):
@@ -28,6 +28,7 @@ class KeyedRecords(NamedTuple):
     key: bytes
     values: Iterable[bytes]  # read once, as they are sent
     headers: Sequence[Headers] | None = None  # for each value
+    timestamps: Sequence[int] | None = None  # for each value, in milliseconds; by default, now
 
 
 class TooLarge(NamedTuple):
@@ -63,8 +64,10 @@ class Publisher:
     async def publish(self, groups: Iterable[KeyedRecords]) -> list[TooLarge]:
         """Return once the broker has acknowledged everything, with the records that it can never take."""
         records: dict[TopicPartition, list[Iterator[_Record]]] = defaultdict(list)
-        for topic, partition, key, values, headers in groups:
-            records[TopicPartition(topic, partition)].append(zip(repeat(key), values, headers or repeat([])))
+        now = repeat(clock.wall() // 1000)
+        for topic, partition, key, values, headers, timestamps in groups:
+            part = zip(repeat(key), values, headers or repeat([]), timestamps or now)
+            records[TopicPartition(topic, partition)].append(part)
         refused: list[TooLarge] = []
         sends = [self._send(target, chain(*parts), refused) for target, parts in records.items()]
         if len(sends) == 1:
@@ -76,7 +79,7 @@ class Publisher:
         return refused
 
     async def _send(self, target: TopicPartition, records: Iterable[_Record], refused: list[TooLarge]) -> None:
-        batch, now = self._producer.create_batch(), clock.wall() // 1000
+        batch = self._producer.create_batch()
         held: list[_Record] = []
 
         async def send_batch() -> None:
@@ -87,14 +90,14 @@ class Publisher:
                     await self._send(target, held[: len(held) // 2], refused)
                     await self._send(target, held[len(held) // 2 :], refused)
                 else:
-                    key, value, _ = held[0]
+                    key, value, *_ = held[0]
                     log.error("A record of %d bytes is too large for %s", len(value), target.topic)
                     refused.append(TooLarge(target.topic, key, value))
 
         for record in records:
-            key, value, headers = record
+            key, value, headers, timestamp = record
             # A full batch takes nothing, and an empty one takes a record of any size.
-            while batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
+            while batch.append(timestamp=timestamp, key=key, value=value, headers=headers) is None:
                 await send_batch()
                 batch, held = self._producer.create_batch(), []
             held.append(record)

@@ -117,7 +117,7 @@ class Worker:
     async def _watch_redis(self) -> None:
         host = self._host
         host.health.trouble("store", "Redis has not answered")
-        with suppress(StoreError, KafkaError):
+        try:
             if dangers := await asyncio.to_thread(host.store.dangers):
                 host.health.warn("store_unsafe", ". ".join(dangers))
             else:
@@ -126,6 +126,10 @@ class Worker:
             host.health.clear("store")
             if (lease := host.lease) and host.health.ready and revision != lease.catalog_revision:
                 await host.commit(lease, lease.follow_catalog)
+        except StoreError as error:
+            host.health.trouble("store", str(error))
+        except KafkaError:
+            pass  # the commit has ended its lease, whose holder reports the error
 
     async def _ask(self, command: Command) -> Answer | None:
         with suppress(TimeoutError):

@@ -27,6 +27,11 @@ class Poll(NamedTuple):
     history_end: int  # with commands: where the readings ended when they came
 
 
+def _received(record: ConsumerRecord, now: int) -> int:
+    """When a message was first received: the time of a reading that gives none. A record may lack a timestamp."""
+    return record.timestamp * 1000 if record.timestamp > 0 else now
+
+
 class Router:
     def __init__(self, lease: Lease, kafka: Kafka, partitions: int) -> None:
         self._lease, self._kafka, self._partitions = lease, kafka, partitions
@@ -46,10 +51,10 @@ class Router:
     async def _take_readings(self, partition: int, records: Sequence[ConsumerRecord], transaction: Transaction) -> None:
         lease = self._lease
         records, forwarded = self._without_repeats(partition, records)
-        decoded, named = await lease.compute(self._decode, partition, records, transaction.now)
+        decoded = await lease.compute(self._decode, partition, records, transaction.now)
         # What looks wrong may be right by a site file that another worker has just brought.
         if decoded.rejected and await lease.follow_catalog(transaction):
-            decoded, named = await lease.compute(self._decode, partition, records, transaction.now)
+            decoded = await lease.compute(self._decode, partition, records, transaction.now)
 
         elsewhere: dict[int, set[int]] = defaultdict(set)  # by home partition: the messages with something for it
         here = []
@@ -59,8 +64,7 @@ class Router:
             else:
                 elsewhere[target].update(batch.message.tolist())
         await lease.step(transaction, here)
-        for rejection in decoded.rejected:
-            index = named[rejection.source]
+        for rejection, index in zip(decoded.rejected, decoded.rejected_in, strict=True):
             if rejection.site is None or rejection.site not in lease.sites:
                 if index not in forwarded:
                     transaction.rejected.append(rejection)
@@ -75,7 +79,9 @@ class Router:
             chosen = [records[index] for index in sorted(indices - forwarded)]
             headers = [[ForwardHeader(partition, offset_resets, record.offset, target).header()] for record in chosen]
             values = [record.value or b"" for record in chosen]
-            transaction.forwards.append(KeyedRecords(self._kafka.topic("readings"), target, b"", values, headers))
+            timestamps = [_received(record, transaction.now) // 1000 for record in chosen]
+            topic = self._kafka.topic("readings")
+            transaction.forwards.append(KeyedRecords(topic, target, b"", values, headers, timestamps))
 
     def _without_repeats(
         self, partition: int, records: Sequence[ConsumerRecord]
@@ -94,15 +100,13 @@ class Router:
             kept.append(record)
         return kept, forwarded
 
-    def _decode(self, partition: int, records: Sequence[ConsumerRecord], now: int) -> tuple[Decoded, dict[str, int]]:
-        """Also gives the index of each message that a rejection names."""
-        named = {}
-
-        def source(index: int) -> str:
-            named[name := self._source("readings", partition, records[index])] = index
-            return name
-
-        return self._lease.decoder.decode([record.value for record in records], now, source), named
+    def _decode(self, partition: int, records: Sequence[ConsumerRecord], now: int) -> Decoded:
+        return self._lease.decoder.decode(
+            [record.value for record in records],
+            now,
+            lambda index: self._source("readings", partition, records[index]),
+            received=lambda index: _received(records[index], now),
+        )
 
     async def _take_command(
         self, partition: int, record: ConsumerRecord, history_end: int, transaction: Transaction
