@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Records = NDArray[np.void]  # of a structured dtype
 
 
 class Loads(NamedTuple):
@@ -42,7 +44,10 @@ class Panel(NamedTuple):
     def time(self) -> Floats:
         return self.moments.time[self.moment]
 
-    def where(self, keep: NDArray[np.bool_]) -> "Panel":
+    def rows(self, point: int) -> slice:
+        return slice(self.start[point], self.start[point + 1])
+
+    def where(self, keep: Mask) -> "Panel":
         """The same points with only the rows in `keep`."""
         kept_before = np.concatenate([[0], np.cumsum(keep)])
         return Panel(self.moments, kept_before[self.start], self.moment[keep], self.value[keep], self.readings[keep])

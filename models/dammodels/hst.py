@@ -3,7 +3,7 @@
     δ = Σ aᵢHⁱ + c₁t + c₂ ln t + Σⱼ (bⱼ₁ sin 2πjt + bⱼ₂ cos 2πjt) + k
 
 The level is centred and scaled before it is raised to a power. That spans the same curves as the paper's raw H,
-whose fourth power is hopelessly conditioned at 1,880 m. Time is in years, from a day before the first reading.
+whose fourth power is badly conditioned at 1,880 m. Time is in years, from a day before the first reading.
 """
 
 from typing import NamedTuple
@@ -68,8 +68,8 @@ def indicators(loads: Loads, daily: Panel, structure: str) -> Indicators:
     if not len(daily.value):
         return Indicators(ageing, convergence)
     terms = design_at(loads, daily.moments, structure)
-    for point in np.flatnonzero(np.diff(daily.start) >= terms.shape[1]):
-        rows = slice(daily.start[point], daily.start[point + 1])
+    for point in np.flatnonzero(np.diff(daily.start) >= terms.shape[1]).tolist():
+        rows = daily.rows(point)
         own = terms[daily.moment[rows]]
         linear, logarithmic = least_squares(own, daily.value[rows] - daily.value[rows][0])[-2:]
         part = own[:, -2:] @ (linear, logarithmic)

@@ -52,7 +52,7 @@ def _alone(point: int, design: ArrayLike, response: ArrayLike) -> tuple[Floats, 
     if len(y) <= x.shape[1] or np.linalg.matrix_rank(x) < x.shape[1]:
         raise ValueError(
             f"point {point}'s {len(y)} readings do not determine {x.shape[1]} terms and an error variance; "
-            "drop terms, or use dammodels.fitting.fit, which regularises"
+            "drop terms, or use dammodels.fit.site.fit, which regularises"
         )
     inverse = np.linalg.pinv(x)
     coefficients = inverse @ y

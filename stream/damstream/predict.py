@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dammodels.data import Floats, Indices, Loads, Moments
 from dammodels.design.normals import RAIN
-from dammodels.fit.record import FEWEST_ROWS
+from dammodels.fit.inputs import FEWEST_ROWS
 from dammodels.fit.site import Facts, fit
 from dammodels.forecast.forecaster import Forecaster
 from dammodels.hst import LEVEL

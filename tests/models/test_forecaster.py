@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,3 +137,12 @@ def test_scoring_imports_nothing_heavy():
     heavy = {"torch", "sklearn", "scipy.linalg", "polars"}
     check = f"import sys, dammodels.forecast.forecaster; print(*{heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_a_model_and_a_filter_state_stored_by_0_1_0_go_on_as_they_did_there():
+    """The file has 0.1.0's fit of this dam, its filters just after an outlier, and what it went on to forecast."""
+    stored, dam = load(Path(__file__).with_name("model-0.1.0.safetensors").read_bytes()), Dam.of(points=2)
+    model, state = Forecaster.from_tensors(stored), stored["state"].copy()
+    assert np.array(dam.track(model, np.arange(1111, 1116), state)) == pytest.approx(stored["scores"], rel=1e-9)
+    outlook = model.outlook(model.lags(dam.daily()), dam.daily(), START + 1116, np.array([1.0, 30]), None, state)
+    assert np.array(outlook) == pytest.approx(stored["outlook"], rel=1e-9)

@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from dammodels import kalman
-from dammodels.fit.shrinkage import posterior, solve_each
+from dammodels.fit.default.shrinkage import posterior, solve_each
+from dammodels.statespace import estimation, kalman
 
 
 def test_whitening_matches_the_processes_own_covariance():
     rng = np.random.default_rng(0)
     time, columns = rng.exponential(8, 40).cumsum(), rng.normal(size=(40, 3))
-    white, wander, wander_days, walk, slope, slope_days = noise = np.array([0.5, 2, 30, 0.01, 0.002, 12])
+    white, ou, ou_days, walk, slope, slope_days = noise = np.array([0.5, 2, 30, 0.01, 0.002, 12])
     since, apart = time - time[0], np.abs(time[:, None] - time)
     fade, shared = np.exp(-since / slope_days), np.minimum.outer(since, since)
     integrated = 2 * shared / slope_days + fade[:, None] + fade - np.exp(-apart / slope_days) - 1
-    covariance = white * np.eye(40) + wander * np.exp(-apart / wander_days) + walk * shared
+    covariance = white * np.eye(40) + ou * np.exp(-apart / ou_days) + walk * shared
     covariance += slope * slope_days**2 * integrated
     differences = np.diff(np.eye(40), axis=0)  # the offset is free
 
@@ -31,7 +31,7 @@ def test_a_gross_error_is_told_from_a_jump():
     residual[60:] += 50
     noise = np.array([1, 0.1, 30, 0.001, 1e-9, 30])
 
-    extra = kalman.screen(np.arange(100.0), residual, noise, np.zeros((100, 2)), 1.0, 4.0)
+    extra = estimation.screen(np.arange(100.0), residual, noise, np.zeros((100, 2)), 1.0, 4.0)
 
     assert np.argwhere(extra > 100).tolist() == [[30, 0], [60, 1]]
 

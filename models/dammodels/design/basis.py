@@ -1,20 +1,24 @@
-"""The terms that every point of a site is fitted on. Each is the product of two factors: clock or load signals."""
+"""The terms that every point of a site is fitted on.
+
+A term is the product of two factors. A factor is a function of time alone, or a signal: a load, shaped and lagged.
+"""
 
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dammodels.data import Floats, Indices, Loads, Moments
-from dammodels.design.lags import ROUNDING, Lags, run, settle
+from dammodels.data import Floats, Indices, Loads, Moments, Records
+from dammodels.design.lags import ROUNDING, Lags, initialise, run
 from dammodels.design.matrix import CLOCKS, Design, fill
 
 # `first` and `second` number factors as in `matrix`. The term belongs to the load of the first, or to -1.
-TERM = np.dtype([("first", "i8"), ("second", "i8"), ("load", "i8"), ("part", "i8"), ("block", "i8")])
+TERM = np.dtype([("first", "i8"), ("second", "i8"), ("load", "i8"), ("component", "i8"), ("block", "i8")])
 
 
-class Part(IntEnum):
+class Component(IntEnum):
+    """The parts that an expected value is split into."""
+
     HYDROSTATIC = 0
     THERMAL = 1
     RAIN = 2
@@ -22,10 +26,12 @@ class Part(IntEnum):
 
 
 class Basis(NamedTuple):
-    normals: NDArray[np.void]
-    signals: NDArray[np.void]
+    """Model versions store each field under its name."""
+
+    normals: Records  # (loads,) of `normals.NORMAL`
+    signals: Records  # (signals,) of `lags.SIGNAL`
     bounds: Indices  # load `l` has the signals `bounds[l]:bounds[l + 1]`
-    terms: NDArray[np.void]  # sorted by load, with the clock's terms (load -1) first
+    terms: Records  # sorted by load, with those of time alone (load -1) first
     calendar: Floats  # the day on which time is zero, and the length of a year
 
     @property
@@ -34,7 +40,7 @@ class Basis(NamedTuple):
 
     def lags(self, loads: Loads) -> Lags:
         lags = self._blank(loads.start, len(loads.daily))
-        settle(self.normals, self.signals, lags.signal[0])
+        initialise(self.normals, self.signals, lags.signal[0])
         lags.read[0] = -np.inf, 0.0
         return self._filled(lags, loads.daily)
 
@@ -55,17 +61,17 @@ class Basis(NamedTuple):
         count, width = len(moments.time), len(self.terms)
         design = Design(np.empty((count, width)), np.empty((count, width)), np.empty(count, np.uint8), np.empty(count))
         time, value, age = (np.ascontiguousarray(column, np.float64) for column in moments)
-        fill(*self, *lags, time, value, age, design.terms, design.doubt, design.condition, design.level)
+        fill(*self, *lags, time, value, age, design.terms, design.term_sd, design.condition, design.level)
         return design
 
     def level_slopes(self, *levels: float) -> Floats:
-        """(levels, terms): how fast each hydrostatic term grows with a scaled level that has stood for long."""
+        """(levels, terms): how fast each hydrostatic term grows with the scaled level, once its lags have caught up."""
         signal = self.signals[(self.terms["first"] - CLOCKS).clip(0)]
         level, power = np.array(levels)[:, None], signal["power"]
         bent = (level - signal["knot"]) / np.hypot(level - signal["knot"], ROUNDING)
         slopes = np.where(power == 0, bent, power * level ** (power - 1).clip(0))
         of_level = np.append(self.normals["is_level"], 0.0)[self.terms["load"]]
-        return slopes * of_level * (self.terms["part"] == Part.HYDROSTATIC)
+        return slopes * of_level * (self.terms["component"] == Component.HYDROSTATIC)
 
     def _blank(self, start: int, days: int) -> Lags:
         signal = np.empty((days + 1, 2, len(self.signals)), np.float32)

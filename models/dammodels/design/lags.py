@@ -1,4 +1,9 @@
-"""Delayed responses to the loads: exponential lags, one number of state each, stepped day by day."""
+"""Delayed responses to the loads: exponential lags, stepped day by day.
+
+    signal(day + 1) = signal(day) + rate · (shaped(load) - signal(day)),    rate = 1 - exp(-1 / lag in days)
+
+Beside each signal runs its error: how far it would be off if every filled-in load were off by its standard deviation.
+"""
 
 from typing import NamedTuple
 
@@ -6,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
-from dammodels.data import Floats, Indices
-from dammodels.design.normals import ABSURD, guess, is_spike
+from dammodels.data import Floats, Indices, Records
+from dammodels.design.normals import IMPLAUSIBLE, impute, is_spike
 
 # A signal is one load, bent or raised to a power, then lagged. Signals are sorted by load.
 SIGNAL = np.dtype(
@@ -18,7 +23,7 @@ SIGNAL = np.dtype(
         ("rate", "f8"),  # the share of the way to the load that it goes in a day; 1 for no lag
         ("gain", "f8"),  # a long lag averages the weather's errors out: the share of them that is left
         ("ceiling", "f8"),  # for rain, the most that the signal reached in the record
-        ("rare", "f8"),  # seldom passed in the record: by a rain signal, or by the level's lead over this lag of it
+        ("rare", "f8"),  # the 98% quantile in the record: of a rain signal, or of |level - this lag of it|
     ]
 )
 # How far a bend is rounded, in the load's scales. Beyond that it is straight, so it cannot run away in a flood.
@@ -29,12 +34,13 @@ class Lags(NamedTuple):
     """The signals at the start of each day, given the days before it and nothing later."""
 
     start: int  # the day of row 0
-    signal: NDArray[np.float32]  # (days + 1, 2, signals): the value, and its error if the gaps were a deviation off
+    signal: NDArray[np.float32]  # (days + 1, 2, signals): the value and its error
     read: Floats  # (days + 1, loads, 2): the last day on which the load was read (or -inf), and its scaled value
 
 
 @compiled(inline="always")
 def shaped(signal: np.void, load: float) -> float:
+    """The scaled load to the signal's power, or else bent: √((load - knot)² + ROUNDING²)."""
     if signal["power"] == 1:
         return load
     if signal["power"] == 0:
@@ -44,26 +50,28 @@ def shaped(signal: np.void, load: float) -> float:
 
 @compiled(inline="always")
 def scaled(normal: np.void, value: float) -> float:
+    """(value - centre) / scale. Rain is also capped."""
     load = (value - normal["centre"]) / normal["scale"]
     return min(max(load, 0.0), normal["high"]) if normal["is_rain"] else load
 
 
 @compiled(inline="always")
-def _step(signals: NDArray[np.void], first: int, last: int, now: Floats, load: float, doubt: float) -> None:
+def _step(signals: Records, first: int, last: int, now: Floats, load: float, sd: float) -> None:
+    """Move one load's signals on by a day. `now` is (2, signals), as a row of `Lags.signal`."""
     for s in range(first, last):
         signal = signals[s]
         target = shaped(signal, load)
         now[0, s] += signal["rate"] * (target - now[0, s])
-        if doubt > 0:
-            now[1, s] += signal["rate"] * (signal["gain"] * (shaped(signal, load + doubt) - target) - now[1, s])
+        if sd > 0:
+            now[1, s] += signal["rate"] * (signal["gain"] * (shaped(signal, load + sd) - target) - now[1, s])
         elif now[1, s] != 0:
             now[1, s] = (1 - signal["rate"]) * now[1, s] if abs(now[1, s]) > 1e-4 else 0.0
 
 
 @compiled()
-def cross(
+def step_over_gap(
     normal: np.void,
-    signals: NDArray[np.void],
+    signals: Records,
     first: int,
     last: int,
     now: Floats,
@@ -80,12 +88,12 @@ def cross(
         now[0, s], now[1, s] = history[row, 0, s], history[row, 1, s]
     for between in range(start + row, day):
         until = np.inf if np.isnan(load) else day - between
-        filled, doubt = guess(normal, float(between), between - read_on, read, until, load)
-        _step(signals, first, last, now, filled, doubt)
+        filled, sd = impute(normal, float(between), between - read_on, read, until, load)
+        _step(signals, first, last, now, filled, sd)
 
 
 @compiled()
-def settle(normals: NDArray[np.void], signals: NDArray[np.void], now: NDArray[np.float32]) -> None:
+def initialise(normals: Records, signals: Records, now: NDArray[np.float32]) -> None:
     """Before the record starts, each load is taken to have stood at its mean, give or take its spread."""
     for s in range(len(signals)):
         normal = normals[signals[s]["load"]]
@@ -95,8 +103,8 @@ def settle(normals: NDArray[np.void], signals: NDArray[np.void], now: NDArray[np
 
 @compiled()
 def run(
-    normals: NDArray[np.void],
-    signals: NDArray[np.void],
+    normals: Records,
+    signals: Records,
     bounds: Indices,
     start: int,
     daily: Floats,
@@ -113,16 +121,16 @@ def run(
         earlier_on, earlier = -np.inf, np.nan
         for row in range(len(daily)):
             day = start + row
-            load, doubt = scaled(normal, daily[row, column]), 0.0
-            if np.isnan(daily[row, column]) or abs(load) > ABSURD:
-                load, doubt = guess(normal, float(day), day - read_on, read, np.inf, 0.0)
+            load, sd = scaled(normal, daily[row, column]), 0.0
+            if np.isnan(daily[row, column]) or abs(load) > IMPLAUSIBLE:
+                load, sd = impute(normal, float(day), day - read_on, read, np.inf, 0.0)
             else:
                 if not normal["is_rain"] and is_spike(earlier, read, load):
                     read_on, read = earlier_on, earlier
                 if day - read_on > 1:
-                    cross(normal, signals, first, last, now, start, history, read_on, read, day, load)
+                    step_over_gap(normal, signals, first, last, now, start, history, read_on, read, day, load)
                 earlier_on, earlier, read_on, read = read_on, read if read_on > -np.inf else np.nan, day, load
-            _step(signals, first, last, now, load, doubt)
+            _step(signals, first, last, now, load, sd)
             for s in range(first, last):
                 history[row + 1, 0, s], history[row + 1, 1, s] = now[0, s], now[1, s]
             reads[row + 1, column, 0], reads[row + 1, column, 1] = read_on, read

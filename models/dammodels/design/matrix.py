@@ -6,47 +6,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
-from dammodels.data import Floats, Indices
-from dammodels.design.lags import cross, scaled, shaped
-from dammodels.design.normals import guess
+from dammodels.data import Floats, Indices, Records
+from dammodels.design.lags import scaled, shaped, step_over_gap
+from dammodels.design.normals import impute
 
-ONE, TIME, LOG_TIME, SINE, COSINE, SINE2, COSINE2, CLOCKS = range(8)  # factors; the signals follow them
-# A moment's row of doubts is not zero; a load is overdue; it has rained more than ever in the record.
-DOUBTFUL, OLD, STORMY = 1, 2, 4
-# A doubt under this share of a load's scale is not worth the time that it takes to follow.
+ONE, TIME, LOG_TIME, SINE, COSINE, SINE2, COSINE2, CLOCKS = range(8)  # factors of time; the signals follow them
+# A moment's conditions: some term is uncertain; a load is overdue; it has rained more than ever in the record.
+UNCERTAIN, OVERDUE, RECORD_RAIN = 1, 2, 4
+# An error under this share of a load's scale is not worth the time that it takes to follow.
 NEGLIGIBLE = 0.01
-# Soaked ground takes little more: this share of the rain beyond the record counts.
-SOAKED = 0.3
-# Few readings show what rare loads do. These shares of rare rain, and of a rare move of the level, are in doubt.
-RAIN_DOUBT, RUSH_DOUBT = 0.4, 0.15
+# Saturated ground takes little more water, so only this share of the rain beyond the record counts.
+EXCESS_RAIN = 0.3
+# Few readings show what rare loads do. These shares of rare rain, and of a rarely fast move of the level, are added
+# to the load's standard deviation.
+RARE_RAIN_SD, FAST_LEVEL_SD = 0.4, 0.15
 
 
 class Design(NamedTuple):
     terms: Floats  # (moments, terms)
-    doubt: Floats  # (moments, terms) how far each term would move if unread and rare loads were a deviation off
-    condition: NDArray[np.uint8]  # (moments,) bits: DOUBTFUL, OLD, STORMY
+    term_sd: Floats  # (moments, terms) each term's signed change if unread and rare loads were a deviation higher
+    condition: NDArray[np.uint8]  # (moments,) bits: UNCERTAIN, OVERDUE, RECORD_RAIN
     level: Floats  # (moments,) scaled; 0 for a site with none
 
 
 @compiled(error_model="numpy", inline="always")
 def _respond(
-    signal: np.void, is_rain: bool, lag: float, lag_doubt: float, load: float, doubt: float, elapsed: float
+    signal: np.void, is_rain: bool, lag: float, lag_sd: float, load: float, sd: float, elapsed: float
 ) -> tuple[float, float]:
-    """A signal and its doubt, a share of the way through the day. Rain is the day's total so far, and not a rate."""
+    """A signal and its error when the share `elapsed` of the day has passed. Rain is the day's total so far."""
     target, rate = shaped(signal, load), signal["rate"]
-    miss = signal["gain"] * (shaped(signal, load + doubt) - target) if doubt > 0 else 0.0
+    miss = signal["gain"] * (shaped(signal, load + sd) - target) if sd > 0 else 0.0
     if is_rain:
-        return lag + rate * (target - elapsed * lag), lag_doubt + rate * (miss - elapsed * lag_doubt)
+        return lag + rate * (target - elapsed * lag), lag_sd + rate * (miss - elapsed * lag_sd)
     share = 1.0 if rate == 1 else elapsed * rate
-    return lag + share * (target - lag), lag_doubt + share * (miss - lag_doubt)
+    return lag + share * (target - lag), lag_sd + share * (miss - lag_sd)
 
 
 @compiled(error_model="numpy")
 def fill(
-    normals: NDArray[np.void],
-    signals: NDArray[np.void],
+    normals: Records,
+    signals: Records,
     bounds: Indices,
-    table: NDArray[np.void],
+    table: Records,
     calendar: Floats,
     start: int,
     history: NDArray[np.float32],
@@ -55,7 +56,7 @@ def fill(
     values: Floats,
     ages: Floats,
     terms: Floats,
-    doubts: Floats,
+    term_sd: Floats,
     conditions: NDArray[np.uint8],
     levels: Floats,
 ) -> None:
@@ -76,34 +77,36 @@ def fill(
             if first == last:
                 continue
             age = ages[m, column] if np.isfinite(values[m, column]) else np.inf
-            load, doubt = scaled(normal, values[m, column]), 0.0
+            load, sd = scaled(normal, values[m, column]), 0.0
             read_on, read, today = reads[row, column, 0], reads[row, column, 1], age <= time - day
             if (today and day - read_on > 1) or row < day - start:
-                cross(normal, signals, first, last, now, start, history, read_on, read, day, load if today else np.nan)
+                step_over_gap(
+                    normal, signals, first, last, now, start, history, read_on, read, day, load if today else np.nan
+                )
             else:
                 for s in range(first, last):
                     now[0, s], now[1, s] = history[row, 0, s], history[row, 1, s]
             if age > 1:
-                load, doubt = guess(normal, time, age, load, np.inf, 0.0)
-                condition |= OLD * (age > 2 * normal["cadence"] + 1)
+                load, sd = impute(normal, time, age, load, np.inf, 0.0)
+                condition |= OVERDUE * (age > 2 * normal["cadence"] + 1)
             if normal["is_level"]:
-                level, rush = load, 0.0
+                level, fast = load, 0.0
                 for s in range(first, last):
-                    rush = max(rush, abs(load - now[0, s]) - signals[s]["rare"])
-                doubt += RUSH_DOUBT * rush
+                    fast = max(fast, abs(load - now[0, s]) - signals[s]["rare"])
+                sd += FAST_LEVEL_SD * fast
             for s in range(first, last):
-                factor, error = _respond(signals[s], normal["is_rain"] > 0, now[0, s], now[1, s], load, doubt, elapsed)
+                factor, error = _respond(signals[s], normal["is_rain"] > 0, now[0, s], now[1, s], load, sd, elapsed)
                 if normal["is_rain"]:
-                    error += RAIN_DOUBT * max(factor - signals[s]["rare"], 0.0)
+                    error += RARE_RAIN_SD * max(factor - signals[s]["rare"], 0.0)
                 excess = factor - signals[s]["ceiling"]
                 if excess > NEGLIGIBLE:
-                    factor -= (1 - SOAKED) * excess
-                    condition |= STORMY
+                    factor -= (1 - EXCESS_RAIN) * excess
+                    condition |= RECORD_RAIN
                 factors[0, CLOCKS + s], factors[1, CLOCKS + s] = factor, error
-                condition |= DOUBTFUL * (abs(error) > NEGLIGIBLE)
+                condition |= UNCERTAIN * (abs(error) > NEGLIGIBLE)
 
         conditions[m], levels[m] = condition, level
         for k in range(len(table)):
             a, b = table[k]["first"], table[k]["second"]
             terms[m, k] = factors[0, a] * factors[0, b]
-            doubts[m, k] = factors[1, a] * factors[0, b] if condition & DOUBTFUL else 0.0
+            term_sd[m, k] = factors[1, a] * factors[0, b] if condition & UNCERTAIN else 0.0

@@ -1,12 +1,11 @@
-"""What is normal for each load. It fills gaps in the load's record, and says how far to trust the filling."""
+"""Each load's scale and seasonal normal. They fill the gaps in its record, and give the filling's uncertainty."""
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
-from dammodels.data import Floats, Loads
+from dammodels.data import Floats, Indices, Loads, Mask, Records
 from dammodels.hst import LEVEL
 
 TEMPERATURE, RAIN = "air_temperature", "rainfall"
@@ -23,9 +22,9 @@ NORMAL = np.dtype(
         ("sine", "f8"),
         ("cosine", "f8"),
         ("spread", "f8"),  # of departures from that normal
-        ("memory", "f8"),  # the time in which a departure fades
+        ("memory", "f8"),  # days in which a departure fades to 1/e
         ("daily_change", "f8"),  # rms
-        ("cadence", "f8"),
+        ("cadence", "f8"),  # the usual days between readings
         ("is_rain", "f8"),
         ("is_level", "f8"),
     ]
@@ -33,10 +32,12 @@ NORMAL = np.dtype(
 # A lone reading that leaves both its neighbours by this many scales is a gross error.
 SPIKE = 2.0
 # So is any reading this many scales from the centre: ten times the whole range.
-ABSURD = 40.0
+IMPLAUSIBLE = 40.0
+
+_Scaled = TypeVar("_Scaled", float, Floats)
 
 
-def normals_of(loads: Loads) -> NDArray[np.void]:
+def normals_of(loads: Loads) -> Records:
     normals = np.zeros(len(loads.roles), NORMAL)
     for normal, role, column in zip(normals, loads.roles, loads.daily.T, strict=True):
         normal["is_rain"], normal["is_level"] = role == RAIN, role == LEVEL
@@ -47,10 +48,10 @@ def normals_of(loads: Loads) -> NDArray[np.void]:
     return normals
 
 
-def _describe(normal: np.void, day: NDArray[np.int64], value: Floats) -> None:
+def _describe(normal: np.void, day: Indices, value: Floats) -> None:
     if normal["is_rain"]:
         wet = value[value > 0]
-        # The soil sheds what falls beyond a very wet day, and so does the model if the gauge reads 9999.
+        # Rain beyond a very wet day runs off. The cap also disarms a gauge that reads 9999.
         cap = 2 * np.quantile(wet, 0.98, method="lower") if len(wet) else 0.0
         value = value.clip(0, cap)
         centre, scale = 0.0, value.std()
@@ -61,8 +62,8 @@ def _describe(normal: np.void, day: NDArray[np.int64], value: Floats) -> None:
     normal["centre"], normal["scale"] = centre, scale or 1.0
     value = (value - centre) / normal["scale"]
     if not normal["is_rain"]:
-        sound = ~_spikes(value) & (np.abs(value) < ABSURD)
-        day, value = (day[sound], value[sound]) if sound.any() else (day, value)
+        plausible = ~_spikes(value) & (np.abs(value) < IMPLAUSIBLE)
+        day, value = (day[plausible], value[plausible]) if plausible.any() else (day, value)
     normal["low"], normal["high"] = value.min(), 2 * value.max() if normal["is_rain"] else value.max()
     if len(day) < 3:
         normal["mean"], normal["memory"] = value.mean(), 1.0 if normal["is_rain"] else YEAR
@@ -84,14 +85,14 @@ def _describe(normal: np.void, day: NDArray[np.int64], value: Floats) -> None:
     normal["daily_change"] = np.sqrt(np.mean(np.diff(departure) ** 2 / gaps))
     if normal["is_rain"]:
         return
-    # The memory is taken over a month, where a smooth reservoir has lost the inertia that it shows from day to day.
+    # A smooth load, such as a level, hardly changes from day to day, so its memory is measured over a month.
     ahead = 30 if normal["daily_change"] < 0.3 * normal["spread"] else 2
     later = np.searchsorted(day, day + ahead).clip(max=len(day) - 1)[:-1]
     lost = np.mean((departure[later] - departure[:-1]) ** 2) / (2 * normal["spread"] ** 2 + 1e-12)
     normal["memory"] = np.median(day[later] - day[:-1]) / -np.log(1 - np.clip(lost, 0.02, 0.95))
 
 
-def _spikes(value: Floats) -> NDArray[np.bool_]:
+def _spikes(value: Floats) -> Mask:
     if len(value) < 3:
         return np.zeros(len(value), bool)
     padded = np.concatenate([value[2:3], value, value[-3:-2]])
@@ -99,8 +100,8 @@ def _spikes(value: Floats) -> NDArray[np.bool_]:
 
 
 @compiled()
-def is_spike(before: Any, value: Any, after: Any) -> Any:
-    """Of single scaled readings, or of arrays of them."""
+def is_spike(before: _Scaled, value: _Scaled, after: _Scaled) -> Mask:
+    """Whether a scaled reading is far from both its neighbours. It takes single readings or arrays."""
     return np.abs(value - (before + after) / 2) > SPIKE + 2 * np.abs(after - before)
 
 
@@ -111,10 +112,10 @@ def seasonal(normal: np.void, time: float) -> float:
 
 
 @compiled()
-def guess(
+def impute(
     normal: np.void, time: float, since: float, last: float, until: float, following: float
 ) -> tuple[float, float]:
-    """The load at a time when it was not read, and the standard deviation of that guess.
+    """The load at a time when it was not read, and the standard deviation of that estimate.
 
     `last` was read `since` days before, and `following` is read in `until` days; either span may be infinite.
     Departures from the seasonal normal are taken as a mean-reverting (Ornstein-Uhlenbeck) process.
@@ -131,5 +132,5 @@ def guess(
         value += back * (1 - ahead**2) / both * (last - seasonal(normal, time - since))
     if ahead > 0:
         value += ahead * (1 - back**2) / both * (following - seasonal(normal, time + until))
-    doubt = normal["spread"] * np.sqrt((1 - back**2) * (1 - ahead**2) / both)
-    return value, min(doubt, normal["daily_change"] * min(since, until) * np.sqrt(normal["cadence"]))
+    sd = normal["spread"] * np.sqrt((1 - back**2) * (1 - ahead**2) / both)
+    return value, min(sd, normal["daily_change"] * min(since, until) * np.sqrt(normal["cadence"]))

@@ -1,4 +1,4 @@
-"""Which terms a site gets, from the loads that it has. Terms of one block share a prior size."""
+"""Which terms a site gets, from the loads that it has. Terms of one block share a prior variance."""
 
 from enum import IntEnum
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from dammodels import hst
 from dammodels.data import Loads
-from dammodels.design.basis import TERM, Basis, Part
+from dammodels.design.basis import TERM, Basis, Component
 from dammodels.design.lags import SIGNAL
 from dammodels.design.matrix import CLOCKS, COSINE, COSINE2, LOG_TIME, ONE, SINE, SINE2, TIME
 from dammodels.design.normals import RAIN, TEMPERATURE, YEAR, normals_of
 
-# Time constants in days. Neighbours are close enough that their mixtures stand for anything between.
+# Time constants in days. They are close enough for a mixture of two to stand for any between them.
 LEVEL_LAGS = (1.5, 4, 10, 25, 60, 150, 400)
 BENT_LAGS = (5, 20, 80)
 TEMPERATURE_LAGS = (0, 1.5, 4, 10, 25, 60, 150)
@@ -23,7 +23,7 @@ KNOTS = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5)
 LAGGED_KNOTS = (-1.5, -0.5, 0.5, 1.5)
 CROSS_KNOTS = (-1.0, 0.5)
 # Rain beyond this quantile of the record is rare, and so is such a move of the level within so many days.
-RARE, RUSH_DAYS = 0.98, 30
+RARE, FAST_DAYS = 0.98, 30
 
 
 class Block(IntEnum):
@@ -42,8 +42,8 @@ class Block(IntEnum):
     LEVEL_TREND = 12
 
 
-# The usual variance of a coefficient, when the point's readings and the loads all have a spread of about 1.
-USUAL = {
+# A coefficient's prior variance, when the point's readings and the loads all have a spread of about 1.
+PRIOR_VARIANCE = {
     Block.TREND: 0.0015,
     Block.SEASON: 0.01,
     Block.HALF_YEAR: 0.001,
@@ -61,7 +61,7 @@ USUAL = {
 SEASONAL = (Block.SEASON, Block.HALF_YEAR, Block.LEVEL_SEASON)
 
 
-class _Draft:
+class _BasisBuilder:
     def __init__(self, loads: Loads) -> None:
         self.normals = normals_of(loads)
         # A load that never moved explains nothing.
@@ -85,15 +85,15 @@ class _Draft:
             self.signals.append(signal)
         return CLOCKS + self.signals.index(signal)
 
-    def add(self, part: Part, block: Block, *factors: int, times: int = ONE) -> None:
+    def add(self, component: Component, block: Block, *factors: int, times: int = ONE) -> None:
         for factor in factors:
             self.terms.append(
-                (factor, times, self.signals[factor - CLOCKS][0] if factor >= CLOCKS else -1, part, block)
+                (factor, times, self.signals[factor - CLOCKS][0] if factor >= CLOCKS else -1, component, block)
             )
 
     def add_seasons(self) -> None:
-        self.add(Part.THERMAL, Block.SEASON, SINE, COSINE)
-        self.add(Part.THERMAL, Block.HALF_YEAR, SINE2, COSINE2)
+        self.add(Component.THERMAL, Block.SEASON, SINE, COSINE)
+        self.add(Component.THERMAL, Block.HALF_YEAR, SINE2, COSINE2)
 
     def basis(self, origin: float, year: float) -> Basis:
         signals, terms = np.array(self.signals, SIGNAL), np.array(self.terms, TERM)
@@ -106,27 +106,30 @@ class _Draft:
 
 
 def default_basis(loads: Loads, last_reading: float) -> Basis:
-    """The first term is the trend, in years from the last reading."""
-    draft = _Draft(loads)
-    draft.add(Part.IRREVERSIBLE, Block.TREND, TIME)
-    draft.add_seasons()
-    level = draft.roles.get(hst.LEVEL)
-    for role, load in draft.roles.items():
+    """The default model's terms. The first is the trend, in years from the last reading."""
+    builder = _BasisBuilder(loads)
+    builder.add(Component.IRREVERSIBLE, Block.TREND, TIME)
+    builder.add_seasons()
+    level = builder.roles.get(hst.LEVEL)
+    for role, load in builder.roles.items():
         if load == level:
-            _add_level(draft, load)
+            _add_level(builder, load)
         elif role == TEMPERATURE:
-            draft.add(Part.THERMAL, Block.TEMPERATURE, *(draft.signal(load, lag) for lag in TEMPERATURE_LAGS))
+            builder.add(Component.THERMAL, Block.TEMPERATURE, *(builder.signal(load, lag) for lag in TEMPERATURE_LAGS))
             if level is not None:
-                for wetted in draft.signal(level), *(draft.signal(level, power=0, knot=knot) for knot in CROSS_KNOTS):
-                    crossed = (draft.signal(load, lag) for lag in CROSS_LAGS)
-                    draft.add(Part.THERMAL, Block.LEVEL_TEMPERATURE, *crossed, times=wetted)
+                for wetted in (
+                    builder.signal(level),
+                    *(builder.signal(level, power=0, knot=knot) for knot in CROSS_KNOTS),
+                ):
+                    crossed = (builder.signal(load, lag) for lag in CROSS_LAGS)
+                    builder.add(Component.THERMAL, Block.LEVEL_TEMPERATURE, *crossed, times=wetted)
         elif role == RAIN:
-            draft.add(Part.RAIN, Block.RAIN, *(draft.signal(load, lag) for lag in RAIN_LAGS))
+            builder.add(Component.RAIN, Block.RAIN, *(builder.signal(load, lag) for lag in RAIN_LAGS))
         else:
-            part = Part.THERMAL if "temperature" in role else Part.HYDROSTATIC
-            draft.add(part, Block.OTHER, *(draft.signal(load, lag) for lag in OTHER_LAGS))
-    basis = draft.basis(last_reading, YEAR)
-    _mark_extremes(basis, loads, draft.roles)
+            component = Component.THERMAL if "temperature" in role else Component.HYDROSTATIC
+            builder.add(component, Block.OTHER, *(builder.signal(load, lag) for lag in OTHER_LAGS))
+    basis = builder.basis(last_reading, YEAR)
+    _mark_extremes(basis, loads, builder.roles)
     return basis
 
 
@@ -139,29 +142,29 @@ def _mark_extremes(basis: Basis, loads: Loads, roles: dict[str, int]) -> None:
         signals["rare"][wet] = np.quantile(course[:, wet], RARE, axis=0)
     if hst.LEVEL in roles:
         straight = (signals["load"] == roles[hst.LEVEL]) & (signals["power"] == 1)
-        level, trailing = straight & (signals["rate"] == 1), straight & (signals["rate"] > 1 / RUSH_DAYS)
+        level, trailing = straight & (signals["rate"] == 1), straight & (signals["rate"] > 1 / FAST_DAYS)
         signals["rare"][trailing] = np.quantile(np.abs(course[:, level] - course[:, trailing]), RARE, axis=0)
         signals["rare"][level] = np.inf
 
 
-def _add_level(draft: _Draft, load: int) -> None:
-    level = draft.signal(load)
-    draft.add(Part.HYDROSTATIC, Block.LEVEL, level)
-    draft.add(Part.HYDROSTATIC, Block.CURVE, *(draft.signal(load, power=0, knot=knot) for knot in KNOTS))
-    draft.add(Part.HYDROSTATIC, Block.LEVEL_LAG, *(draft.signal(load, lag) for lag in LEVEL_LAGS))
-    bent = (draft.signal(load, lag, power=0, knot=knot) for lag in BENT_LAGS for knot in LAGGED_KNOTS)
-    draft.add(Part.HYDROSTATIC, Block.CURVE_LAG, *bent)
-    draft.add(Part.IRREVERSIBLE, Block.LEVEL_TREND, level, times=TIME)  # drains clog and joints wear
+def _add_level(builder: _BasisBuilder, load: int) -> None:
+    level = builder.signal(load)
+    builder.add(Component.HYDROSTATIC, Block.LEVEL, level)
+    builder.add(Component.HYDROSTATIC, Block.CURVE, *(builder.signal(load, power=0, knot=knot) for knot in KNOTS))
+    builder.add(Component.HYDROSTATIC, Block.LEVEL_LAG, *(builder.signal(load, lag) for lag in LEVEL_LAGS))
+    bent = (builder.signal(load, lag, power=0, knot=knot) for lag in BENT_LAGS for knot in LAGGED_KNOTS)
+    builder.add(Component.HYDROSTATIC, Block.CURVE_LAG, *bent)
+    builder.add(Component.IRREVERSIBLE, Block.LEVEL_TREND, level, times=TIME)  # drains clog and joints wear
     for wave in (SINE, COSINE):
-        draft.add(Part.THERMAL, Block.LEVEL_SEASON, level, times=wave)
+        builder.add(Component.THERMAL, Block.LEVEL_SEASON, level, times=wave)
 
 
 def paper_basis(loads: Loads, first_reading: float, structure: str) -> Basis:
-    """Equation 5, less its constant."""
-    draft = _Draft(loads)
-    draft.add(Part.IRREVERSIBLE, Block.TREND, TIME, LOG_TIME)
-    draft.add_seasons()
-    if (level := draft.roles.get(hst.LEVEL)) is not None:
+    """The RCM paper's equation 5, less its constant."""
+    builder = _BasisBuilder(loads)
+    builder.add(Component.IRREVERSIBLE, Block.TREND, TIME, LOG_TIME)
+    builder.add_seasons()
+    if (level := builder.roles.get(hst.LEVEL)) is not None:
         powers = range(1, hst.degree(structure) + 1)
-        draft.add(Part.HYDROSTATIC, Block.CURVE, *(draft.signal(level, power=power) for power in powers))
-    return draft.basis(first_reading - 1, hst.YEAR)
+        builder.add(Component.HYDROSTATIC, Block.CURVE, *(builder.signal(level, power=power) for power in powers))
+    return builder.basis(first_reading - 1, hst.YEAR)

@@ -1,66 +1,65 @@
-"""The RCM paper's model of a group of points: equation 5 by Swamy's estimator, with independent errors."""
+"""The RCM paper's model: its equation 5 (`hst`) by Swamy's estimator (`rcm`), with independent errors."""
 
 import numpy as np
 
 from dammodels.data import Floats
-from dammodels.fit.point import USUALLY_LASTING, Curve, Following, PointModel
-from dammodels.fit.record import Record
-from dammodels.fit.regression import Series
+from dammodels.fit.inputs import Observations, PointData, SiteData
+from dammodels.fit.results import PRIOR_JUMP_SHARE, MonthsAheadModel, NextReadingModel, PointModel, PointModels
 from dammodels.forecast.parameters import HORIZONS
-from dammodels.kalman import rescaled
 from dammodels.rcm import swamy
+from dammodels.statespace.model import rescaled
 
-# Equation 5 has no state to follow, so `predicted` carries its residual forward with a noise of this shape.
-CARRIED = np.array([0.2, 0.8, 30.0, 1e-4, 1e-12, 30.0])
+# Equation 5 has no error model, so `predicted` carries its residual forward with this one, relative to its variance.
+NOISE = np.array([0.2, 0.8, 30.0, 1e-4, 1e-12, 30.0])
 
 
-def is_determined(daily: Series) -> bool:
+def fit_points(site: SiteData) -> PointModels:
+    """Each group's points whose readings determine every term."""
+    for group in site.groups():
+        members = {point: data for point in group if _is_determined((data := site.point(point)).daily)}
+        if members:
+            rows = [site.baseline_rows(point, data.daily) for point, data in members.items()]
+            yield from zip(members, members.values(), _fit_group(list(members.values()), rows), strict=True)
+
+
+def _is_determined(daily: Observations) -> bool:
     design = _design(daily)
     return len(design) > design.shape[1] + 1 and np.linalg.matrix_rank(design, rtol=1e-7) == design.shape[1]
 
 
-def fit_group(records: list[Record], baseline_rows: list[int]) -> list[PointModel]:
-    earlier = [record.daily.take(slice(rows)) for record, rows in zip(records, baseline_rows, strict=True)]
-    earlier = [past if is_determined(past) else record.daily for past, record in zip(earlier, records, strict=True)]
-    expected, baseline = _curves(records, [record.daily for record in records]), _curves(records, earlier)
+def _fit_group(members: list[PointData], baseline_rows: list[int]) -> list[PointModel]:
+    earlier = [data.daily.take(slice(rows)) for data, rows in zip(members, baseline_rows, strict=True)]
+    earlier = [past if _is_determined(past) else data.daily for past, data in zip(earlier, members, strict=True)]
+    present, baselines = _months_ahead(members, [data.daily for data in members]), _months_ahead(members, earlier)
     models = []
-    for record, curve, past in zip(records, expected, baseline, strict=True):
-        variance, design = curve.variance[0], _design(record.daily)
+    for data, expected, baseline in zip(members, present, baselines, strict=True):
+        beta, variance, design = expected.coefficients, expected.variance[0], _design(data.daily)
         rate = np.zeros(design.shape[1])
-        rate[1:3] = 1, 1 / design[-1, 1]  # of c₁t + c₂ ln t, at the last reading
-        trend = float(rate[1:] @ curve.coefficients), np.sqrt(variance) * np.linalg.norm(rate @ np.linalg.pinv(design))
-        noise = rescaled(CARRIED, variance)
-        models.append(PointModel(curve, past, Following(curve.coefficients, noise, 1.0, USUALLY_LASTING), trend))
+        rate[1:3] = 1, 1 / design[-1, 1]  # the derivative of c₁t + c₂ ln t, at the last reading
+        trend = float(rate[1:] @ beta), np.sqrt(variance) * np.linalg.norm(rate @ np.linalg.pinv(design))
+        next_reading = NextReadingModel(beta, rescaled(NOISE, variance), 1.0, PRIOR_JUMP_SHARE)
+        models.append(PointModel(expected, baseline, next_reading, trend))
     return models
 
 
-def _design(daily: Series) -> Floats:
+def _design(daily: Observations) -> Floats:
     return np.column_stack([np.ones(len(daily.time)), daily.columns[:, :-1]])
 
 
-def _curves(records: list[Record], series: list[Series]) -> list[Curve]:
+def _months_ahead(members: list[PointData], series: list[Observations]) -> list[MonthsAheadModel]:
     """The paper pools the readings as they are, so here they go back to their own unit."""
     designs = [_design(daily) for daily in series]
-    values = [record.centre + record.scale * _joined(daily) for record, daily in zip(records, series, strict=True)]
+    values = [data.centre + data.scale * _joined(daily) for data, daily in zip(members, series, strict=True)]
     fitted = swamy(designs, values).coefficients if len(series) > 1 else [np.linalg.lstsq(designs[0], values[0])[0]]
-    curves = []
-    for record, daily, design, value, beta in zip(records, series, designs, values, fitted, strict=True):
-        variance = np.sum((value - design @ beta) ** 2) / (len(value) - len(beta)) / record.scale**2
-        offset, flat = (beta[0] - record.centre) / record.scale, np.ones(len(HORIZONS))
-        curves.append(
-            Curve(
-                daily.time[-1],
-                len(value),
-                beta[1:] / record.scale,
-                offset * flat,
-                max(variance, daily.floor) * flat,
-                [],
-            )
-        )
-    return curves
+    models, flat = [], np.ones(len(HORIZONS))
+    for data, daily, design, value, beta in zip(members, series, designs, values, fitted, strict=True):
+        variance = max(np.sum((value - design @ beta) ** 2) / (len(value) - len(beta)) / data.scale**2, daily.floor)
+        offset, slopes = (beta[0] - data.centre) / data.scale, beta[1:] / data.scale
+        models.append(MonthsAheadModel(daily.time[-1], len(value), slopes, offset * flat, variance * flat, []))
+    return models
 
 
-def _joined(daily: Series) -> Floats:
+def _joined(daily: Observations) -> Floats:
     """The response with each earlier regime shifted to line up with the last."""
     earlier = daily.regime[:, None] == np.unique(daily.regime)[:-1]
     if not earlier.size:

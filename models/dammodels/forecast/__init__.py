@@ -1,1 +1,1 @@
-"""A fitted model in use: expected values, bands and next-reading predictions."""
+"""A fitted model in use: expected values, bands and next-reading predictions. Start at `forecaster.Forecaster`."""

@@ -1,46 +1,48 @@
 """A fitted model of one site. It imports only numpy and numba, since it is all that a scoring worker needs."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dammodels.data import Floats, Indices, Loads, Moments
-from dammodels.design.basis import TERM, Basis, Part
+from dammodels.data import Floats, Indices, Loads, Mask, Moments, Records
+from dammodels.design.basis import TERM, Basis, Component
 from dammodels.design.lags import SIGNAL, Lags
+from dammodels.design.matrix import Design
 from dammodels.design.normals import NORMAL
 from dammodels.forecast import evaluation
 from dammodels.forecast.next_reading import STATE, STATE_WIDTH
-from dammodels.forecast.parameters import CURVE, EXPECTED, HORIZONS, HOURS, POINT
+from dammodels.forecast.parameters import CURVE, EXPECTED, HORIZONS, HOURS, POINT, Parameters
 
 __all__ = ["STATE_WIDTH", "Forecaster", "Lags", "Scores"]
 
-# The model's three arrays and table of terms, the times, and the four arrays of their design.
-_Inputs = tuple[Any, Any, Any, Any, Any, Any, Any, Any, Any]
+# Stored as bytes, since safetensors has no structured types.
 _TABLES = {"normals": NORMAL, "signals": SIGNAL, "terms": TERM, "curves": CURVE, "points": POINT}
 
 
 class Scores(NamedTuple):
-    """One entry a reading. A 95% band is 1.96 standard deviations either way."""
+    """One entry a reading, in its point's unit. A 95% band is 1.96 standard deviations either way."""
 
-    expected: Floats
+    expected: Floats  # by the months-ahead model
     sd: Floats
-    predicted: Floats
+    predicted: Floats  # by the next-reading model; NaN for a reading that is not tracked
     step_sd: Floats
-    baseline: Floats
+    baseline: Floats  # by the months-ahead model as of about a year ago
     baseline_sd: Floats
-    flags: NDArray[np.uint16]
+    flags: NDArray[np.uint16]  # see `dammodels.flags`
 
 
 class Forecaster(NamedTuple):
+    """The models of all of a site's points. See `parameters` for the arrays, and docs/equations.md for the model."""
+
     basis: Basis
     coefficients: Floats  # (points, 3, terms)
-    curves: NDArray[np.void]  # (points, 2)
-    points: NDArray[np.void]
+    curves: Records  # (points, 2)
+    points: Records
 
     @property
-    def fitted(self) -> NDArray[np.bool_]:
+    def fitted(self) -> Mask:
         return self.points["fitted"]
 
     @property
@@ -64,10 +66,10 @@ class Forecaster(NamedTuple):
 
     @property
     def hst_rmse(self) -> Floats:
-        """The same for equation 5 by least squares."""
+        """The same for the standard HST model (`dammodels.hst`), fitted by least squares."""
         return self.points["hst_rmse"]
 
-    def tensors(self) -> dict[str, NDArray[Any]]:
+    def tensors(self) -> dict[str, NDArray[np.generic]]:
         arrays = self.basis._asdict() | {
             "coefficients": self.coefficients,
             "curves": self.curves,
@@ -76,11 +78,9 @@ class Forecaster(NamedTuple):
         return {name: array.view(np.uint8) if name in _TABLES else array for name, array in arrays.items()}
 
     @classmethod
-    def from_tensors(cls, tensors: Mapping[str, NDArray[Any]]) -> "Forecaster":
-        def read(name: str) -> NDArray[Any]:
-            return np.array(tensors[name]).view(_TABLES.get(name, tensors[name].dtype))
-
-        return cls(Basis(*map(read, Basis._fields)), read("coefficients"), read("curves"), read("points"))
+    def from_tensors(cls, tensors: Mapping[str, NDArray[np.generic]]) -> "Forecaster":
+        own = {name: np.array(tensor).view(_TABLES.get(name, tensor.dtype)) for name, tensor in tensors.items()}
+        return cls(Basis._make(own[name] for name in Basis._fields), own["coefficients"], own["curves"], own["points"])
 
     def lags(self, loads: Loads) -> Lags:
         return self.basis.lags(loads)
@@ -92,10 +92,13 @@ class Forecaster(NamedTuple):
         moment: Indices,
         point: Indices,
         value: Floats,
-        track: NDArray[np.bool_],
+        track: Mask,
         state: Floats,
     ) -> Scores:
-        """Score readings in order. A tracked one gets `predicted`, and then updates its point's row of `state`."""
+        """Score readings in order. `moment`, `point`, `value` and `track` have an entry for each.
+
+        A tracked reading gets `predicted`, and then updates its point's row of `state`, which is (points, STATE_WIDTH).
+        """
         numbers, flags = np.empty((6, len(point))), np.empty(len(point), np.uint16)
         evaluation.score(
             *self._inputs(lags, moments),
@@ -131,18 +134,18 @@ class Forecaster(NamedTuple):
         return values, sds
 
     def parts(self, lags: Lags, moments: Moments, point: int) -> dict[str, Floats]:
-        """A point's expected value as the sum of its causes.
+        """A point's expected value at each moment, split into parts that sum to it: one for each `Component`.
 
-        The irreversible part carries the instrument's zero, and before a break it is that of the time.
+        The irreversible part includes the instrument's zero. Before a break, that is the zero which held at the time.
         """
         terms = self.basis.design(lags, moments).terms * self.coefficients[point, EXPECTED]
-        parts = {part.name.lower(): terms[:, self.basis.terms["part"] == part].sum(axis=1) for part in Part}
+        parts = {part.name.lower(): terms[:, self.basis.terms["component"] == part].sum(axis=1) for part in Component}
         record, curve = self.points[point], self.curves[point, EXPECTED]
         parts["thermal"] += np.interp(moments.time % 1, np.linspace(0, 1, HOURS), record["cycle"][EXPECTED])
         parts["irreversible"] += np.interp(np.abs(moments.time - curve["end"]), HORIZONS, curve["offset"])
         parts["irreversible"] -= (moments.time[:, None] < record["break_time"]) @ record["break_step"]
         return parts if record["fitted"] else {name: np.full(len(terms), np.nan) for name in parts}
 
-    def _inputs(self, lags: Lags, moments: Moments) -> _Inputs:
+    def _inputs(self, lags: Lags, moments: Moments) -> tuple[Parameters, Floats, Design]:
         times, design = np.ascontiguousarray(moments.time, np.float64), self.basis.design(lags, moments)
-        return self.coefficients, self.curves, self.points, self.basis.terms, times, *design
+        return Parameters(self.coefficients, self.curves, self.points, self.basis.terms), times, design

@@ -1,10 +1,17 @@
-"""What a fitted model keeps of each point, as records that compiled loops can read and plain tensors can hold."""
+"""What a fitted model keeps of each point, as records that compiled loops can read and plain tensors can hold.
+
+Values are in the point's unit, and times in days. Model versions store the records as bytes, so the order and types
+of the fields are fixed.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from dammodels.kalman import NOISE_WIDTH
+from dammodels.data import Floats, Records
+from dammodels.statespace.model import NOISE_WIDTH
 
-# A point has three sets of coefficients: for the months ahead, the same as of a year ago, and for the next reading.
+# A point has three models: for the months ahead, the same as of a year ago, and for the next reading.
 EXPECTED, BASELINE, NEXT = range(3)
 # Days after the last fitted reading at which a point's offset and variance are tabulated.
 HORIZONS = np.array([0.0, 7, 30, 90, 180, 365, 730, 1460])
@@ -13,7 +20,7 @@ HOURS = 13
 # How many of its latest breaks a point keeps, to explain its past.
 BREAKS = 8
 
-# One for EXPECTED and one for BASELINE.
+# A months-ahead model's offset and variance as curves over the horizons. There is one for EXPECTED and for BASELINE.
 CURVE = np.dtype(
     [
         ("end", "f8"),  # the time of the last reading fitted
@@ -21,7 +28,7 @@ CURVE = np.dtype(
         ("variance", "f8", len(HORIZONS)),
         ("lowest", "f8"),  # the range of scaled levels fitted
         ("highest", "f8"),
-        ("below", "f8"),  # the standard deviation added per scale of level outside that range
+        ("below", "f8"),  # the standard deviation added for each unit of scaled level outside that range
         ("above", "f8"),
     ]
 )
@@ -29,19 +36,28 @@ POINT = np.dtype(
     [
         ("fitted", "?"),
         ("young", "?"),
-        ("noise", "f8", NOISE_WIDTH),  # of what NEXT leaves
-        ("belief", "f8"),  # the share of a change foreseen by NEXT that should come true
-        ("lasting", "f8"),  # the share of surprises that were jumps and not gross errors
-        ("reach", "f8"),  # days for which that noise says something
+        ("noise", "f8", NOISE_WIDTH),  # the error model of NEXT's residuals
+        ("damping", "f8"),  # the factor on a change that NEXT predicts, until readings give a better one
+        ("jump_share", "f8"),  # the share of large innovations that were jumps and not outliers
+        ("handover_days", "f8"),  # the time constant with which the outlook passes from NEXT to EXPECTED
         ("cycle", "f8", (3, HOURS)),
         ("floor", "f8"),  # the least variance that the instrument's resolution allows
         ("spread", "f8"),  # the robust standard deviation of the readings fitted
         ("break_time", "f8", BREAKS),
         ("break_step", "f8", BREAKS),
-        ("trend", "f8"),
+        ("trend", "f8"),  # a year
         ("trend_sd", "f8"),
         ("rmse", "f8"),
         ("hst_rmse", "f8"),
     ],
     align=True,
 )
+
+
+class Parameters(NamedTuple):
+    """A site's model, as the compiled loops take it."""
+
+    coefficients: Floats  # (points, 3, terms)
+    curves: Records  # (points, 2) of CURVE
+    points: Records  # (points,) of POINT
+    terms: Records  # (terms,) of `design.basis.TERM`

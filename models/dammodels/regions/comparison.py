@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dammodels.data import Indices
+from dammodels.data import Indices, Mask
 from dammodels.regions import methods
 from dammodels.regions.features import Weights, encode, features, principal
 from dammodels.regions.measures import Compactness, compactness
 from dammodels.regions.partition import Survey
-from dammodels.regions.series import CODE, Mask, prepare
+from dammodels.regions.series import CODE, prepare
 
 
 class Comparison(NamedTuple):
@@ -29,7 +29,7 @@ def compare(
     beside the spatial features, which no method has trained.
     """
     series = prepare(survey.readings)
-    compared = series.telling()
+    compared = series.informative()
     if compared.sum() < 2:
         return Comparison(compared, {}, {})
     series, quantity = series.take(compared), np.asarray(survey.quantity)[compared].tolist()

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.special import gammaln
 
-from dammodels.data import Floats, Indices
+from dammodels.data import Floats, Indices, Mask
 
 _SHARED = 100.0  # a region's covariance is as much its own as the shared one when it has this many points
-_COST = 2.0  # log odds against each region: the shared covariance is measured on the partition, which flatters it
+_COST = 2.0  # log odds against each region: measuring the shared covariance on the partition favours more regions
 _ALONE = 1e6  # log odds against a region of one point, which could be neither pooled nor checked against others
 _CANDIDATES = 10  # nearest regions tried for a merger
 
@@ -54,6 +54,7 @@ class Evidence:
         self.by_size = gamma - gamma[1] - dimensions / 2 * spread + gammaln(size) - _COST
 
     def of(self, groups: Groups) -> Floats:
+        """Each group's log marginal likelihood, with the prior on its size."""
         shape = np.linalg.slogdet(np.eye(self.values.shape[1]) + groups.scatter / _SHARED)[1]
         place = self.volume + (groups.mean @ self.precision * groups.mean).sum(axis=1)
         return self.by_size[groups.size] - ((self.freedom + groups.size - 1) * shape + place) / 2
@@ -77,6 +78,7 @@ class Evidence:
         return fit
 
     def reassign(self, label: Indices, margin: float) -> Indices:
+        """Move each point to its likeliest group, if that is likelier than its own by `margin` in log odds."""
         fit = self.membership(label)
         fit[np.arange(len(label)), label] += margin
         return compact(fit.argmax(axis=1))
@@ -118,7 +120,7 @@ class Evidence:
             weigh(one)
         return compact(label)
 
-    def _halves(self, inside: np.ndarray, count: int | None) -> tuple[float, Indices]:
+    def _halves(self, inside: Mask, count: int | None) -> tuple[float, Indices]:
         """The gain from splitting a group in two, and the points that would leave it."""
         values = self.values[inside]
         half = ward(values, 2)
@@ -134,4 +136,5 @@ def ward(values: Floats, count: int) -> Indices:
 
 
 def compact(label: Indices) -> Indices:
+    """The same groups, numbered from 0 with no gaps."""
     return np.unique(label, return_inverse=True)[1]

@@ -12,7 +12,7 @@ from dammodels.regions.series import CODE, LENGTH, Series
 Weights = NDArray[np.float32]
 
 _FOLDED = (LENGTH // 16, 16)
-# Two codes lie as far apart as their standardised series, by root mean square. On that scale:
+# The distance between two codes is the rms difference of their standardised series. These distances are on that scale.
 _POSITION_WEIGHT = 0.15  # from the middle of the dam to its end
 _KIND_WEIGHT = 0.05  # another type of instrument, or the whole range of importance
 
@@ -38,18 +38,18 @@ def encode(
     """Train TSDA, from earlier weights if there are any, and give the codes and the new weights."""
     points, length = series.values.shape
     if points <= CODE:
-        # So few series fit in a code without loss, and `_true_to_scale` would bring any network's codes to these.
+        # So few series fit in a code without loss, and `_calibrated` would bring any network's codes to these.
         return principal(series.values, CODE) / np.sqrt(length), weights
     from dammodels.regions import tsda  # torch takes seconds to import
 
     stretch = np.arange(LENGTH) * length // LENGTH
-    values = _emphasised(series.values)[:, stretch]
+    values = _prewhitened(series.values)[:, stretch]
     network = tsda.untrained(_FOLDED, seed) if weights is None else tsda.Autoencoder(_FOLDED, weights)
     if learn:
         # Few series need little training: almost any 15 numbers tell them apart.
         steps = int(np.clip(points * (0.8 if weights is None else 0.4), 8, 800))
         network = tsda.train(network, values, series.seen[:, stretch], steps=steps, seed=seed)
-    return _true_to_scale(network.encode(values), series.values), network.weights
+    return _calibrated(network.encode(values), series.values), network.weights
 
 
 def features(code: Floats, position: Floats, quantity: Sequence[str], importance: Floats) -> Features:
@@ -77,11 +77,11 @@ def scaled_position(position: Floats) -> Floats:
 
 
 def most_similar(series: Series, point: int) -> list[tuple[int, float]]:
-    """The other points that move, each with the cosine between its code and this point's, the highest first."""
+    """The other points that vary, each with the cosine between its code and this point's, the highest first."""
     code = encode(series)[0]
     direction = code / np.maximum(np.linalg.norm(code, axis=1, keepdims=True), 1e-9)
-    cosine, moving = direction @ direction[point], series.moving()
-    return [(int(other), float(cosine[other])) for other in np.argsort(-cosine) if other != point and moving[other]]
+    cosine, varying = direction @ direction[point], series.varying()
+    return [(int(other), float(cosine[other])) for other in np.argsort(-cosine) if other != point and varying[other]]
 
 
 def principal(values: Floats, count: int) -> Floats:
@@ -90,21 +90,21 @@ def principal(values: Floats, count: int) -> Floats:
     return np.pad((left * size)[:, :count], ((0, 0), (0, max(count - len(size), 0))))
 
 
-def _emphasised(values: Floats) -> Floats:
-    """Turn down the few shapes that all series share, such as the seasons.
+def _prewhitened(values: Floats) -> Floats:
+    """Give less weight to the few shapes that all series share, such as the seasons.
 
     They hold nearly all the variance, so a network would learn little else, and regions differ in the remainder.
     """
     left, size, right = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
-    # Shapes are levelled down to the eighth. Less so in a small dam, whose short training would not remove the noise
-    # that this brings up.
+    # The larger singular values are brought down to the eighth. They are brought down less in a small dam, whose short
+    # training would not remove the noise that this amplifies.
     rest = size[min(7, len(size) - 1) :]
     floor = max(rest[0], np.linalg.norm(rest) * 150 / len(values))
     flattened = left * (size / np.maximum(np.hypot(size, floor), 1e-9)) @ right
     return flattened / (flattened.std() or 1)
 
 
-def _true_to_scale(code: Floats, values: Floats) -> Floats:
+def _calibrated(code: Floats, values: Floats) -> Floats:
     """A network's code has arbitrary axes. Map it linearly so that distances and angles are those of the series."""
     design = np.column_stack([np.ones(len(code)), code - code.mean(axis=0)])
     explained = design @ np.linalg.lstsq(design, values, rcond=1e-6)[0]

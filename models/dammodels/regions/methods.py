@@ -28,7 +28,7 @@ def first_partition(latent: Features, count: int | None, previous: Indices | Non
 
 
 def _follow_behaviour(latent: Features, label: Indices) -> tuple[Features, Indices]:
-    """Behaviour outvotes position: a point that acts like a distant region joins it, and counts as lying there."""
+    """A point whose series is like those of a distant region joins it, and is given that region's position."""
     label = by_behaviour(latent.code, label)
     centre = np.array([np.median(latent.position[label == region], axis=0) for region in range(label.max() + 1)])[label]
     distance = np.linalg.norm(latent.position - centre, axis=1, keepdims=True)
@@ -43,7 +43,7 @@ def by_npa(latent: Features, count: int | None, prior: Prior, previous: Indices 
         shares = np.sort(prior)[::-1][np.argsort(np.argsort(-sizes, kind="stable"))]
     first = confidence(latent.placed, start)
     refined = npa(whitened(latent.joined, start), first, shares)
-    # The softmax's flat boundaries can swallow a very small region, or leave one point of it.
+    # The softmax's flat boundaries can absorb a very small region, or leave one point of it.
     kept = np.bincount(refined.argmax(axis=1), minlength=len(sizes)) >= np.minimum(sizes, 2)
     return refined if kept.all() else first
 

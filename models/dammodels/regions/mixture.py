@@ -11,16 +11,16 @@ from dammodels.data import Floats, Indices
 from dammodels.regions.evidence import Evidence, Groups, compact, ward
 from dammodels.regions.features import principal
 
-_ROUNDNESS = 4.0  # the shared covariance is drawn towards a sphere as if by this many points
+_SPHERE_WEIGHT = 4.0  # the shared covariance is drawn towards a sphere as if by this many points
 _LEAST_SPREAD = 0.0005  # series that agree more closely than this are the same series
 _FIRST_SIZE = 6  # a cold start cuts the dam into pieces this small, which lie within regions, and merges them
 _POINTS_A_DIMENSION = 4  # with fewer, a covariance would confirm whatever partition it was measured on
-_ROUNDS = 6
+_ROUNDS = 6  # the most rounds of moves, splits and mergers
 # Log odds. A partition in use changes only on clear evidence, since dashboards and alarms are keyed by region.
 _TO_MOVE = 4.0
 _TO_REDRAW = 15.0
-_TO_START_AFRESH = 0.15  # more, for each point
-_TO_STRAY = 5.0  # for behaviour to outvote position
+_TO_START_AFRESH = 0.15  # added to _TO_REDRAW for each point, to replace the whole partition
+_TO_OVERRIDE = 5.0  # for a point's series to override its position
 
 
 def find_regions(values: Floats, count: int | None = None, previous: Indices | None = None) -> Indices:
@@ -31,11 +31,11 @@ def find_regions(values: Floats, count: int | None = None, previous: Indices | N
     if count is not None and count >= points:
         return np.arange(points)
     values = _reduced(values)
-    fresh = _settle(values, _pieces(values, count), count, in_use=False)
+    fresh = _local_search(values, _pieces(values, count), count, in_use=False)
     if previous is None:
         return fresh
     # Small moves cannot get out of a partition that was drawn on too short a record.
-    kept = _settle(values, previous, count, in_use=True)
+    kept = _local_search(values, previous, count, in_use=True)
     gain = _total(values, fresh) - _total(values, kept)
     return fresh if gain > _TO_REDRAW + _TO_START_AFRESH * points else kept
 
@@ -50,10 +50,10 @@ def confidence(values: Floats, label: Indices) -> Floats:
 def by_behaviour(code: Floats, label: Indices) -> Indices:
     """Move each point whose code alone clearly belongs to another region."""
     code = _reduced(code)
-    # Such a point would stretch the covariance in just its own direction, and so hide.
+    # Such a point would stretch the covariance in just its own direction, and so go unnoticed.
     distance = np.linalg.norm(code - Groups.of(code, label).mean[label], axis=1)
     usual = distance <= np.quantile(distance, 0.9)
-    return Evidence(code @ _whitening(code[usual], compact(label[usual]))).reassign(label, _TO_STRAY)
+    return Evidence(code @ _whitening(code[usual], compact(label[usual]))).reassign(label, _TO_OVERRIDE)
 
 
 def whitened(values: Floats, label: Indices) -> Floats:
@@ -65,11 +65,11 @@ def _whitening(values: Floats, label: Indices) -> Floats:
     groups, dimensions = Groups.of(values, label), values.shape[1]
     scatter, freedom = groups.scatter.sum(axis=0), max(len(values) - len(groups.size), 1)
     sphere = np.trace(scatter) / (freedom * dimensions) * np.eye(dimensions)
-    variance, axes = np.linalg.eigh((scatter + _ROUNDNESS * sphere) / (freedom + _ROUNDNESS))
+    variance, axes = np.linalg.eigh((scatter + _SPHERE_WEIGHT * sphere) / (freedom + _SPHERE_WEIGHT))
     return axes / np.sqrt(variance + _LEAST_SPREAD**2)
 
 
-def _settle(values: Floats, label: Indices, count: int | None, *, in_use: bool) -> Indices:
+def _local_search(values: Floats, label: Indices, count: int | None, *, in_use: bool) -> Indices:
     for _ in range(_ROUNDS):
         evidence, before = Evidence(whitened(values, label)), label
         label = evidence.reassign(label, _TO_MOVE * in_use)

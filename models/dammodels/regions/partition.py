@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from dammodels.data import Floats, Indices
+from dammodels.data import Floats, Indices, Mask
 from dammodels.regions.features import Weights, encode, features
 from dammodels.regions.methods import CLUSTERINGS, by_isodata
 from dammodels.regions.placing import changed, place
-from dammodels.regions.series import Mask, Series, prepare
+from dammodels.regions.series import Series, prepare
 
 METHODS = (*CLUSTERINGS, "isodata-gmm", "one", "none")
 
 
 class Survey(NamedTuple):
-    """What is known of each point. NaN stands for what is not."""
+    """What is known of each point, as the input to `partition`. NaN stands for an unknown number."""
 
     readings: Floats  # (points, steps), on one time axis; see `series.window`
     position: Floats  # (points, 3), in metres
@@ -27,7 +27,7 @@ class Survey(NamedTuple):
 
 class Partition(NamedTuple):
     label: Indices  # -1 for a point not yet placed
-    probability: Floats
+    probability: Floats  # of that label, by the method's own measure
     core: Mask  # the points that shaped the regions; the others were only placed in them
     next_id: int = 0  # an id is never given twice
     weights: Weights | None = None  # TSDA's
@@ -59,10 +59,10 @@ def partition(
         return _renamed(Partition(label, np.ones(points), np.ones(points, bool)), previous)
 
     series = prepare(survey.readings)
-    core, weights = series.telling(), previous.weights
+    core, weights = series.informative(), previous.weights
     if not core.any():
         return extend(survey, previous)
-    # Half of one behaviour and half of another would found a region of its own.
+    # Half of one behaviour and half of another would make a region of its own.
     core &= ~changed(series, np.where(core, previous.label, -1))
     quantity = np.asarray(survey.quantity)[core].tolist()
     before = np.where(previous.core, previous.label, -1)[core]

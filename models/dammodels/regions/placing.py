@@ -5,22 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import softmax
 
-from dammodels.data import Floats, Indices
-from dammodels.regions.series import Mask, Series, correlation
+from dammodels.data import Floats, Indices, Mask
+from dammodels.regions.series import Series, correlation
 
-_INDEPENDENT = 20  # readings follow one another closely, so more than this many say little more
+_INDEPENDENT = 20  # readings are autocorrelated, so more than this many say little more
 _TO_MOVE = 2.0  # log odds, so that a point between two regions does not change at every refit
 _RECENT = 0.25  # of the window
-_STRANGE = 5.0  # times the misfit of a region's usual member
+_MOST_MISFIT = 5.0  # times the misfit of a region's usual member
 
 
 def changed(series: Series, member: Indices) -> Mask:
-    """The points that no region explains over the whole window, but one does lately: they stepped, or changed ways."""
+    """The points that no region explains over the whole window, but one does lately, as after a step."""
     if not (member >= 0).any():
         return np.zeros(len(member), bool)
     lately = Series(series.values, series.seen & _recent(series))
     enough = lately.seen.sum(axis=1) >= _INDEPENDENT / 2
-    return enough & (_oddness(series, member) > _STRANGE) & (_oddness(lately, member) < _STRANGE)
+    return (
+        enough & (_relative_misfit(series, member) > _MOST_MISFIT) & (_relative_misfit(lately, member) < _MOST_MISFIT)
+    )
 
 
 def place(
@@ -47,7 +49,7 @@ def place(
 
 
 def _regions(member: Indices) -> tuple[Indices, Floats]:
-    """The regions' ids, and who is in each as (regions, points)."""
+    """The regions' ids, and their members as (regions, points)."""
     regions = np.unique(member[member >= 0])
     return regions, np.equal.outer(regions, member).astype(float)
 
@@ -63,7 +65,7 @@ def _misfit(series: Series, inside: Floats) -> Floats:
     return 1.001 - np.maximum(correlation(*series, means), 0) ** 2
 
 
-def _oddness(series: Series, member: Indices) -> Floats:
+def _relative_misfit(series: Series, member: Indices) -> Floats:
     """Each point's least misfit to any region, in units of that region's usual misfit."""
     inside = _regions(member)[1]
     misfit = _misfit(series, inside)

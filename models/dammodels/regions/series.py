@@ -3,18 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dammodels.data import Floats, Panel
+from dammodels.data import Floats, Mask, Panel
 
 LENGTH = 384  # steps: a year of days, rounded up so that it folds into a matrix that can be halved three times
 CODE = 15  # numbers that a series is compressed to
 _BLOCKS = 12  # of about a month, by which a point's cover of the window is judged
 _LEAST_READINGS = 4  # any two shorter series are alike by chance
 _READINGS_WANTED = 48  # a step grows beyond a day until the window holds about this many
-_DONORS = 4
-
-Mask = NDArray[np.bool_]
+_DONORS = 4  # similar points that a gap is filled from
 
 
 class Series(NamedTuple):
@@ -24,15 +21,16 @@ class Series(NamedTuple):
     def take(self, points: Mask) -> "Series":
         return Series(self.values[points], self.seen[points])
 
-    def moving(self) -> Mask:
+    def varying(self) -> Mask:
+        """The points that are not constant, and have enough readings to be compared."""
         return self.values.any(axis=1) & (self.seen.sum(axis=1) >= _LEAST_READINGS)
 
-    def telling(self) -> Mask:
-        """The points whose series can shape regions: they move, and they cover most of what the usual point covers."""
+    def informative(self) -> Mask:
+        """The points whose series can shape regions: they vary, and they cover most of what the usual point covers."""
         blocks = np.array_split(self.seen, _BLOCKS, axis=1)
         cover = np.sum([block.any(axis=1) for block in blocks], axis=0)
-        moving = self.moving()
-        return moving & (cover >= 2 / 3 * np.median(cover[moving])) if moving.any() else moving
+        varying = self.varying()
+        return varying & (cover >= 2 / 3 * np.median(cover[varying])) if varying.any() else varying
 
 
 def window(daily: Panel) -> Floats:
@@ -67,8 +65,8 @@ def prepare(readings: Floats) -> Series:
     filled with the course of the most similar points. The filling serves as input only, and stays masked in the loss.
     """
     seen = np.isfinite(readings)
-    known = _tame(np.where(seen, readings, np.nan), seen)
-    values = _standard(_bridge(known, seen))
+    known = _winsorised(np.where(seen, readings, np.nan), seen)
+    values = _standard(_interpolated(known, seen))
     if len(values) > 1:
         likeness = correlation(known, seen, values)
         np.fill_diagonal(likeness, -np.inf)
@@ -80,7 +78,7 @@ def prepare(readings: Floats) -> Series:
             centred = _centred(course, seen)
             slope = (centred * known).sum(axis=1) / np.maximum((centred**2).sum(axis=1), 1e-9)
             guess = slope[:, None] * course
-            values = _standard(guess + _bridge(known - guess, seen))
+            values = _standard(guess + _interpolated(known - guess, seen))
     return Series(values, seen)
 
 
@@ -92,7 +90,7 @@ def correlation(values: Floats, seen: Mask, others: Floats) -> Floats:
     return np.clip(own @ others.T / np.maximum(scale, 1e-6), -1, 1)
 
 
-def _tame(readings: Floats, seen: Mask) -> Floats:
+def _winsorised(readings: Floats, seen: Mask) -> Floats:
     """Centre and scale by quantiles, and cap gross errors, one of which would otherwise be the whole series."""
     ordered, last = np.sort(readings, axis=1), np.maximum(seen.sum(axis=1, keepdims=True) - 1, 0)
     low, high = (np.take_along_axis(ordered, np.rint(share * last).astype(int), axis=1) for share in (0.05, 0.95))
@@ -100,7 +98,7 @@ def _tame(readings: Floats, seen: Mask) -> Floats:
     return np.where(seen, np.clip(scaled, -1, 1), 0)
 
 
-def _bridge(values: Floats, seen: Mask) -> Floats:
+def _interpolated(values: Floats, seen: Mask) -> Floats:
     """Straight lines across the gaps."""
     steps, bridged = np.arange(values.shape[1]), np.zeros_like(values)
     for point in np.flatnonzero(seen.any(axis=1)):

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from dammodels.data import Floats
-from dammodels.regions.series import CODE, Mask
+from dammodels.data import Floats, Mask
+from dammodels.regions.series import CODE
 
 NOISE = 0.05  # added to the input, which has variance 1
 _CHANNELS = (1, 8, 16, 16)
@@ -110,7 +110,7 @@ def _layers(weights: Tensor, shape: tuple[int, int]) -> Layers:
     return [(weight.view(size), bias) for size, weight, bias in zip(sizes, parts[::2], parts[1::2], strict=True)]
 
 
-def _fold(values: np.ndarray, shape: tuple[int, int], device: torch.device) -> Tensor:
+def _fold(values: Floats | Mask, shape: tuple[int, int], device: torch.device) -> Tensor:
     return torch.tensor(values, dtype=torch.float32, device=device).reshape(len(values), 1, *shape)
 
 

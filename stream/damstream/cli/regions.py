@@ -90,7 +90,7 @@ def _compare_methods(out: Path, survey: Survey, count: int | None, drawn: Partit
 def _list_similar(site: Site, survey: Survey, point: str) -> None:
     row = site.index[point] - len(site.loads)
     series = prepare(survey.readings)
-    if not series.moving()[row]:
+    if not series.varying()[row]:
         raise InputError(f"--similar: {point} has too few readings in the record's latest year, or they never change")
     table = Table("Point", "Quantity", "Cosine", box=None)
     for other, cosine in most_similar(series, row)[:_MOST_LISTED]:

@@ -8,7 +8,7 @@ import numpy as np
 from dammodels.data import Floats, Indices
 from damstream.clock import DAY, FOREVER
 from damstream.errors import InputError
-from damstream.simulate.layout import Layout
+from damstream.simulate.geometry import Geometry
 
 KINDS = ("step", "drift", "spike", "stuck", "silent", "regional")
 # In standard deviations of the point's healthy readings, of which its noise is about a twentieth.
@@ -30,7 +30,7 @@ class Fault(NamedTuple):
 def resolve(
     wanted: Sequence[Fault | str],
     ids: list[str],
-    layout: Layout,
+    geometry: Geometry,
     spread: Floats,
     times: Indices,
     rng: np.random.Generator,
@@ -56,7 +56,7 @@ def resolve(
         onset = int(times[np.searchsorted(times, onset)])
         size = _SIZES[fault.kind] if fault.size is None else fault.size / spread[point]
         days = _DRIFT_DAYS if fault.kind == "drift" and fault.days is None else fault.days
-        for each in _nearest(layout, point) if fault.kind == "regional" else [point]:
+        for each in _nearest(geometry, point) if fault.kind == "regional" else [point]:
             taken.add(each)
             planted.append(Fault(fault.kind, ids[each], onset, float(size * spread[each]), days))
     return sorted(planted, key=lambda fault: (fault.onset, fault.point))
@@ -80,7 +80,7 @@ def plant(fault: Fault, times: Indices, values: Floats) -> None:
             values[during] = np.nan
 
 
-def _nearest(layout: Layout, point: int) -> list[int]:
-    region = np.flatnonzero(layout.region == layout.region[point])
-    distance = np.linalg.norm(layout.position[region] - layout.position[point], axis=1)
+def _nearest(geometry: Geometry, point: int) -> list[int]:
+    region = np.flatnonzero(geometry.region == geometry.region[point])
+    distance = np.linalg.norm(geometry.position[region] - geometry.position[point], axis=1)
     return region[np.argsort(distance, kind="stable")[:_NEIGHBOURS]].tolist()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dammodels.data import Floats
-from damstream.simulate.layout import BASE
+from damstream.simulate.geometry import BASE
 
 YEAR = 365.25
 MEAN_LEVEL = BASE + 92.0
@@ -37,7 +37,7 @@ class Climate(NamedTuple):
         return np.interp(time, self.day, total) - np.interp(time - step, self.day, total)
 
     def daily_cycle(self, time: Floats, delay: float) -> Floats:
-        """The day's warmth, highest at 15:00 plus the delay, stronger in summer and weaker on wet days."""
+        """The daily temperature cycle, highest at 15:00 plus the delay, stronger in summer and weaker on wet days."""
         clear = 1 / (1 + np.interp(time, self.day, self.rain) / 10)
         return clear * (1 + 0.3 * _season(time, 200)) * np.cos(2 * np.pi * (time - 15 / 24 - delay))
 
@@ -52,30 +52,30 @@ class Climate(NamedTuple):
 
 def climate(first: int, last: int, rng: np.random.Generator) -> Climate:
     day = np.arange(first, last + 1, dtype=float)
-    weather = wander(len(day), 4.0, rng)
-    air = MEAN_AIR + 9.0 * _season(day, 200) + 2.8 * weather + 0.8 * wander(len(day), 120.0, rng)
+    weather = red_noise(len(day), 4.0, rng)
+    air = MEAN_AIR + 9.0 * _season(day, 200) + 2.8 * weather + 0.8 * red_noise(len(day), 120.0, rng)
 
-    wet = wander(len(day), 2.0, rng) + 0.35 * _season(day, 140) > 0.55
+    wet = red_noise(len(day), 2.0, rng) + 0.35 * _season(day, 140) > 0.55
     rain = wet * rng.gamma(0.8, 10.0, len(day))
 
     # The operator follows a rule curve, which wet and dry years, demand and run-off all pull the lake away from.
     rule = 0.65 * _season(day, 255) + 0.12 * _season(2 * day, 60)
-    departure = 0.3 * spread_out(wander(len(day), 150.0, rng), 12.0) + 0.1 * spread_out(
-        wander(len(day), 12.0, rng), 3.0
+    departure = 0.3 * diffused(red_noise(len(day), 150.0, rng), 12.0) + 0.1 * diffused(
+        red_noise(len(day), 12.0, rng), 3.0
     )
-    run_off = 0.04 * (spread_out(rain, 15.0) - 2.5)
+    run_off = 0.04 * (diffused(rain, 15.0) - 2.5)
     return Climate(day, MEAN_LEVEL + LEVEL_SWING * np.tanh(rule + departure + run_off), air, rain)
 
 
-def wander(size: int, memory: float, rng: np.random.Generator) -> Floats:
-    """Noise of unit variance whose correlation falls to 1/e after `memory` steps."""
+def red_noise(size: int, memory: float, rng: np.random.Generator) -> Floats:
+    """A first-order autoregression of unit variance, whose correlation falls to 1/e after `memory` steps."""
     kernel = np.exp(-np.arange(int(7 * memory) + 1) / memory)
     shocks = rng.normal(size=size + len(kernel) - 1)
     return np.convolve(shocks, kernel / np.linalg.norm(kernel), "valid")
 
 
-def spread_out(load: Floats, delay: float) -> Floats:
-    """A daily load as felt behind concrete or rock, `delay` days later on average.
+def diffused(load: Floats, delay: float) -> Floats:
+    """A daily load as it arrives through concrete or rock, `delay` days later on average.
 
     The kernel is the inverse Gaussian, which solves the diffusion equation for heat or pore pressure with some loss
     on the way. Unlike an exponential lag, it has a dead time and a long tail.

@@ -1,15 +1,15 @@
-"""How a part of the dam answers its loads: conduction, seepage, closing joints and friction."""
+"""How a part of the dam responds to its loads: conduction, seepage, closing joints and friction."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from dammodels.data import Floats
-from damstream.simulate.layout import BASE, HEIGHT, SEEPAGE, STRUCTURAL
-from damstream.simulate.loads import LEVEL_SWING, MEAN_AIR, MEAN_LEVEL, Climate, spread_out, wander
+from damstream.simulate.geometry import BASE, HEIGHT, SEEPAGE, STRUCTURAL
+from damstream.simulate.loads import LEVEL_SWING, MEAN_AIR, MEAN_LEVEL, Climate, diffused, red_noise
 
 # How far an instrument's weights and delays are from its region's, as the standard deviation of their logarithm.
-INDIVIDUALITY = 0.1
+POINT_VARIATION = 0.1
 
 
 class Behaviour(NamedTuple):
@@ -29,7 +29,7 @@ class Behaviour(NamedTuple):
     trend: float  # irreversible, in yearly standard deviations a year
 
     def varied(self, rng: np.random.Generator) -> "Behaviour":
-        return Behaviour(*(np.array(self) * rng.lognormal(0, INDIVIDUALITY, len(self))))
+        return Behaviour(*(np.array(self) * rng.lognormal(0, POINT_VARIATION, len(self))))
 
 
 def behaviour(mechanism: int, height: float, rng: np.random.Generator) -> Behaviour:
@@ -93,12 +93,12 @@ def reversible(how: Behaviour, climate: Climate, time: Floats) -> Floats:
     """The response to the loads at each time, with a standard deviation of very roughly 1."""
     head = (_slipping(climate.level, how.friction) - MEAN_LEVEL) / (LEVEL_SWING / 2)
     warmth = (climate.air - MEAN_AIR) / 6
-    wetness = np.tanh(spread_out(climate.rain, how.rain_delay) / 8) * 5 - 1.5  # soaked ground takes no more
+    wetness = np.tanh(diffused(climate.rain, how.rain_delay) / 8) * 5 - 1.5  # soaked ground takes no more
     # A full lake shields the upstream face from the air.
     exposure = 1 - 0.1 * head
     slow = (
-        how.seepage * spread_out(head, how.seepage_delay)
-        + how.thermal * spread_out(warmth * exposure, how.thermal_delay)
+        how.seepage * diffused(head, how.seepage_delay)
+        + how.thermal * diffused(warmth * exposure, how.thermal_delay)
         + how.rain * wetness
     )
     depth = (climate.level_at(time) - BASE) / (MEAN_LEVEL - BASE)
@@ -112,7 +112,7 @@ def reversible(how: Behaviour, climate: Climate, time: Floats) -> Floats:
 
 def disturbance(climate: Climate, time: Floats, memory: float, rng: np.random.Generator) -> Floats:
     """Movement of unit variance that no load explains, and that lasts about `memory` days."""
-    return np.interp(time, climate.day, wander(len(climate.day), memory, rng))
+    return np.interp(time, climate.day, red_noise(len(climate.day), memory, rng))
 
 
 def _slipping(level: Floats, friction: float) -> Floats:

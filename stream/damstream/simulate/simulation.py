@@ -11,7 +11,7 @@ from damstream.clock import DAY, SECOND, YEAR, duration
 from damstream.errors import InputError
 from damstream.simulate import loads
 from damstream.simulate.faults import Fault, plant, resolve
-from damstream.simulate.layout import Layout, lay_out
+from damstream.simulate.geometry import Geometry, draw_geometry
 from damstream.simulate.response import behaviour, disturbance, reversible
 from damstream.types.readings import Readings
 from damstream.types.site import Load, Point, Site
@@ -65,8 +65,8 @@ def simulate(
     start = END - max(round(years * YEAR / DAY), 1) * DAY
     times = np.arange(start, END, min(step, DAY))
     read = np.arange(0, len(times), max(step // DAY, 1))  # the rows at which the points are read
-    layout = lay_out(points, dam_rng)
-    site = _site(layout)
+    geometry = draw_geometry(points, dam_rng)
+    site = _site(geometry)
 
     climate = loads.climate(start // DAY - _RUN_IN_DAYS, END // DAY, weather_rng)
     if flood is not None:
@@ -77,22 +77,22 @@ def simulate(
 
     table = np.full((len(site.channels), len(times)), np.nan)
     table[: len(_LOADS)] = _read_loads(climate, times / DAY, min(step / DAY, 1), noise_rng.spawn(1)[0])
-    values, trend, spread, noise = _read_points(layout, climate, times[read] / DAY, dam_rng, noise_rng)
+    values, trend, spread, noise = _read_points(geometry, climate, times[read] / DAY, dam_rng, noise_rng)
 
-    planted = resolve(faults, [point.id for point in site.points], layout, spread, times[read], fault_rng)
+    planted = resolve(faults, [point.id for point in site.points], geometry, spread, times[read], fault_rng)
     for number, point in enumerate(site.points):
         lost = _lost(times[read], gaps, gap_rng)
         for fault in planted:
             if fault.point == point.id and fault.onset is not None:
                 plant(fault, times[read], values[number])
                 lost &= times[read] < fault.onset  # or the fault could begin unseen
-        rounded = values[number].round(layout.instrument[number].decimals)
+        rounded = values[number].round(geometry.instrument[number].decimals)
         table[len(_LOADS) + number, read] = np.where(lost, np.nan, rounded)
 
     sent = ~np.isnan(table.T)
     channel = np.broadcast_to(np.arange(len(table), dtype=np.int32), sent.shape)[sent]
     readings = Readings.of(channel, np.repeat(times, sent.sum(axis=1)), table.T[sent])
-    return Simulation(site, readings, layout.region, planted, trend, spread, noise, flood_onset)
+    return Simulation(site, readings, geometry.region, planted, trend, spread, noise, flood_onset)
 
 
 def _check(points: int, years: float, seed: int, step: int, flood: float | None, gaps: float) -> None:
@@ -116,16 +116,16 @@ def _check(points: int, years: float, seed: int, step: int, flood: float | None,
         )
 
 
-def _site(layout: Layout) -> Site:
+def _site(geometry: Geometry) -> Site:
     points = tuple(
         Point(
             id=f"{instrument.prefix}{number + 1:03d}",
             quantity=instrument.quantity,
             unit=instrument.unit,
-            position=tuple(layout.position[number].tolist()),
-            foundation_distance=float(layout.foundation_distance[number]),
+            position=tuple(geometry.position[number].tolist()),
+            foundation_distance=float(geometry.foundation_distance[number]),
         )
-        for number, instrument in enumerate(layout.instrument)
+        for number, instrument in enumerate(geometry.instrument)
     )
     return Site(id="simulated", structure="arch", loads=_LOADS, points=points)
 
@@ -139,24 +139,28 @@ def _read_loads(climate: loads.Climate, time: Floats, step: float, rng: np.rando
 
 
 def _read_points(
-    layout: Layout, climate: loads.Climate, time: Floats, dam_rng: np.random.Generator, noise_rng: np.random.Generator
+    geometry: Geometry,
+    climate: loads.Climate,
+    time: Floats,
+    dam_rng: np.random.Generator,
+    noise_rng: np.random.Generator,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Healthy values (points, times), and each point's trend, spread and noise."""
-    points = len(layout.region)
+    points = len(geometry.region)
     values, trend = np.empty((points, len(time))), np.empty(points)
-    spread = np.array([instrument.spread for instrument in layout.instrument]) * dam_rng.lognormal(0, 0.35, points)
-    offset = np.array([instrument.typical for instrument in layout.instrument]) + spread * dam_rng.normal(size=points)
-    # As shares of the spread: the instrument's scatter, its own slow wander, and what it shares with its region.
+    spread = np.array([instrument.spread for instrument in geometry.instrument]) * dam_rng.lognormal(0, 0.35, points)
+    offset = np.array([instrument.typical for instrument in geometry.instrument]) + spread * dam_rng.normal(size=points)
+    # As shares of the spread: the instrument's scatter, its own slow noise, and what it shares with its region.
     noise = np.array([0.025, 0.025, 0.025]) * dam_rng.lognormal(0, 0.4, (points, 3))
     age = (time - time[0]) / loads.YEAR
     rngs = noise_rng.spawn(points)
-    for region, (mechanism, height) in enumerate(zip(layout.mechanism, layout.height, strict=True)):
+    for region, (mechanism, height) in enumerate(zip(geometry.mechanism, geometry.height, strict=True)):
         typical = behaviour(mechanism, height, dam_rng)
         shared = disturbance(climate, time, 8.0, noise_rng)
-        for point in np.flatnonzero(layout.region == region):
+        for point in np.flatnonzero(geometry.region == region):
             own, rng = typical.varied(dam_rng), rngs[point]
-            wander = disturbance(climate, time, rng.uniform(3, 20), rng)
-            unexplained = noise[point] @ [rng.normal(size=len(time)), wander, shared]
+            slow = disturbance(climate, time, rng.uniform(3, 20), rng)
+            unexplained = noise[point] @ [rng.normal(size=len(time)), slow, shared]
             movement = reversible(own, climate, time) + own.trend * age + unexplained
             values[point] = offset[point] + spread[point] * movement
             trend[point] = spread[point] * own.trend

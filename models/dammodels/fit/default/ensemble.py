@@ -1,7 +1,8 @@
-"""The months-ahead model: an average over things that a likelihood judges badly, weighted by held-out error.
+"""The months-ahead model: the average of eight regressions, weighted by their errors on held-out blocks of time.
 
-Those things are how long the errors last, how fast old readings go out of date, and whether the calendar explains
-anything that the loads do not. Every member is linear in the same terms, so their average is too.
+The members differ in three choices that a likelihood makes badly: how long the errors last, how fast old readings go
+out of date, and whether the calendar explains anything that the loads do not. Every member is linear in the same
+terms, so their average is too. See "The months ahead" in docs/equations.md.
 """
 
 from itertools import pairwise
@@ -9,27 +10,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dammodels import kalman
 from dammodels.data import Floats, Indices
 from dammodels.design.terms import SEASONAL
-from dammodels.fit.regression import Fit, Prior, Series, recency, screened, tuned
-from dammodels.fit.shrinkage import solve_each
+from dammodels.fit.default.regression import Fit, Prior, recency, screened, tuned
+from dammodels.fit.default.shrinkage import solve_each
+from dammodels.fit.inputs import Observations
 from dammodels.forecast.parameters import HORIZONS
+from dammodels.statespace import kalman
 
-# Beside the noise that fits best: nearly independent errors, as least squares assumes, and lenient to outliers.
+# The second error model, beside the one that fits best: nearly independent errors, as least squares assumes.
 PLAIN_NOISE, PLAIN_LIMIT = (1.0, 0.1, 30.0, 1e-3, 1e-12, 300.0), 5.0
+# Days in which a row's weight falls to 1/e: about one year, and most of the record.
 MEMORIES = (400.0, 2500.0)
-# The factor on the calendar's terms, with and without them.
+# The factor on the prior variance of the calendar's terms, for members with and without them.
 SEASONS = (1.0, 0.01)
 # A member's weight is its held-out error to minus this power: 15% more error halves it.
 SHARPNESS = 5.0
 # The record is cut this many blocks before its end, and the block after each cut is forecast.
 CUTS = np.array([3, 2.5, 2, 1.5, 1, 0.5])
+# A cut with fewer rows before it is not used.
 FEWEST_ROWS = 4
 
 
 class Hindcasts(NamedTuple):
-    """The model as it stood after each of several rows. The last is the present one."""
+    """The model as fitted on the rows before each cut. The last cut is the record's end, and gives the model in use."""
 
     end: Indices  # (cuts,) how many rows it had seen
     block: float  # days forecast after each cut
@@ -37,7 +41,7 @@ class Hindcasts(NamedTuple):
     offset: Floats  # (cuts, horizons) the error expected so long after the cut
 
 
-def hindcast(series: Series, prior: Prior, fit: Fit) -> Hindcasts:
+def hindcast(series: Observations, prior: Prior, fit: Fit) -> Hindcasts:
     time = series.time
     block = min(365.0, (time[-1] - time[0]) / 4)
     cuts = np.searchsorted(time, time[-1] - CUTS * block, "right")
@@ -58,7 +62,7 @@ def hindcast(series: Series, prior: Prior, fit: Fit) -> Hindcasts:
 
 
 def held_out(
-    series: Series, origin: float, first: int, block: float, coefficients: Floats, offset: Floats
+    series: Observations, origin: float, first: int, block: float, coefficients: Floats, offset: Floats
 ) -> tuple[slice, Floats]:
     """The rows of the block that starts at `first`, up to any break, and (rows, models) errors in forecasting them."""
     time, regime = series.time, series.regime
@@ -70,7 +74,7 @@ def held_out(
     return rows, columns[:, -1:] - columns[:, :-1] @ coefficients.T - shares @ offset.T
 
 
-def _members(series: Series, prior: Prior, fit: Fit, end: Indices) -> list[tuple[Floats, Floats]]:
+def _members(series: Observations, prior: Prior, fit: Fit, end: Indices) -> list[tuple[Floats, Floats]]:
     """The coefficients and offsets at each cut of the members that share one noise."""
     steps, covariances = kalman.steps(series.time, fit.noise, fit.extra)
     stretches = [slice(*pair) for pair in pairwise([0, *end])]
@@ -93,10 +97,10 @@ def _members(series: Series, prior: Prior, fit: Fit, end: Indices) -> list[tuple
                 grams[cut] += grams[cut - 1]
         for season in SEASONS:
             factor = season**seasonal
-            start = fit._replace(sizes=fit.sizes * factor)
+            start = fit._replace(prior_variance=fit.prior_variance * factor)
             member = tuned(
-                grams[-1], weight[1:].sum(), Prior(prior.block, prior.usual * factor), start, series.floor, 1
+                grams[-1], weight[1:].sum(), Prior(prior.block, prior.variance * factor), start, series.floor, 1
             )
-            coefficients = solve_each(grams, member.sizes, member.variance * weight[end - 1])
+            coefficients = solve_each(grams, member.prior_variance, member.variance * weight[end - 1])
             members.append((coefficients, carried[:, :, -1] - (carried[:, :, :-1] @ coefficients[:, :, None])[:, :, 0]))
     return members

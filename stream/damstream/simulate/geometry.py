@@ -40,7 +40,7 @@ INSTRUMENTS = {
 _MECHANISMS = (STRUCTURAL, SEEPAGE, STRUCTURAL, THERMAL, STRUCTURAL, SEEPAGE)
 
 
-class Layout(NamedTuple):
+class Geometry(NamedTuple):
     mechanism: Indices  # per region
     height: Floats  # per region: of its centre, 0 at the base and 1 at the crest
     region: Indices  # per point
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
     foundation_distance: Floats
 
 
-def lay_out(points: int, rng: np.random.Generator) -> Layout:
+def draw_geometry(points: int, rng: np.random.Generator) -> Geometry:
     """Regions of unequal size, as patches of the face that overlap one another."""
     regions = max(1, round(0.51 * points ** (2 / 3)))  # 2 for 6 points, 5 for 30, 50 for 964
     mechanism = np.resize(_MECHANISMS, regions)
@@ -70,7 +70,7 @@ def lay_out(points: int, rng: np.random.Generator) -> Layout:
     y = RADIUS - np.sqrt(RADIUS**2 - x**2) + rng.uniform(0, thickness)
     position = np.column_stack([x, y, BASE + HEIGHT * up]).round(1)
     distance = np.minimum(HEIGHT * up, half_width - np.abs(x)).round(1)
-    return Layout(mechanism, height, region, _instruments(mechanism, sizes, rng), position, distance)
+    return Geometry(mechanism, height, region, _instruments(mechanism, sizes, rng), position, distance)
 
 
 def _instruments(mechanism: Indices, sizes: Indices, rng: np.random.Generator) -> list[Instrument]:

@@ -1,0 +1,44 @@
+"""What either model gives for one point. Values are on the scale of the point's response: see `inputs.PointData`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dammodels.data import Floats
+from dammodels.fit.inputs import PointData
+
+# Until a point has shown some large innovations, this share of them is taken to be jumps and not outliers.
+PRIOR_JUMP_SHARE = 0.4
+
+# Blocks of daily rows that a model did not see, each with the errors in forecasting it.
+HeldOut = list[tuple[slice, Floats]]
+
+
+class MonthsAheadModel(NamedTuple):
+    """The response h days after `end` is x'β + offset(h), with the variance variance(h)."""
+
+    end: float  # the time of the last row fitted
+    rows: int  # how many daily rows it was fitted on
+    coefficients: Floats  # (terms,)
+    offset: Floats  # (horizons,)
+    variance: Floats  # (horizons,)
+    held_out: HeldOut
+
+
+class NextReadingModel(NamedTuple):
+    """See `forecast.parameters.POINT` for the last three."""
+
+    coefficients: Floats  # (terms,)
+    noise: Floats
+    damping: float
+    jump_share: float
+
+
+class PointModel(NamedTuple):
+    expected: MonthsAheadModel
+    baseline: MonthsAheadModel
+    next_reading: NextReadingModel
+    trend: tuple[float, float]  # a year, and its standard deviation
+
+
+# The number in the site, the data and the model of each point that could be fitted.
+PointModels = Iterator[tuple[int, PointData, PointModel]]
