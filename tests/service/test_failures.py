@@ -9,7 +9,7 @@ import redis
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 
-from damstream.kafka.connection import home, stop_consumer
+from damstream.kafka.connection import Kafka, consuming, home
 from damstream.store import StoreError, open_store
 from tests.servers import KafkaServer, RedisServer
 from tests.servers.damstream import damstream, eventually
@@ -186,11 +186,13 @@ def test_a_kafka_restart_is_ridden_out(tmp_path, start, redis_url, prefix):
         assert service.stop() == 0
 
 
-async def test_a_consumer_stopped_during_an_outage_does_not_cancel_the_worker(kafka):
-    consumer = AIOKafkaConsumer(bootstrap_servers=kafka)
-    await consumer.start()
-    consumer._fetcher._pending_tasks.add(asyncio.create_task(asyncio.sleep(60)))  # as a fetch that waits to try again
-    await asyncio.create_task(stop_consumer(consumer))
+async def test_a_consumer_stopped_during_an_outage_does_not_cancel_the_worker(kafka, prefix):
+    await Kafka(kafka, prefix).create_topics(["readings"], 1)
+    async with consuming(AIOKafkaConsumer(bootstrap_servers=kafka)) as consumer:
+        consumer.assign([source := TopicPartition(f"{prefix}.readings", 0)])
+        await consumer.position(source)
+        # As a fetch that waits to try again.
+        consumer._fetcher._pending_tasks.add(asyncio.create_task(asyncio.sleep(60)))
     assert not any(connection.connected() for connection in consumer._client._conns.values())
 
 

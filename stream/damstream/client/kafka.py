@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from damstream.client.base import ANSWER_WAIT, Client
 from damstream.errors import InputError
-from damstream.kafka.connection import Kafka, home, reaching, stop_consumer
+from damstream.kafka.connection import Kafka, consuming, home, reaching
 from damstream.kafka.publisher import KeyedRecords, Publisher
 from damstream.types.commands import Answer, Command
 
@@ -43,9 +43,7 @@ class KafkaClient(Client):
     async def _ask(self, command: Command) -> Answer | None:
         with reaching(self._kafka):
             answers = TopicPartition(self._kafka.topic("answers"), await self._home(command.site, "answers"))
-            consumer = AIOKafkaConsumer(**self._kafka.client(), auto_offset_reset="latest")
-            try:
-                await consumer.start()
+            async with consuming(AIOKafkaConsumer(**self._kafka.client(), auto_offset_reset="latest")) as consumer:
                 consumer.assign([answers])
                 with suppress(TimeoutError):
                     async with asyncio.timeout(ANSWER_WAIT):
@@ -54,6 +52,4 @@ class KafkaClient(Client):
                         async for record in consumer:
                             if (answer := msgspec.json.decode(record.value, type=Answer)).id == command.id:
                                 return answer
-            finally:
-                await stop_consumer(consumer)
         return None

@@ -2,21 +2,25 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from aiokafka import AIOKafkaConsumer, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.partitioner import murmur2
 
+from damstream.backoff import Backoff
 from damstream.errors import InputError, Unreachable
 
-TOPICS = ("readings", "commands", "answers", "forecasts", "outlook", "alarms", "regions", "rejected")
+INPUTS = ("readings", "commands")
+TOPICS = (*INPUTS, "answers", "forecasts", "outlook", "alarms", "regions", "rejected")
 PARTITIONS = 8
-CLOSE_TIMEOUT = 2  # seconds for what is only a courtesy, when the broker may be down
+CLOSE_TIMEOUT = 2  # seconds to wait for a step of closing that may be left out, since the broker may be down
+
+_stopping: set[Awaitable[object]] = set()  # asyncio keeps only weak references to tasks
 
 
 @lru_cache(maxsize=4096)
@@ -51,6 +55,15 @@ class Kafka:
             "sasl_plain_password": self.password,
         }
 
+    def reader(self, isolation: Literal["read_committed", "read_uncommitted"]) -> dict[str, Any]:
+        """Keyword arguments for a consumer that is told where to read, and commits nothing by itself."""
+        return self.client() | {
+            "isolation_level": isolation,
+            "enable_auto_commit": False,
+            "auto_offset_reset": "none",
+            "consumer_timeout_ms": 60_000,  # only how often an idle fetcher wakes
+        }
+
     async def create_topics(
         self, names: Sequence[str] = TOPICS, partitions: int = PARTITIONS, replicas: int | None = None
     ) -> dict[str, int]:
@@ -59,7 +72,8 @@ class Kafka:
         try:
             await admin.start()
             replicas = replicas or min(3, len((await admin.describe_cluster())["brokers"]))
-            for attempt in range(50):
+            backoff = Backoff(0.02, 2)
+            for _ in range(35):  # about a minute
                 found = {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics()}
                 if not (missing := [topic for topic in map(self.topic, names) if not found.get(topic)]):
                     return {name: found[self.topic(name)] for name in names}
@@ -69,7 +83,7 @@ class Kafka:
                     error = errors.for_code(code)
                     if code and error is not errors.TopicAlreadyExistsError and not error.retriable:
                         raise InputError(f"Kafka would not create the topic {topic}: {error.__name__} {why}")
-                await asyncio.sleep(0.05 * attempt)  # brokers take a moment to learn of a new topic
+                await asyncio.sleep(backoff.failed())  # brokers take a moment to learn of a new topic
             raise errors.KafkaTimeoutError(f"the topics {missing} were created but have not appeared")
         finally:
             await admin.close()
@@ -84,9 +98,25 @@ def reaching(kafka: Kafka) -> Iterator[None]:
         raise Unreachable(f"cannot use Kafka at {kafka.servers} ({error}); check the address, TLS and login") from error
 
 
-async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
-    """While the broker is down, aiokafka's `stop` can hang, or give up half way with a `CancelledError` of its own."""
-    await asyncio.gather(asyncio.wait_for(consumer.stop(), CLOSE_TIMEOUT), return_exceptions=True)
-    if consumer._fetcher:
-        await asyncio.gather(consumer._fetcher.close(), return_exceptions=True)
-    await consumer._client.close()
+@asynccontextmanager
+async def consuming(consumer: AIOKafkaConsumer) -> AsyncIterator[AIOKafkaConsumer]:
+    """Start a consumer, and stop it in a way that is safe while the broker is down.
+
+    aiokafka's `stop` can then wait for a request to time out, so it is left to finish in a task of its own. It also
+    gives up half way, with its sockets open, if it meets a fetch that waits to try again; unsubscribing ends those.
+    """
+
+    async def stop() -> None:
+        if consumer.assignment():
+            consumer.unsubscribe()
+            await asyncio.sleep(0.05)  # the fetcher needs a few turns of the event loop
+        await consumer.stop()
+
+    try:
+        await consumer.start()
+        yield consumer
+    finally:
+        stopping = asyncio.gather(stop(), return_exceptions=True)
+        _stopping.add(stopping)
+        stopping.add_done_callback(_stopping.discard)
+        await asyncio.wait([stopping], timeout=CLOSE_TIMEOUT)

@@ -1,7 +1,12 @@
-"""The Faust app: an agent whose every event is a whole batch, and timers that watch Kafka and Redis.
+"""The worker's Faust app. Faust runs and supervises these; an error that one of them does not handle ends the process.
 
-Faust's own topic agents commit events that have failed, and cost a hundred times as much a message. So Faust runs
-without its Kafka clients, and `GroupMember` feeds the agent through a channel.
+- The agent `score` commits one batch for each event on its channel.
+- The timer `check_lag` compares the committed offsets with Kafka's.
+- The timer `check_redis` checks Redis, and follows the site files that other workers have stored.
+
+Faust's own Kafka clients, tables and web server are off: its topic agents commit events that have failed and cost a
+hundred times as much a message, and its web server binds every address. So `GroupMember` reads Kafka with aiokafka and
+puts the batches on the channel. It runs beside the app, so that the agent can finish a commit while the worker stops.
 """
 
 import asyncio
@@ -9,7 +14,7 @@ import logging
 import tempfile
 from collections.abc import AsyncIterable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import faust
 import mode
@@ -17,6 +22,7 @@ from aiohttp import web
 from aiokafka.errors import KafkaError
 from faust.app import BootStrategy
 
+from damstream.backoff import Backoff
 from damstream.client.base import ANSWER_WAIT
 from damstream.client.kafka import KafkaClient
 from damstream.http.api import Api
@@ -39,7 +45,7 @@ class _AgentsOnly(BootStrategy):
 
 class _App(faust.App):
     BootStrategy = _AgentsOnly
-    logger = logging.getLogger("faust.app")  # and not this module's, which would show its chatter
+    logger = logging.getLogger("faust.app")  # and not this module's, which would show its debug messages
 
 
 class Worker:
@@ -59,8 +65,8 @@ class Worker:
                 await self._run(self._build(folder))
 
     async def _run(self, app: faust.App) -> None:
-        await self._watch_redis()
-        app.flow_control.resume()  # or putting into the channel blocks without a word
+        await self._check_redis()
+        app.flow_control.resume()  # or putting into the channel blocks for ever
         await app.start()
         member, crash = asyncio.create_task(self._stay_in_group()), asyncio.create_task(app.wait_until_stopped())
         try:
@@ -76,16 +82,16 @@ class Worker:
     def _build(self, folder: str) -> faust.App:
         # By default an agent that fails is restarted, and its batch skipped.
         app = _App("damstream", web_enabled=False, agent_supervisor=mode.CrashingSupervisor, datadir=folder)
-        self._batches: Any = app.channel(maxsize=1)
+        self._batches = app.channel(maxsize=1)
         app.agent(self._batches, name="score")(self._score)
         interval = min(5, self._host.health.patience / 4)
-        app.timer(interval, name="watch_kafka")(self._watch_kafka)
-        app.timer(interval, name="watch_redis")(self._watch_redis)
+        app.timer(interval, name="check_lag")(self._check_lag)
+        app.timer(interval, name="check_redis")(self._check_redis)
         return app
 
     async def _score(self, batches: AsyncIterable[tuple[PolledBatch, asyncio.Event]]) -> None:
         async for batch, done in batches:
-            # A failed commit has ended its lease, whose holder hears why and loads the sites again.
+            # A failed commit has ended its lease. `GroupMember` reports why, and loads the sites again.
             with suppress(StoreError, KafkaError):
                 transaction = await self._host.commit(batch.lease, batch.step, batch.arrived if batch.polls else None)
                 self._host.metrics.messages.inc(sum(len(poll.readings) for poll in batch.polls.values()))
@@ -94,27 +100,28 @@ class Worker:
             batch.polls.clear()  # Faust keeps its last event, and it would sit in memory beside the next
             done.set()
 
-    async def _hand_over(self, batch: PolledBatch) -> None:
+    async def _give_to_agent(self, batch: PolledBatch) -> None:
         done = asyncio.Event()
         await self._batches.put((batch, done))
         await done.wait()
 
     async def _stay_in_group(self) -> NoReturn:
+        backoff = Backoff(0.5, 2)
         while True:
             try:
                 partitions = await self._kafka.create_topics(partitions=self._partitions, replicas=self._replicas)
-                self._member = GroupMember(self._host, self._kafka, partitions, self._hand_over)
+                self._member = GroupMember(self._host, self._kafka, partitions, self._give_to_agent)
                 await self._member.run()
             except (KafkaError, TimeoutError) as error:
                 log.error("Kafka at %s: %r. Connecting again", self._kafka.servers, error)
             self._member = None
-            await asyncio.sleep(2)
+            await asyncio.sleep(backoff.failed())
 
-    async def _watch_kafka(self) -> None:
+    async def _check_lag(self) -> None:
         if self._member:
-            await self._member.watch_progress()
+            await self._member.lag.check()
 
-    async def _watch_redis(self) -> None:
+    async def _check_redis(self) -> None:
         host = self._host
         host.health.trouble("store", "Redis has not answered")
         try:
@@ -129,7 +136,7 @@ class Worker:
         except StoreError as error:
             host.health.trouble("store", str(error))
         except KafkaError:
-            pass  # the commit has ended its lease, whose holder reports the error
+            pass  # the commit has ended its lease, and `GroupMember` reports the error
 
     async def _ask(self, command: Command) -> Answer | None:
         with suppress(TimeoutError):

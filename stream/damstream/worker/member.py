@@ -1,4 +1,4 @@
-"""One member of the workers' consumer group: it holds the partitions that it is given, through any outage."""
+"""A worker's membership of the consumer group: it runs the sites of the partitions that it is assigned."""
 
 import asyncio
 import logging
@@ -10,76 +10,71 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, KafkaTimeoutError
 
+from damstream.backoff import Backoff
 from damstream.errors import InputError
-from damstream.kafka.connection import CLOSE_TIMEOUT, Kafka, home, stop_consumer
+from damstream.kafka.connection import CLOSE_TIMEOUT, INPUTS, Kafka, consuming, home
+from damstream.kafka.offsets import OffsetProbe
 from damstream.kafka.publisher import Publisher
 from damstream.service.host import Host
 from damstream.service.lease import Lease
 from damstream.store import Fenced, StoreError
-from damstream.worker.polling import INPUTS, PolledBatch, Poller, batch_readings
+from damstream.worker.lag import LagMonitor
+from damstream.worker.polling import PolledBatch, Poller, batch_readings
 from damstream.worker.position import Position
 from damstream.worker.results import KafkaOutput
 from damstream.worker.routing import Router
 
 log = logging.getLogger(__name__)
 
-SESSION_TIMEOUT = 10  # seconds of silence after which a worker's partitions go to the others
+SESSION_TIMEOUT = 10  # seconds without a heartbeat after which a worker's partitions go to the others
+STUCK_CHECK = 60  # seconds between checks of whether the consumer has stopped
 _HEARTBEAT = 1
 _MESSAGE_BYTES = 100  # of a single reading, roughly
-_STUCK = 60  # seconds
 
 
 class GroupMember(ConsumerRebalanceListener):
-    """`hand_over` gives a batch to the agent, and returns when the agent is done with it."""
+    """`score` gives a batch to the agent, and returns when the agent is done with it."""
 
     def __init__(
-        self,
-        host: Host,
-        kafka: Kafka,
-        partitions: Mapping[str, int],
-        hand_over: Callable[[PolledBatch], Awaitable[None]],
+        self, host: Host, kafka: Kafka, partitions: Mapping[str, int], score: Callable[[PolledBatch], Awaitable[None]]
     ) -> None:
-        self._host, self._kafka, self._partitions, self._hand_over = host, kafka, partitions, hand_over
-        self._holding: asyncio.Task[NoReturn] | None = None
+        self._host, self._kafka, self._partitions, self._score = host, kafka, partitions, score
+        self.probe = OffsetProbe(kafka)
+        self.lag = LagMonitor(host, kafka, self.probe)
+        self._assignment: asyncio.Task[NoReturn] | None = None  # runs the sites of the assigned partitions
         self._host_output: KafkaOutput | None = None
         self._failed: asyncio.Future[NoReturn] = asyncio.get_running_loop().create_future()
-        self._progress: dict[TopicPartition, int] = {}
-        self._stalled = False
 
     async def run(self) -> None:
-        """Raises `KafkaError` when the clients had better be made anew."""
-        kafka = self._kafka
-        reading = kafka.client() | {"isolation_level": "read_committed", "enable_auto_commit": False}
+        """Raises `KafkaError` when the clients should be made anew."""
+        async with AsyncExitStack() as stack:
+            self._publisher = await stack.enter_async_context(Publisher(self._kafka))
+            await stack.enter_async_context(self.probe)
+            self._consumer = await stack.enter_async_context(consuming(self._group_consumer()))
+            stack.push_async_callback(self._release)
+            stack.callback(self._failed.cancel)
+            self._consumer.subscribe([self._kafka.topic(name) for name in INPUTS], listener=self)
+            await self._wait_for_failure()
+
+    def _group_consumer(self) -> AIOKafkaConsumer:
         fetch = _MESSAGE_BYTES * batch_readings(file.site for file in self._host.files)
-        self._probe = AIOKafkaConsumer(**reading, consumer_timeout_ms=60_000)
-        self._consumer = AIOKafkaConsumer(
-            **reading,
-            group_id=kafka.topic("workers"),
+        return AIOKafkaConsumer(
+            **self._kafka.reader("read_committed"),
+            group_id=self._kafka.topic("workers"),
             partition_assignment_strategy=[RangePartitionAssignor],  # a partition's readings and commands together
-            auto_offset_reset="none",
             session_timeout_ms=SESSION_TIMEOUT * 1000,
             heartbeat_interval_ms=_HEARTBEAT * 1000,
-            consumer_timeout_ms=60_000,  # only how often an idle fetcher wakes
             # A busy partition can sit out one whole fetch for the idle ones, so this costs time under a backlog.
             fetch_max_wait_ms=200,
             fetch_max_bytes=fetch,
             max_partition_fetch_bytes=fetch,
         )
-        async with AsyncExitStack() as stack:
-            self._publisher = await stack.enter_async_context(Publisher(kafka))
-            for consumer in (self._probe, self._consumer):
-                stack.push_async_callback(stop_consumer, consumer)
-                await consumer.start()
-            stack.push_async_callback(self._let_go)
-            stack.callback(self._failed.cancel)
-            self._consumer.subscribe([kafka.topic(name) for name in INPUTS], listener=self)
-            await self._outlast()
 
-    async def _outlast(self) -> None:
-        """A consumer can stop for good: once put out of its group for not polling, aiokafka's never joins again."""
+    async def _wait_for_failure(self) -> None:
+        """A consumer that has stopped with no error counts as failed, once two checks in a row have found it so."""
         was_stuck = False
-        while not (await asyncio.wait([self._failed], timeout=_STUCK))[0]:
-            stuck = self._stalled or not self._holding
+        while not (await asyncio.wait([self._failed], timeout=STUCK_CHECK))[0]:
+            stuck = self.lag.consumer_stuck or not self._assignment
             if stuck and was_stuck:
                 raise KafkaTimeoutError("the consumer has stopped")
             was_stuck = stuck
@@ -89,27 +84,28 @@ class GroupMember(ConsumerRebalanceListener):
         self._consumer.pause(*assigned)  # until the store has said where to read from
         if self._failed.done():  # a consumer that is being stopped first finishes joining
             return
-        self._holding = asyncio.create_task(self._hold(sorted({source.partition for source in assigned})))
-        self._holding.add_done_callback(self._ended)
+        self._assignment = asyncio.create_task(self._run_sites(sorted({source.partition for source in assigned})))
+        self._assignment.add_done_callback(self._note_failure)
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
-        await self._let_go()
+        await self._release()
 
-    def _ended(self, holding: asyncio.Task[NoReturn]) -> None:
-        if not holding.cancelled() and (error := holding.exception()) and not self._failed.done():
+    def _note_failure(self, assignment: asyncio.Task[NoReturn]) -> None:
+        if not assignment.cancelled() and (error := assignment.exception()) and not self._failed.done():
             self._failed.set_exception(error)
 
-    async def _let_go(self) -> None:
-        if holding := self._holding:
-            self._holding = None
-            holding.cancel()
-            await asyncio.wait([holding])
+    async def _release(self) -> None:
+        if assignment := self._assignment:
+            self._assignment = None
+            assignment.cancel()
+            await asyncio.wait([assignment])
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._tell_offsets(), CLOSE_TIMEOUT)
+                await asyncio.wait_for(self._commit_offsets(), CLOSE_TIMEOUT)
 
-    async def _hold(self, assigned: list[int]) -> NoReturn:
+    async def _run_sites(self, assigned: list[int]) -> NoReturn:
+        """Take a lease on the partitions, and another whenever Redis or another worker has ended the last."""
         host, count = self._host, self._partitions["readings"]
-        delay = 0.5
+        backoff = Backoff(0.5, 5)
         while True:
             self._host_output = host_output = KafkaOutput(host, self._kafka, self._publisher, self._partitions)
             lease = None
@@ -120,17 +116,16 @@ class GroupMember(ConsumerRebalanceListener):
                     lease.spawn(host_output.deliver_alarms())
                     lease.spawn(self._read(lease))
                     await lease.finished()
-                    delay = 0.5
+                    backoff.succeeded()
             except Fenced as error:
                 # If the partitions are now another's, the group will say so before they are claimed back.
                 log.warning("Fenced off: %s. The sites are loaded again if they are still this worker's", error)
                 await asyncio.sleep(3 * _HEARTBEAT)
             except StoreError as error:
-                log.error("%s. Trying again in %g s, from the last commit", error, delay)
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, 5)
+                log.error("%s. Trying again in %g s, from the last commit", error, backoff.failed())
+                await asyncio.sleep(backoff.delay)
             finally:
-                # Loading can succeed and the first batch fail, over and over, too briefly for the watch to see it.
+                # Loading can succeed and the first batch fail, over and over, too briefly for `LagMonitor` to see it.
                 if lease and lease.error:
                     host.health.trouble("progress", f"no input has been committed: {lease.error!r}")
 
@@ -150,20 +145,19 @@ class GroupMember(ConsumerRebalanceListener):
             )
 
     async def _read(self, lease: Lease) -> NoReturn:
-        host = self._host
         router = Router(lease, self._kafka, self._partitions["readings"])
-        poller = Poller(router, lease, self._kafka, self._consumer, self._probe, host.health)
+        poller = Poller(router, lease, self._kafka, self._consumer, self.probe, self._host.health)
         await poller.seek()
-        lease.spawn(self._keep_offsets_told())
+        lease.spawn(self._commit_offsets_each_second())
         while True:
-            await self._hand_over(await poller.next())  # one at a time, so that slow outputs slow the intake
+            await self._score(await poller.next())  # one at a time, so that slow outputs slow the intake
 
-    async def _keep_offsets_told(self) -> NoReturn:
+    async def _commit_offsets_each_second(self) -> NoReturn:
         while True:
             await asyncio.sleep(1)
-            await self._tell_offsets()
+            await self._commit_offsets()
 
-    async def _tell_offsets(self) -> None:
+    async def _commit_offsets(self) -> None:
         """For lag tools. The offsets that count are those in the store, so a failure here loses nothing."""
         if not self._host_output or not (positions := dict(self._host_output.positions)):
             return
@@ -175,33 +169,3 @@ class GroupMember(ConsumerRebalanceListener):
         with suppress(KafkaError):
             await self._consumer.commit(offsets)
             self._host_output.positions = dict(self._host_output.positions.items() - positions.items())
-
-    async def watch_progress(self) -> None:
-        """Compare what is committed with what the broker holds: consumers are known to stop without a word."""
-        health, lease = self._host.health, self._host.lease
-        if not (lease and lease.claims and health.ready):
-            self._stalled = False
-            self._host.metrics.lag.set(0)
-            health.clear("probe")
-            if health.ready:
-                health.clear("progress")
-            return
-        committed = {
-            TopicPartition(self._kafka.topic(name), partition): Position.decode(claim.position).offsets.get(name, 0)
-            for partition, claim in lease.claims.items()
-            for name in INPUTS
-        }
-        health.trouble("probe", "Kafka has not said where its partitions end")
-        with suppress(KafkaError):
-            starts = await self._probe.beginning_offsets(list(committed))
-            ends = await self._probe.end_offsets(list(committed))
-            health.clear("probe")
-            lags = {source: max(end - max(committed[source], starts[source]), 0) for source, end in ends.items()}
-            self._host.metrics.lag.set(sum(lags.values()))
-            moved = {source for source, offset in self._progress.items() if committed.get(source) != offset}
-            self._stalled = any(lag and source not in moved for source, lag in lags.items())
-            if self._stalled:
-                health.trouble("progress", f"input has waited and none was committed; the lag is {sum(lags.values())}")
-            else:
-                health.clear("progress")
-            self._progress = committed

@@ -1,4 +1,4 @@
-"""Reading a lease's partitions from where the store says, one batch at a time."""
+"""Reading a lease's partitions from their stored offsets, one batch at a time."""
 
 import time
 from collections import defaultdict
@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from damstream.kafka.connection import Kafka
+from damstream.kafka.connection import INPUTS, Kafka
+from damstream.kafka.offsets import OffsetProbe
 from damstream.service.health import Health
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
 from damstream.types.site import Site
 from damstream.worker.position import Position
 from damstream.worker.routing import Poll, Router
-
-INPUTS = ("readings", "commands")
 
 _ENVELOPE, _READING = 80, 16  # bytes, roughly: a message's site and time, and each name and value
 _LONGEST_POLL = 1.0  # seconds. A new model can bring the next tick forward meanwhile
@@ -31,7 +30,7 @@ def batch_readings(sites: Iterable[Site]) -> int:
 
 
 class PolledBatch(NamedTuple):
-    """One event for the agent. It carries its lease, whose commit refuses it if it has outlived a revoke."""
+    """One event for the agent. If its lease has ended meanwhile, as in a rebalance, the commit refuses it."""
 
     lease: Lease
     router: Router
@@ -47,15 +46,13 @@ class PolledBatch(NamedTuple):
 
 
 class Poller:
-    """`probe` is a consumer outside the group, whose questions do not queue behind a waiting fetch."""
-
     def __init__(
         self,
         router: Router,
         lease: Lease,
         kafka: Kafka,
         consumer: AIOKafkaConsumer,
-        probe: AIOKafkaConsumer,
+        probe: OffsetProbe,
         health: Health,
     ) -> None:
         self._router, self._lease, self._health = router, lease, health
@@ -67,17 +64,17 @@ class Poller:
         self._polled = 0.0
 
     async def seek(self) -> None:
-        """Go to the stored offsets, and say loudly if they are not what Kafka's records lead one to expect."""
+        """Go to the stored offsets, and warn if Kafka's own offsets show that input or state was lost."""
         everything = [each for inputs in self.inputs.values() for each in inputs.values()]
         if not everything:
             return
-        starts, ends = await self._probe.beginning_offsets(everything), await self._probe.end_offsets(everything)
+        starts, ends = await self._probe.starts(everything), await self._probe.stable_ends(everything)
         for partition, inputs in self.inputs.items():
             position = self._router.positions[partition]
             offsets = {}
             for name, source in inputs.items():
-                stored, told = position.offsets.get(name), await self._consumer.committed(source)
-                if told and told > (stored or 0):
+                stored, in_kafka = position.offsets.get(name), await self._consumer.committed(source)
+                if in_kafka and in_kafka > (stored or 0):
                     await self._lease.check_claim(partition)  # or they are a later owner's commits
                     self._health.warn(
                         "state_lost",
@@ -142,7 +139,7 @@ class Poller:
         return records
 
     async def _behind(self, *, ask: bool) -> set[int]:
-        """Silence may be a lost connection or a frozen process, so then the broker is asked."""
+        """The partitions with unread readings. `ask` the broker if the last fetch may be out of date."""
         ends = await self._ends(self.inputs) if ask else {}
         behind = set()
         for partition, inputs in self.inputs.items():
@@ -155,5 +152,5 @@ class Poller:
         }
 
     async def _ends(self, partitions: Iterable[int]) -> dict[int, int]:
-        ends = await self._probe.end_offsets([self.inputs[partition]["readings"] for partition in partitions])
+        ends = await self._probe.stable_ends([self.inputs[partition]["readings"] for partition in partitions])
         return {source.partition: end for source, end in ends.items()}

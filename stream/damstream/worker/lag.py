@@ -1,0 +1,47 @@
+"""Comparing what a worker has committed with what Kafka holds, since a consumer can stop with no error."""
+
+from contextlib import suppress
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from damstream.kafka.connection import INPUTS, Kafka
+from damstream.kafka.offsets import OffsetProbe, Offsets
+from damstream.service.host import Host
+from damstream.worker.position import Position
+
+
+class LagMonitor:
+    def __init__(self, host: Host, kafka: Kafka, probe: OffsetProbe) -> None:
+        self._host, self._kafka, self._probe = host, kafka, probe
+        self._committed_before: Offsets = {}
+        self.consumer_stuck = False  # at the last check
+
+    async def check(self) -> None:
+        """Set the lag's gauge, and report a trouble if input waits and none was committed since the last check."""
+        health, lease = self._host.health, self._host.lease
+        if not (lease and lease.claims and health.ready):
+            self.consumer_stuck = False
+            self._host.metrics.lag.set(0)
+            health.clear("probe")
+            if health.ready:
+                health.clear("progress")
+            return
+        committed = {
+            TopicPartition(self._kafka.topic(name), partition): Position.decode(claim.position).offsets.get(name, 0)
+            for partition, claim in lease.claims.items()
+            for name in INPUTS
+        }
+        health.trouble("probe", "Kafka has not said where its partitions end")
+        with suppress(KafkaError):
+            starts, ends = await self._probe.starts(committed), await self._probe.stable_ends(committed)
+            health.clear("probe")
+            lags = {source: max(end - max(committed[source], starts[source]), 0) for source, end in ends.items()}
+            self._host.metrics.lag.set(sum(lags.values()))
+            moved = {source for source, offset in self._committed_before.items() if committed.get(source) != offset}
+            self.consumer_stuck = any(lag and source not in moved for source, lag in lags.items())
+            if self.consumer_stuck:
+                health.trouble("progress", f"input has waited and none was committed; the lag is {sum(lags.values())}")
+            else:
+                health.clear("progress")
+            self._committed_before = committed
