@@ -62,11 +62,11 @@ def test_a_worker_and_its_clients_log_in_over_tls(tmp_path, start, secure_kafka,
     eventually(lambda: Topics(secure_kafka.address, "dam").read("regions"))
 
     command, bearer = action("out_of_service", point="P1"), f"Bearer token{SECRET}"
-    assert service.request("/commands", command)[0] == 401
+    assert service.request("/commands", command)[0] == service.request("/sites")[0] == 401
     assert service.request("/commands", command, Authorization=bearer, Content_Type="text/plain")[0] == 415
     assert service.request("/commands", command, Authorization=bearer)[0] == 200
 
-    shown = [service.request(path) for path in ("/metrics", "/healthz", "/sites", "/")]
+    shown = [service.request(path, Authorization=bearer) for path in ("/metrics", "/healthz", "/sites", "/")]
     assert service.stop() == 0
     assert SECRET not in f"{shown} {service.output()} {sent} {damstream('worker', '--help', env=environment)}"
 

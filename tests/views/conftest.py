@@ -1,11 +1,13 @@
 import shutil
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from damstream.http.credentials import write_credentials
 from tests.servers import Unavailable
 from tests.servers.damstream import Service, damstream
-from tests.views.dams import SITE, TOKEN, large_dam, write_awkward_dam
+from tests.views.dams import CREDENTIALS, SITE, TOKEN, large_dam, write_awkward_dam
 
 expect.set_options(timeout=60_000)
 
@@ -24,13 +26,13 @@ def browser():
 def tab(browser):
     """Fails the test on a script's error or a breach of the content security policy. `tab.asked` lists its requests."""
     faults = []
-    tab = browser.new_page(viewport={"width": 1440, "height": 1000}, timezone_id="America/Lima")
+    tab = browser.new_context(viewport={"width": 1440, "height": 1000}, timezone_id="America/Lima").new_page()
     tab.asked = []
     tab.on("request", lambda request: tab.asked.append(request.url))
     tab.on("pageerror", faults.append)
     tab.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
     yield tab
-    tab.close()
+    tab.context.close()
     assert faults == []
 
 
@@ -48,7 +50,10 @@ def large():
 
 @pytest.fixture(scope="session")
 def service(dam):
-    with Service(dam / "run", "serve", dam / "site.toml", "--data", dam / "data", "--token", TOKEN) as service:
+    write_credentials(dam / "credentials.json", CREDENTIALS)
+    access = "--token", TOKEN, "--credentials", dam / "credentials.json"
+    with Service(dam / "run", "serve", dam / "site.toml", "--data", dam / "data", *access) as service:
+        service.request = partial(service.request, Authorization=f"Bearer {TOKEN}")
         for arguments in ([dam / "past.csv", "--history"], [dam / "live.csv"]):
             done = damstream("send", dam / "site.toml", *arguments, "--url", service.url, "--token", TOKEN)
             assert done.returncode == 0, done.stderr
@@ -58,6 +63,6 @@ def service(dam):
 @pytest.fixture(scope="session")
 def yearly(service, dam):
     """The running service's report for 2024."""
-    done = damstream("report", SITE, "--url", service.url, "--year", 2024, "--out", dam / "2024.html")
+    done = damstream("report", SITE, "--url", service.url, "--token", TOKEN, "--year", 2024, "--out", dam / "2024.html")
     assert done.returncode == 0, done.stderr
     return dam / "2024.html"

@@ -9,10 +9,12 @@ import msgspec
 
 from damstream.clock import DAY, rfc3339
 from damstream.engine import Engine
+from damstream.http.credentials import Credential, digest
 from damstream.refresh import refresh
 from damstream.simulate import END, Fault, simulate
 
 TOKEN = "s3cret"
+CREDENTIALS = {"Ana <Ruiz>": Credential(["operate"], digest("ana")), "guest": Credential(["read"], digest("guest"))}
 SITE = "</title><i>dam"
 SITE_PATH = f"/sites/{quote(SITE, safe='')}"
 SCRIPT = "</script><script>document.title='run'</script>"

@@ -8,14 +8,21 @@ from playwright.sync_api import expect
 from damstream.store import catalog, open_store
 from damstream.store.base import Write
 from tests.servers.damstream import Service
+from tests.servers.receiver import Receiver
 from tests.views.dams import FORMULA, NAMES, RESPONSE, SCRIPT, SITE, SITE_PATH, TOKEN
 
 
 @pytest.fixture
 def page(tab, service):
     tab.goto(service.url)
+    log_in(tab, "ana")
     expect(tab.locator(".contact")).to_have_text("In contact")
     return tab
+
+
+def log_in(page, token):
+    page.get_by_label("Token").fill(token)
+    page.get_by_role("button", name="Log in").click()
 
 
 def alarm_of(page, point):
@@ -27,11 +34,9 @@ def rows(page):
 
 
 def act(page, **fields):
-    """Fill the open form in, and give the token when it is asked for."""
-    for label, text in {"Who": "Ana", "Why": "<u>seen</u>", **fields}.items():
+    """Fill the open form in, and send it."""
+    for label, text in {"Why": "<u>seen</u>", **fields}.items():
         page.get_by_label(label).fill(text)
-    page.locator("dialog .primary").click()
-    page.get_by_label("Token").fill(TOKEN)
     page.locator("dialog .primary").click()
 
 
@@ -90,10 +95,65 @@ def test_the_search_and_the_legend_narrow_the_table_and_the_map(page):
     expect(page.locator("#points")).to_contain_text("1 point with no position")
 
 
-def test_acknowledging_needs_the_token_and_goes_into_the_audit_trail(page):
+def test_a_reader_logs_in_sees_no_actions_and_logs_out(tab, service):
+    assert tab.goto(service.url).status == 401
+    log_in(tab, "wrong")
+    expect(tab.locator(".login .problem")).to_have_text("The token was refused.")
+    assert FORMULA not in tab.content()
+
+    log_in(tab, "guest")
+    expect(tab.locator(".account")).to_contain_text("guest (read only)")
+    tab.reload()
+    expect(alarm_of(tab, SCRIPT)).to_be_visible()
+    expect(tab.locator("#point figure").first).to_be_visible()
+    assert tab.locator(".actions button").count() == 0
+    assert tab.evaluate("() => [document.cookie, localStorage.length, sessionStorage.length]") == ["", 0, 0]
+
+    (cookie,) = tab.context.cookies()
+    tab.get_by_role("button", name="Log out").click()
+    expect(tab.get_by_label("Token")).to_be_visible()
+    assert FORMULA not in tab.content()
+    tab.context.add_cookies([cookie])
+    assert tab.reload().status == 401
+
+
+def test_a_page_whose_login_ends_says_so_loudly_and_carries_on_after_the_next(tab, service):
+    tab.clock.install()
+    tab.goto(service.url)
+    log_in(tab, "guest")
+    expect(tab.locator(".contact")).to_have_text("In contact")
+    tab.context.clear_cookies()
+    tab.clock.fast_forward(6000)
+    expect(tab.locator(".lost #banner")).to_contain_text("The login has ended")
+    expect(tab).to_have_title(re.compile("^LOGGED OUT"))
+    assert FORMULA not in tab.content()
+    log_in(tab, "ana")
+    expect(alarm_of(tab, SCRIPT).get_by_role("button", name="Shelve")).to_be_visible()
+    expect(tab.locator("#banner")).to_be_empty()
+
+
+def test_a_page_on_another_port_cannot_post_with_the_login(page, service):
+    other = page.context.new_page()
+    with Receiver() as elsewhere:
+        other.goto(elsewhere.url)  # its error page is enough to give the script that origin
+        with other.expect_response(f"{service.url}/readings") as answered:
+            post = {"method": "POST", "mode": "no-cors", "credentials": "include", "body": "{}"}
+            other.evaluate("request => fetch(...request).catch(() => {})", [f"{service.url}/readings", post])
+    assert answered.value.status == 403
+
+
+def test_the_shared_token_asks_who_and_marks_the_answer(tab, service):
+    tab.goto(service.url)
+    log_in(tab, TOKEN)
+    alarm_of(tab, FORMULA).get_by_role("button", name="Acknowledge").click()
+    act(tab, Who="Ben")
+    expect(tab.locator("#alarms")).to_contain_text("Acknowledged by Ben (shared token)")
+
+
+def test_acknowledging_goes_into_the_audit_trail_under_the_logins_name(page):
     alarm_of(page, SCRIPT).get_by_role("button", name="Acknowledge").click()
-    expect(page.get_by_label("Token")).to_be_hidden()
-    act(page, Who="Ana <Ruiz>")
+    assert page.get_by_label("Who", exact=True).count() == 0
+    act(page)
     expect(page.locator("#alarms")).to_contain_text("Acknowledged by Ana <Ruiz>")
     expect(page.locator("#audit")).to_contain_text("<u>seen</u>")
 

@@ -13,6 +13,11 @@ from tests.terminal import run
 from tests.views.dams import FORMULA, NAMES, SITE, STEP, document
 
 
+@pytest.fixture(autouse=True)
+def reader(monkeypatch):
+    monkeypatch.setenv("DAMSTREAM_TOKEN", "guest")
+
+
 def test_the_store_and_the_running_service_give_the_same_bytes(yearly, dam, tmp_path):
     run("report", dam / "site.toml", "--data", dam / "data", "--year", 2024, "--out", tmp_path / "again.html")
     assert (tmp_path / "again.html").read_bytes() == yearly.read_bytes()

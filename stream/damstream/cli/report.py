@@ -9,6 +9,7 @@ from damstream import clock
 from damstream.cli.files import protect_inputs, read_and_report
 from damstream.cli.operating import named_site
 from damstream.cli.options import FILE, option, prefix_option
+from damstream.cli.options.client import ca_option, http_client, own_token_option, url_option
 from damstream.cli.options.store import redis_option
 from damstream.cli.terminal import progress_bars
 from damstream.errors import InputError
@@ -31,7 +32,9 @@ _DATE = click.DateTime(["%Y-%m-%d"])
 @click.option("--from", "first", type=_DATE, metavar="DATE", help="The period's first day, as 2024-01-31.")
 @click.option("--to", "last", type=_DATE, metavar="DATE", help="Its last day.")
 @click.option("--accept-after", metavar="SPAN", help="With files: as for `replay`.")
-@option("--url", help="The service's HTTP address.")
+@url_option
+@own_token_option
+@ca_option
 @option("--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The data folder of `serve`.")
 @redis_option
 @prefix_option
@@ -44,6 +47,8 @@ def command(
     last: datetime | None,
     accept_after: str | None,
     url: str | None,
+    token: str | None,
+    tls_ca: Path | None,
     data: Path | None,
     redis: str | None,
     prefix: str,
@@ -64,9 +69,8 @@ def command(
         raise InputError("--accept-after goes with files; in a service, people accept changes")
     elif source == "url":
         from damstream.cli.remote import RemoteViews
-        from damstream.client.http import HttpClient
 
-        _from_service(RemoteViews(HttpClient(url or ""), named_site(site).id), out, days)
+        _from_service(RemoteViews(http_client(url or "", token, tls_ca), named_site(site).id), out, days)
     else:
         from damstream.store import open_store
         from damstream.views.stored import StoredViews

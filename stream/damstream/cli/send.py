@@ -48,12 +48,15 @@ def command(site_file: Path, files: tuple[Path, ...], history: bool, timeout: st
 async def _send(
     client: "Client", site: "Site", readings: "Readings", history: bool, wait: float, progress: "Progress"
 ) -> "Answer | None":
+    from damstream.client.http import HttpClient
     from damstream.intake.messages import encode
     from damstream.types.commands import EndHistory
 
     task = progress.add_task("Sending", total=readings.size)
     rejections, rejected, taken = [], 0, 0
     async with client:
+        if history and isinstance(client, HttpClient) and not await client.may_operate():
+            raise InputError("--history changes the model, and so needs the role `operate`. Nothing was sent")
         for part in _parts(readings):
             receipt = await client.send(site.id, list(encode(site, part, history=history)))
             taken += receipt.readings if receipt else part.size

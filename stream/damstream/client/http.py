@@ -1,8 +1,10 @@
 """A client of the HTTP API."""
 
 import asyncio
+import ssl
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import quote
 
@@ -32,16 +34,26 @@ class _ListedSite(msgspec.Struct):
     site: str
 
 
+class _Caller(msgspec.Struct):
+    roles: list[str]
+
+
 class HttpClient(Client):
     """Once the service has answered, a request that fails is retried. Before that, the address may just be wrong."""
 
-    def __init__(self, url: str, token: str | None = None) -> None:
-        self._url = (url if "://" in url else f"http://{url}").rstrip("/")
+    def __init__(self, url: str, token: str | None = None, ca: Path | None = None) -> None:
+        self._url = (url if "://" in url else f"{'https' if ca else 'http'}://{url}").rstrip("/")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._reached = False
+        if token and "@" in self._url:
+            raise InputError("a token and a user in --url would need the same header; give one of them")
+        try:
+            self._tls: ssl.SSLContext | bool = ssl.create_default_context(cafile=ca) if ca else True
+        except OSError as error:
+            raise InputError(f"{ca} is not a PEM certificate ({error.strerror}); check --tls-ca") from error
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(headers=self._headers)
+        self._session = aiohttp.ClientSession(headers=self._headers, connector=aiohttp.TCPConnector(ssl=self._tls))
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -49,6 +61,9 @@ class HttpClient(Client):
 
     async def get(self, path: str, kind: type[T]) -> T:
         return msgspec.json.decode((await self._request("GET", path))[1], type=kind)
+
+    async def may_operate(self) -> bool:
+        return "operate" in (await self.get("/session", _Caller)).roles
 
     async def sites(self) -> list[str]:
         return [each.site for each in (await self.get("/sites", _RecordsReply)).decoded(_ListedSite)]
@@ -86,6 +101,13 @@ class HttpClient(Client):
                     status, body, ours = response.status, await response.read(), "json" in response.content_type
             except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
                 raise InputError(f"{where} is not an HTTP address; write it as http://127.0.0.1:8080") from None
+            except aiohttp.ClientConnectorCertificateError as error:
+                raise Unreachable(
+                    f"the certificate of {where} is not trusted ({error.certificate_error}); "
+                    "if a private CA signed it, give --tls-ca"
+                ) from None
+            except aiohttp.ServerDisconnectedError:
+                problem = "it closed the connection" + ("" if self._reached else "; if it uses TLS, write https://")
             except (aiohttp.ClientError, TimeoutError) as error:
                 problem = str(error) if isinstance(error, OSError) else type(error).__name__
             else:

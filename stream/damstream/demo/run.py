@@ -43,7 +43,7 @@ async def run(listener: Listener, seed: int, *, stay: bool) -> None:
             serving = tasks.create_task(service.run())
             await service.loaded.wait()
             console.print(f"Its page is at {url}/\n")
-            async with HttpClient(url, listener.token) as client:
+            async with HttpClient(url, listener.authenticator.token) as client:
                 await _feed(console, client, dam)
                 await _show(console, client, dam)
             if stay:

@@ -8,7 +8,9 @@ from aiohttp import web
 
 from damstream.engine import Engine
 from damstream.errors import InputError
+from damstream.http.identity import IDENTITY
 from damstream.http.replies import refusal, reply
+from damstream.http.sessions import Sessions
 from damstream.service import metrics
 from damstream.service.host import Host
 from damstream.store import Store, catalog
@@ -34,6 +36,7 @@ class Api:
             web.get("/sites", self._sites),
             web.get(f"/sites/{{site:[^/]+}}/{{log:{'|'.join(LOGS)}}}", self._records),
             web.get("/{log:rejected}", self._records),
+            Sessions(self._store),
             *page_routes(self._store),
         ]
 
@@ -54,7 +57,7 @@ class Api:
         # No browser sends this type to another site without asking it first, and we never say yes.
         if request.content_type != "application/json":
             return refusal(415, "send a command with `Content-Type: application/json`")
-        command = read_command(await request.read())
+        command = request[IDENTITY].sign(read_command(await request.read()))
         if answer := await self._ask(command):
             return reply(answer, 200 if answer.ok else 422)
         return reply(Answer(command.id, False, "There is no answer yet: send the same command again."), 202)

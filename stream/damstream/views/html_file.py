@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Literal
 
 _SHARED = ["elements", "format", "axes", "chart", "states", "map", "traces", "tables", "alarms", "summary", "site"]
-_SCRIPTS = {"page": [*_SHARED, "actions", "page"], "report": [*_SHARED, "report"]}
+_SCRIPTS = {"page": [*_SHARED, "actions", "login", "page"], "report": [*_SHARED, "report"]}
 
 Product = Literal["page", "report"]
 

@@ -14,7 +14,6 @@ from damstream.views.stored import MOST_CHANNELS, StoredViews
 from damstream.views.traces import ALWAYS
 
 _ALL_ROWS = 8000  # more than a channel's windows hold
-_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def routes(store: Store) -> list[web.RouteDef]:
@@ -28,7 +27,7 @@ def routes(store: Store) -> list[web.RouteDef]:
 
         async def handler(request: web.Request) -> web.Response:
             body = await asyncio.get_running_loop().run_in_executor(thread, encoded, request)
-            return web.Response(body=body, content_type="application/json", headers=_HEADERS)
+            return web.Response(body=body, content_type="application/json")
 
         return web.get(path, handler)
 
@@ -54,9 +53,15 @@ def routes(store: Store) -> list[web.RouteDef]:
 
 
 async def _page(request: web.Request) -> web.Response:
+    return page(200)
+
+
+def page(status: int) -> web.Response:
     # No other site may frame the page, which rules out clickjacking.
-    headers = _HEADERS | {"Content-Security-Policy": f"{html_file.policy('page')}; frame-ancestors 'none'"}
-    return web.Response(body=html_file.html("page", "damstream"), content_type="text/html", headers=headers)
+    headers = {"Content-Security-Policy": f"{html_file.policy('page')}; frame-ancestors 'none'"}
+    return web.Response(
+        status=status, body=html_file.html("page", "damstream"), content_type="text/html", headers=headers
+    )
 
 
 def _integer(request: web.Request, name: str, default: int) -> int:

@@ -21,8 +21,7 @@ const ACTIONS = {
   return_to_service: { name: "Return to service", effect: "The point raises alarms again." },
 };
 
-// Kept while the tab is open, and never stored.
-const operator = { who: "", token: null };
+let typedName = ""; // offered again while the tab is open
 
 const commandId = () => Array.from(crypto.getRandomValues(new Uint32Array(4)), (n) => n.toString(16)).join("-");
 
@@ -31,26 +30,22 @@ function fromSiteTime(text) {
   return new Date(1000 * (local - zoneOffset(local - zoneOffset(local)))).toISOString();
 }
 
-function post(command) {
-  const headers = {
-    "Content-Type": "application/json",
-    ...(operator.token && { Authorization: `Bearer ${operator.token}` }),
-  };
-  return fetch("commands", {
-    method: "POST",
-    headers,
-    body: JSON.stringify(command),
+const sendJson = (method, path, body) =>
+  fetch(path, {
+    method,
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
     signal: AbortSignal.timeout(45_000),
   });
-}
 
-/** `target` holds the command's site, and its alarm or point. `done` is given the service's answer. */
-function askAndSend(action, target, subject, done) {
+/**
+ * `target` holds the command's site, and its alarm or point. `user` is the name that is logged in; without one, the
+ * form asks. `done` is given the service's answer.
+ */
+function askAndSend(action, target, subject, user, done) {
   const { name, effect, time } = ACTIONS[action];
   const field = (label, attributes) =>
     html("label", {}, label, html("input", { required: true, maxlength: 2000, ...attributes }));
-  const token = field("Token", { name: "token", type: "password", required: false, autocomplete: "off" });
-  token.hidden = true;
   const problem = html("p", { class: "problem", role: "alert" });
   const send = html("button", { class: "primary" }, name);
   let id = commandId(); // kept until the command is refused, so that trying again cannot act twice
@@ -58,16 +53,13 @@ function askAndSend(action, target, subject, done) {
   async function onsubmit(event) {
     event.preventDefault();
     const entered = Object.fromEntries(new FormData(event.target));
-    Object.assign(operator, { who: entered.who, token: entered.token.trim() || operator.token });
+    typedName = entered.who ?? typedName;
     send.disabled = true;
     try {
       const moment = entered.time && { [time]: fromSiteTime(entered.time) };
-      const response = await post({ action, id, ...target, who: entered.who, why: entered.why, ...moment });
-      if (response.status === 401) {
-        fill(problem, operator.token ? "The token was refused." : "This service needs its token for actions.");
-        token.hidden = false;
-        return token.focus();
-      }
+      const command = { action, id, ...target, who: user ?? entered.who, why: entered.why, ...moment };
+      const response = await sendJson("POST", "commands", command);
+      if (response.status === 401) return fill(problem, "Your login has ended, so nothing was done. Log in again.");
       const { ok, message } = await response.json();
       if (response.status === 422) id = commandId();
       if (!ok) return fill(problem, message);
@@ -88,7 +80,7 @@ function askAndSend(action, target, subject, done) {
       { onsubmit },
       html("h2", {}, `${name}: ${subject}`),
       note(effect),
-      field("Who", { name: "who", value: operator.who, pattern: ".*\\S.*" }),
+      user ? note(`The audit trail will name ${user}.`) : field("Who", { name: "who", value: typedName, pattern: ".*\\S.*" }),
       field("Why", { name: "why", pattern: ".*\\S.*", autocomplete: "off" }),
       time &&
         field(`${words(time)} (${zone.resolvedOptions().timeZone})`, {
@@ -98,7 +90,6 @@ function askAndSend(action, target, subject, done) {
           max: "2200-01-01T00:00",
           value: time === "until" && minuteOf(Date.now() / 1000 + DAY).replace(" ", "T"),
         }),
-      token,
       problem,
       html(
         "div",

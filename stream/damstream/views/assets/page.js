@@ -7,19 +7,25 @@ const banner = html("div", { id: "banner", role: "alert" });
 const contact = html("span", { class: "contact" }, "Connecting…");
 const answer = html("p", { id: "answer", role: "status" });
 const chooser = html("span");
+const whoIsIn = html("span", { class: "account" });
 const main = html("main");
+const login = loginForm(() => refresh());
 let site = new URLSearchParams(location.search).get("site");
+let identity = null; // the reply of /session
 let lastContact = null;
 let drawn = null; // the revision of the site that is on the screen
 let traces = new Map();
+
+class LoggedOut extends Error {}
 
 async function ask(path, query = {}) {
   const response = await fetch(`${path}?${new URLSearchParams(query)}`, {
     cache: "no-store",
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
+  if (response.status === 401) throw new LoggedOut();
   const body = await response.json();
-  if (!response.ok && !body.problems) throw new Error(words(`${body.message}.`));
+  if (!response.ok && path !== "healthz") throw new Error(words(`${body.message}.`));
   return body;
 }
 
@@ -28,8 +34,35 @@ function warn(state, text) {
   if (banner.textContent !== text) fill(banner, text);
 }
 
+function askForLogin() {
+  // A screen that was showing alarms must not turn quietly into a form.
+  if (identity) warn("lost", "The login has ended, so this page shows no alarms.");
+  else if (!main.contains(login)) warn("logged-out", "");
+  [identity, lastContact] = [null, null];
+  for (const part of [chooser, whoIsIn, answer]) fill(part);
+  delete chooser.dataset.sites;
+  fill(contact, "Logged out");
+  document.title = "LOGGED OUT · damstream";
+  if (!main.contains(login)) fill(main, login).querySelector("input").focus();
+  return null;
+}
+
+async function logOut() {
+  const response = await sendJson("DELETE", "session").catch(() => null);
+  if (response?.ok) location.reload(); // so that nothing of the site stays in the tab
+  else fill(answer, "The service did not answer, so you are still logged in.");
+}
+
+async function identify() {
+  const found = await ask("session");
+  if (JSON.stringify(found) === JSON.stringify(identity)) return;
+  [identity, drawn] = [found, null]; // the roles decide which buttons are drawn
+  fill(whoIsIn, account(identity, logOut));
+}
+
 function loseContact(error) {
   drawn = null;
+  if (error instanceof LoggedOut) return askForLogin();
   const ago =
     lastContact &&
     `What is shown is ${count(Math.round((Date.now() - lastContact) / 1000), "second")} old, and alarms may be missing.`;
@@ -41,6 +74,7 @@ function loseContact(error) {
 }
 
 function actionButton(action, target, subject) {
+  if (!identity?.roles.includes("operate")) return null;
   const done = (message) => {
     fill(answer, message);
     setTimeout(() => answer.textContent === message && fill(answer), 8000);
@@ -48,7 +82,7 @@ function actionButton(action, target, subject) {
   };
   return html(
     "button",
-    { type: "button", onclick: () => askAndSend(action, { site, ...target }, subject, done) },
+    { type: "button", onclick: () => askAndSend(action, { site, ...target }, subject, identity.name, done) },
     ACTIONS[action].name,
   );
 }
@@ -95,6 +129,7 @@ function offer(sites) {
 
 async function refresh() {
   try {
+    await identify();
     const sites = await ask("page/sites");
     site ??= sites[0]?.id;
     offer(sites);
@@ -109,6 +144,7 @@ async function refresh() {
       if (drawn === null) return; // the traces could not be had
     }
     const { problems, warnings } = await ask("healthz");
+    if (!problems) throw new Error("It did not give the details of its health check.");
     const { problem, alarms = [] } = view.site ?? {};
     const failing = problems.map((text) => `The service is failing its health check, so alarms may be late: ${text}.`);
     warn("", [...failing, ...warnings, problem].filter(Boolean).join(" "));
@@ -127,7 +163,7 @@ async function poll() {
 
 fill(
   document.body,
-  html("div", { class: "top" }, html("header", { class: "bar" }, brand(), chooser, contact), banner),
+  html("div", { class: "top" }, html("header", { class: "bar" }, brand(), chooser, contact, whoIsIn), banner),
   main,
   answer,
   html("footer", {}, STATEMENT),
