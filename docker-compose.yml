@@ -27,6 +27,7 @@ x-listener: &listener
   DAMSTREAM_LISTEN: 0.0.0.0:8080
   DAMSTREAM_ALLOW_HOST: worker-1 worker-2 gateway ${PROXY_HOST:-}
   DAMSTREAM_TOKEN: ${DAMSTREAM_TOKEN:?put it in .env, as docs/deploy.md shows}
+  DAMSTREAM_CREDENTIALS: /access/credentials.json
 
 x-worker: &worker
   <<: *damstream
@@ -35,7 +36,8 @@ x-worker: &worker
     <<: *listener
     DAMSTREAM_REDIS: redis://:${REDIS_PASSWORD:?put it in .env, as docs/deploy.md shows}@redis:6379
     DAMSTREAM_ALERTMANAGER: http://alertmanager:9093
-  volumes: ["./deploy/sites:/sites:ro", "demo:/demo:ro", "compiled:/var/cache/damstream"]
+  # The credentials' folder, not their file: a mounted file would not follow a change.
+  volumes: ["./deploy/sites:/sites:ro", "./deploy/access:/access:ro", "demo:/demo:ro", "compiled:/var/cache/damstream"]
   stop_grace_period: 1m
   healthcheck: &healthz
     <<: *check
@@ -61,6 +63,10 @@ services:
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: 1
+      # One broker cannot hold the default three replicas, and transactional producers would wait for them for ever.
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS: 1
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
       KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1 # with no replica, only the disk survives a power cut
       KAFKA_LOG_RETENTION_HOURS: 720 # the workers may be down for a month and miss nothing
@@ -96,7 +102,7 @@ services:
     command: [bash, -O, nullglob, -c, "exec damstream gateway /sites/*.toml /demo/*.toml --data /var/lib/damstream"]
     environment: *listener
     ports: ["127.0.0.1:8081:8080"]
-    volumes: ["./deploy/sites:/sites:ro", "demo:/demo:ro", "gateway:/var/lib/damstream"]
+    volumes: ["./deploy/sites:/sites:ro", "./deploy/access:/access:ro", "demo:/demo:ro", "gateway:/var/lib/damstream"]
     healthcheck: *healthz
     depends_on: # not on Kafka: it spools while Kafka is away
       simulate: {condition: service_completed_successfully, required: false}
@@ -104,6 +110,11 @@ services:
   prometheus:
     <<: *server
     image: prom/prometheus:v3.5.0
+    # /metrics needs a token. Prometheus can read one from a file, but not from a variable.
+    entrypoint: [sh, -c, 'printf %s "$$TOKEN" > /run/damstream/token && exec prometheus "$$@"', prometheus]
+    environment:
+      TOKEN: ${PROMETHEUS_TOKEN:-${DAMSTREAM_TOKEN}}
+    tmpfs: ["/run/damstream:mode=1777"]
     command:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus

@@ -11,8 +11,10 @@ alerting:
 
 scrape_configs:
   - job_name: damstream
+    authorization: {credentials_file: /run/damstream/token}
     static_configs:
       - targets: ["worker-1:8080", "worker-2:8080"]
   - job_name: damstream-gateway
+    authorization: {credentials_file: /run/damstream/token}
     static_configs:
       - targets: ["gateway:8080"]

@@ -1,14 +1,14 @@
 """docker-compose.yml as Compose reads it, and its services run as plain processes, with no Docker engine."""
 
-import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.servers import KafkaServer, Server, Unavailable, free_port
+import yaml
+
+from tests.servers import KafkaServer, Server, free_port
 from tests.servers.process import program
 from tests.servers.redis import executable as redis_server
 
@@ -17,24 +17,27 @@ SECRETS = {"DAMSTREAM_TOKEN": "t0ken", "REDIS_PASSWORD": "r3dis", "GRAFANA_PASSW
 
 
 def compose_config(secrets=SECRETS, env_file=os.devnull):
-    for command in (["docker", "compose"], ["docker-compose"]):
-        if shutil.which(command[0]) and subprocess.run([*command, "version"], capture_output=True).returncode == 0:
-            arguments = ["--env-file", env_file, "--profile", "demo", "config", "--format", "json"]
-            environment = {name: value for name, value in os.environ.items() if name not in SECRETS} | secrets
-            return subprocess.run([*command, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
-    raise Unavailable("neither `docker compose` nor `docker-compose` runs: install Docker Compose (it needs no engine)")
+    """By podman-compose, which is a Python package, and needs no engine for this."""
+    arguments = ["--dry-run", "--env-file", env_file, "--profile", "demo", "config"]
+    environment = {name: value for name, value in os.environ.items() if name not in [*SECRETS, "PROMETHEUS_TOKEN"]}
+    command = [sys.executable, "-m", "podman_compose", *arguments]
+    return subprocess.run(command, cwd=ROOT, env=environment | secrets, capture_output=True, text=True)
 
 
-def services():
-    done = compose_config()
+def services(secrets=SECRETS):
+    done = compose_config(secrets)
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)["services"]
+    return yaml.safe_load(done.stdout)["services"]
+
+
+def mounts(service):
+    """Each target's source: a path in the checkout, or a volume's name."""
+    pairs = (volume.split(":")[:2] for volume in service.get("volumes", []))
+    return {target: ROOT / source if source.startswith(".") else source for source, target in pairs}
 
 
 def _entry_point(name):
     """What the service's image would put before its command."""
-    if name == "prometheus":
-        return [program("prometheus", "Prometheus (apt install prometheus)")]
     if name == "alertmanager":
         return [program("prometheus-alertmanager", "Debian's prometheus-alertmanager, or link `alertmanager` to it")]
     return []
@@ -43,8 +46,8 @@ def _entry_point(name):
 class Stack:
     """Each service keeps its command, environment and files; only addresses and mounted paths are rewritten."""
 
-    def __init__(self, folder):
-        self.folder, self.services, self._ports = folder, services(), {}
+    def __init__(self, folder, secrets):
+        self.folder, self.services, self._ports = folder, services(secrets), {}
 
     def address(self, name, port):
         return f"127.0.0.1:{self._ports.setdefault((name, int(port)), free_port())}"
@@ -56,11 +59,8 @@ class Stack:
         (self.folder / name).mkdir(exist_ok=True)
         return self.folder / name
 
-    def _mounted(self, mount):
-        if mount["type"] == "volume":
-            return self.volume(mount["source"])
-        source = Path(mount["source"])
-        return self.folder / "deploy" / source.relative_to(ROOT / "deploy")
+    def _mounted(self, source):
+        return self.folder / source.relative_to(ROOT) if isinstance(source, Path) else self.volume(source)
 
     def server(self, name):
         """Not yet started. It is ready when its own health check passes."""
@@ -77,7 +77,7 @@ class Stack:
         assert done.returncode == 0, done.stdout + done.stderr
 
     def _port(self, name):
-        return self.services[name].get("ports", [{"target": 6379}])[0]["target"]
+        return self.services[name].get("ports", ["6379"])[0].rpartition(":")[2]
 
     def host_port(self, name):
         return int(self.url(name).rpartition(":")[2])
@@ -89,26 +89,30 @@ class Stack:
         )
         if name == "redis":  # which takes its host and its port apart
             text = re.sub(r"\b6379\b", str(self.host_port(name)), text).replace("0.0.0.0", "127.0.0.1")
-        paths = {mount["target"]: str(self._mounted(mount)) for mount in self.services[name].get("volumes", [])}
+        paths = {target: str(self._mounted(source)) for target, source in mounts(self.services[name]).items()}
+        if name == "prometheus":
+            paths |= {each.partition(":")[0]: str(self.volume("tmpfs")) for each in self.services[name]["tmpfs"]}
         return re.sub(rf"(?<![\w/.])({'|'.join(map(re.escape, paths))})\b", lambda m: paths[m[1]], text)
 
     def environment(self, name):
-        own = {key: self.rewrite(name, value) for key, value in self.services[name].get("environment", {}).items()}
+        own = {key: self.rewrite(name, str(value)) for key, value in self.services[name].get("environment", {}).items()}
         return own if name == "kafka" else own | {"PATH": os.pathsep.join([*self._programs(), os.environ["PATH"]])}
 
     def _programs(self):
         return [str(Path(sys.executable).parent), str(Path(redis_server()).parent)]
 
     def command(self, name):
-        for mount in self.services[name].get("volumes", []):
-            if mount["type"] == "bind":
-                source, copy = Path(mount["source"]), self._mounted(mount)
+        service = self.services[name]
+        for source in mounts(service).values():
+            if isinstance(source, Path):
+                copy = self._mounted(source)
                 (copy.parent if source.is_file() else copy).mkdir(parents=True, exist_ok=True)
-                # Not deploy/sites, which holds the site files of whoever runs this.
+                # Not the site files or the credentials, which are those of whoever runs this.
                 for file in [source] if source.is_file() else [*source.glob("*.yml"), *source.glob("*.conf")]:
                     text = self.rewrite(name, file.read_text()).replace("_interval: 15s", "_interval: 1s")
                     (copy if source.is_file() else copy / file.name).write_text(text)
-        return _entry_point(name) + [self.rewrite(name, word) for word in self.services[name]["command"]]
+        words = [*service.get("entrypoint", []), *service["command"]]
+        return _entry_point(name) + [self.rewrite(name, word) for word in words]
 
 
 class _Container(Server):

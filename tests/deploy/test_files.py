@@ -1,14 +1,31 @@
 """What can be told from the deployment's files without running them."""
 
+import json
 import re
 import subprocess
 import sys
+from importlib.metadata import files
 from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
 
-from tests.deploy.compose import ROOT, SECRETS, compose_config, services
+from tests.deploy.compose import ROOT, SECRETS, compose_config, mounts, services
 from tests.servers.process import program
+
+
+def test_the_file_follows_the_compose_specification():
+    (schema,) = (file for file in files("check-jsonschema") if file.name == "compose-spec.json")
+    document = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
+    jsonschema.validate(document, json.loads(schema.read_text()))
+    for name, service in document["services"].items():
+        assert set(service.get("depends_on", ())) <= set(document["services"]), name
+        assert {each for each in mounts(service).values() if isinstance(each, str)} <= set(document["volumes"]), name
+
+
+def test_prometheus_uses_the_shared_token_until_it_is_given_its_own():
+    assert services()["prometheus"]["environment"] == {"TOKEN": SECRETS["DAMSTREAM_TOKEN"]}
 
 
 @pytest.mark.parametrize("missing", SECRETS)
@@ -31,11 +48,11 @@ def test_the_documented_command_writes_the_secrets_that_compose_needs(tmp_path):
 def test_services_are_pinned_checked_kept_and_on_loopback():
     for name, service in services().items():
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+", service["image"]), name
-        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", [])), name
-        assert all(Path(mount["source"]).exists() for mount in service["volumes"] if mount["type"] == "bind"), name
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", [])), name
+        assert all(source.exists() for source in mounts(service).values() if isinstance(source, Path)), name
         if "profiles" not in service:
             assert service["healthcheck"]["test"] and service["restart"] == "unless-stopped", name
-            assert any(mount["type"] == "volume" for mount in service["volumes"]), name
+            assert any(isinstance(source, str) for source in mounts(service).values()), name
 
 
 def test_the_image_is_built_only_from_files_that_reach_the_builder():
@@ -53,6 +70,15 @@ def test_the_alerting_rules_fire_when_they_should_and_only_then():
     assert done.returncode == 0, done.stdout + done.stderr
     rules = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/rules.yml").read_text())
     assert set(rules) == set(re.findall(r"alertname: (\w+)", cases.read_text()))
+
+
+def test_the_unit_hides_no_folder_that_may_be_watched():
+    """By systemd.exec(5), these make a folder look empty or closed, where the others make it read-only."""
+    settings = dict(re.findall(r"^(\w+)=(.*)", (ROOT / "deploy/damstream.service").read_text(), re.MULTILINE))
+    assert settings["ProtectHome"] == "read-only"
+    assert not {"PrivateTmp", "DynamicUser", "InaccessiblePaths", "TemporaryFileSystem", "RootDirectory"} & set(
+        settings
+    )
 
 
 def test_systemd_accepts_the_unit(tmp_path):

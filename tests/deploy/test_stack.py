@@ -1,16 +1,21 @@
 """The compose file's own commands and configuration files, on the real programs, fed by its demo profile."""
 
+import asyncio
 import json
 import re
 from contextlib import ExitStack
+from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 import redis
+from aiokafka import AIOKafkaProducer
 
+from damstream.http.credentials import Credential, digest, new_token, write_credentials
 from tests.deploy.compose import ROOT, SECRETS, Stack
 from tests.servers.damstream import eventually
+from tests.service.dams import action
 from tests.service.topics import Topics
 
 SITE = "simulated"
@@ -23,6 +28,18 @@ def fetch(url, body=None, **headers):
     with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
         text = response.read().decode()
         return json.loads(text) if "json" in response.headers["Content-Type"] else text
+
+
+def read(url):
+    return fetch(url, Authorization=f"Bearer {SECRETS['DAMSTREAM_TOKEN']}")
+
+
+def status(url, body=None, **headers):
+    try:
+        fetch(url, body, **headers)
+    except HTTPError as error:
+        return error.code
+    return 200
 
 
 def query(stack, expression):
@@ -44,7 +61,13 @@ def give_a_point_an_awkward_name_and_a_limit(folder):
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    stack = Stack(tmp_path_factory.mktemp("stack"))
+    folder = tmp_path_factory.mktemp("stack")
+    (folder / "deploy/access").mkdir(parents=True)
+    tokens = {role: new_token() for role in ("read", "send", "operate")}
+    named = {role: Credential([role], digest(token)) for role, token in tokens.items()}
+    write_credentials(folder / "deploy/access/credentials.json", named)
+    stack = Stack(folder, SECRETS | {"PROMETHEUS_TOKEN": tokens["read"]})
+    stack.tokens = tokens
     stack.run("simulate")
     give_a_point_an_awkward_name_and_a_limit(stack.volume("demo"))
     with ExitStack() as running:
@@ -53,7 +76,7 @@ def stack(tmp_path_factory):
         stack.run("feed", LIVE_DAYS="2", PAUSE="0")
         Topics(stack.address("kafka", 9092), "dam").send([b"not JSON"])
         reading = {"site": SITE, "point": POINT, "time": "2024-12-31T06:00:00Z", "value": 2e5}
-        fetch(f"{stack.url('gateway')}/readings", reading, Authorization=f"Bearer {SECRETS['DAMSTREAM_TOKEN']}")
+        fetch(f"{stack.url('gateway')}/readings", reading, Authorization=f"Bearer {tokens['send']}")
         eventually(lambda: query(stack, 'damstream_alarms{kind="limit"} > 0'))
         eventually(lambda: query(stack, "damstream_point_value{point=~`${point:regex}`} == 2e5"))
         eventually(lambda: query(stack, "damstream_rejections_total > 0"))
@@ -103,15 +126,47 @@ def test_the_alarm_reaches_alertmanager(stack):
 def test_either_worker_shows_the_site_and_only_its_owner_has_its_series(stack):
     workers = [stack.url("worker-1"), stack.url("worker-2")]
     for url in workers:
-        assert POINT in [alarm["point"] for alarm in fetch(f"{url}/page/overview?site={SITE}")["alarms"]]
-    assert sorted("damstream_point_value{" in fetch(f"{url}/metrics") for url in workers) == [False, True]
+        assert POINT in [alarm["point"] for alarm in read(f"{url}/page/overview?site={SITE}")["alarms"]]
+    assert sorted("damstream_point_value{" in read(f"{url}/metrics") for url in workers) == [False, True]
 
 
 def test_metrics_are_documented_and_hold_no_secret(stack):
-    text = "".join(fetch(f"{stack.url(name)}/metrics") for name in ("worker-1", "worker-2", "gateway"))
+    text = "".join(read(f"{stack.url(name)}/metrics") for name in ("worker-1", "worker-2", "gateway"))
     names = {name for name in re.findall(r"# TYPE damstream_(\w+)", text) if not name.endswith("_created")}
     assert names == set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE))
-    assert not any(secret in text for secret in SECRETS.values())
+    assert not any(secret in text for secret in [*SECRETS.values(), *stack.tokens.values()])
+
+
+@pytest.mark.parametrize("name", ["worker-1", "gateway"])
+def test_only_the_health_checks_answer_without_a_credential(stack, name):
+    url, sender = stack.url(name), f"Bearer {stack.tokens['send']}"
+    assert fetch(f"{url}/healthz") == fetch(f"{url}/readyz") == {"ok": True}
+    assert {status(f"{url}{path}") for path in ("/", "/metrics", "/sites", f"/sites/{SITE}/audit")} == {401}
+    assert {status(f"{url}{path}", {"site": SITE}) for path in ("/readings", "/commands")} == {401}
+    assert status(f"{url}/metrics", Authorization=sender) == 403
+
+
+def test_a_login_on_one_worker_acts_under_its_name_on_the_other(stack):
+    first, second = stack.url("worker-1"), stack.url("worker-2")
+    login = json.dumps({"token": stack.tokens["operate"]}).encode()
+    with build_opener(ProxyHandler({})).open(
+        Request(f"{first}/session", login, {"Content-Type": "application/json"})
+    ) as answer:
+        cookie = answer.headers["Set-Cookie"].partition(";")[0]
+    alarm = fetch(f"{second}/sites/{SITE}/alarms", Cookie=cookie)["records"][0]
+    assert fetch(f"{second}/commands", action("acknowledge", SITE, alarm=alarm["id"]), Cookie=cookie)["ok"]
+    assert [entry["who"] for entry in read(f"{first}/sites/{SITE}/audit")["records"]] == ["operate"]
+
+
+async def test_the_broker_takes_a_transaction(stack):
+    producer = AIOKafkaProducer(bootstrap_servers=stack.address("kafka", 9092), transactional_id="logger")
+    try:
+        async with asyncio.timeout(60):
+            await producer.start()
+            async with producer.transaction():
+                assert (await producer.send_and_wait("dam.readings", b"[]")).offset >= 0
+    finally:
+        await producer.stop()
 
 
 def test_redis_keeps_every_write_and_asks_for_its_password(stack):
