@@ -15,6 +15,10 @@ from tests.service.dams import START, action, identities, is_limit, reading, sit
 SITES = [next(name for name in ("east", "west", "north", "south", "upper") if home(name, 2) == n) for n in (0, 1)]
 
 
+def owned(service):
+    return [site for site in SITES if service.metric(f'damstream_points{{site="{site}"}}')]
+
+
 def test_bad_input_is_rejected_once_and_the_rest_goes_on(tmp_path, worker, topics):
     service = worker(site_file(tmp_path))
     mixed = {"site": "weir", "time": START + 1, "values": {"P1": 5, "P9": 5}}
@@ -67,9 +71,6 @@ def test_an_unsafe_redis_is_refused_unless_meant_and_a_limited_user_is_healthy(t
 def test_two_workers_share_sites_whatever_the_partitioner(tmp_path, worker, topics):
     files = [site_file(tmp_path, site) for site in SITES]
     workers = [worker(*files), worker(*files)]
-
-    def owned(service):
-        return [site for site in SITES if service.metric(f'damstream_points{{site="{site}"}}')]
 
     eventually(lambda: sorted(map(owned, workers)) == sorted([site] for site in SITES))
     for partition, point in enumerate(["P1", "P2"]):

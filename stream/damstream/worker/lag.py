@@ -39,8 +39,9 @@ class LagMonitor:
             lags = {source: max(end - max(committed[source], starts[source]), 0) for source, end in ends.items()}
             self._host.metrics.lag.set(sum(lags.values()))
             moved = {source for source, offset in self._committed_before.items() if committed.get(source) != offset}
-            self.consumer_stuck = any(lag and source not in moved for source, lag in lags.items())
-            if self.consumer_stuck:
+            waiting = any(lag and source not in moved for source, lag in lags.items())
+            self.consumer_stuck = waiting and not lease.lock.locked()  # a slow commit is not the consumer's fault
+            if waiting:
                 health.trouble("progress", f"input has waited and none was committed; the lag is {sum(lags.values())}")
             else:
                 health.clear("progress")

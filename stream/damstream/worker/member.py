@@ -16,7 +16,7 @@ from damstream.kafka.connection import CLOSE_TIMEOUT, INPUTS, Kafka, consuming, 
 from damstream.kafka.offsets import OffsetProbe
 from damstream.kafka.publisher import Publisher
 from damstream.service.host import Host
-from damstream.service.lease import Lease
+from damstream.service.lease import GRACE, Lease
 from damstream.store import Fenced, StoreError
 from damstream.worker.lag import LagMonitor
 from damstream.worker.polling import PolledBatch, Poller, batch_readings
@@ -28,6 +28,11 @@ log = logging.getLogger(__name__)
 
 SESSION_TIMEOUT = 10  # seconds without a heartbeat after which a worker's partitions go to the others
 STUCK_CHECK = 60  # seconds between checks of whether the consumer has stopped
+# Seconds for which a rebalance waits for a commit under way. The whole group waits meanwhile, and a request to join
+# fails after 20 s. A commit that takes longer goes on, and is made unless its partition has been given to another.
+REBALANCE_GRACE = 15
+_REBALANCE_TIMEOUT = 60  # seconds after which Kafka drops a member that still sends heartbeats and has not rejoined
+_NO_LIMIT = 2**31 - 1  # milliseconds
 _HEARTBEAT = 1
 _MESSAGE_BYTES = 100  # of a single reading, roughly
 
@@ -42,6 +47,8 @@ class GroupMember(ConsumerRebalanceListener):
         self.probe = OffsetProbe(kafka)
         self.lag = LagMonitor(host, kafka, self.probe)
         self._assignment: asyncio.Task[NoReturn] | None = None  # runs the sites of the assigned partitions
+        self._finishing: set[asyncio.Task[NoReturn]] = set()  # earlier assignments, until their last commit ends
+        self._lease: Lease | None = None
         self._host_output: KafkaOutput | None = None
         self._failed: asyncio.Future[NoReturn] = asyncio.get_running_loop().create_future()
 
@@ -51,7 +58,7 @@ class GroupMember(ConsumerRebalanceListener):
             self._publisher = await stack.enter_async_context(Publisher(self._kafka))
             await stack.enter_async_context(self.probe)
             self._consumer = await stack.enter_async_context(consuming(self._group_consumer()))
-            stack.push_async_callback(self._release)
+            stack.push_async_callback(self._stop)
             stack.callback(self._failed.cancel)
             self._consumer.subscribe([self._kafka.topic(name) for name in INPUTS], listener=self)
             await self._wait_for_failure()
@@ -64,6 +71,9 @@ class GroupMember(ConsumerRebalanceListener):
             partition_assignment_strategy=[RangePartitionAssignor],  # a partition's readings and commands together
             session_timeout_ms=SESSION_TIMEOUT * 1000,
             heartbeat_interval_ms=_HEARTBEAT * 1000,
+            rebalance_timeout_ms=_REBALANCE_TIMEOUT * 1000,
+            # A slow batch would be as slow for the next worker. One that never ends fails /healthz.
+            max_poll_interval_ms=_NO_LIMIT,
             # A busy partition can sit out one whole fetch for the idle ones, so this costs time under a backlog.
             fetch_max_wait_ms=200,
             fetch_max_bytes=fetch,
@@ -88,23 +98,38 @@ class GroupMember(ConsumerRebalanceListener):
         self._assignment.add_done_callback(self._note_failure)
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
-        await self._release()
+        await self._release(REBALANCE_GRACE)
 
     def _note_failure(self, assignment: asyncio.Task[NoReturn]) -> None:
         if not assignment.cancelled() and (error := assignment.exception()) and not self._failed.done():
             self._failed.set_exception(error)
 
-    async def _release(self) -> None:
+    async def _release(self, grace: float) -> None:
+        """Take no more input, and wait up to `grace` seconds for a commit that is under way."""
         if assignment := self._assignment:
             self._assignment = None
+            self._finishing.add(assignment)
+            assignment.add_done_callback(self._finishing.discard)
             assignment.cancel()
-            await asyncio.wait([assignment])
+        if self._finishing:
+            await asyncio.wait(self._finishing, timeout=grace)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._commit_offsets(), CLOSE_TIMEOUT)
+
+    async def _stop(self) -> None:
+        await self._release(GRACE)
+        if self._lease:
+            self._lease.end()
+        if self._finishing:
+            for assignment in self._finishing:
+                assignment.cancel()
+            await asyncio.wait(self._finishing)
 
     async def _run_sites(self, assigned: list[int]) -> NoReturn:
         """Take a lease on the partitions, and another whenever Redis or another worker has ended the last."""
         host, count = self._host, self._partitions["readings"]
+        if self._finishing:
+            await asyncio.wait(self._finishing)  # a new claim would fence off this worker's own commit
         backoff = Backoff(0.5, 5)
         while True:
             self._host_output = host_output = KafkaOutput(host, self._kafka, self._publisher, self._partitions)
@@ -112,6 +137,7 @@ class GroupMember(ConsumerRebalanceListener):
             try:
                 await self._check_partitions()
                 async with host.owning(assigned, lambda site: home(site, count), host_output) as lease:
+                    self._lease, lease.grace = lease, None  # `_release` and `_stop` limit the wait
                     host_output.positions.clear()  # Kafka's offsets are evidence until `Poller.seek` has seen them
                     lease.spawn(host_output.deliver_alarms())
                     lease.spawn(self._read(lease))
