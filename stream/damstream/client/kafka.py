@@ -31,7 +31,8 @@ class KafkaClient(Client):
 
     async def _home(self, site: str, topic: str) -> int:
         if topic not in self._partitions:
-            self._partitions |= await self._kafka.create_topics([topic])
+            # A command that is lost has no answer, so its sender knows.
+            self._partitions |= await self._kafka.create_topics([topic], refuse_compacted=topic == "readings")
         return home(site, self._partitions[topic])
 
     async def send(self, site: str, payloads: Sequence[bytes], topic: str = "readings") -> None:

@@ -106,10 +106,14 @@ class Worker:
         await done.wait()
 
     async def _stay_in_group(self) -> NoReturn:
-        backoff = Backoff(0.5, 2)
+        backoff, starting = Backoff(0.5, 2), True
         while True:
             try:
-                partitions = await self._kafka.create_topics(partitions=self._partitions, replicas=self._replicas)
+                # A worker that has been running goes on, since a dam that nobody watches is the worse loss.
+                partitions = await self._kafka.create_topics(
+                    partitions=self._partitions, replicas=self._replicas, refuse_compacted=starting
+                )
+                starting = False
                 self._member = GroupMember(self._host, self._kafka, partitions, self._give_to_agent)
                 await self._member.run()
             except (KafkaError, TimeoutError) as error:
