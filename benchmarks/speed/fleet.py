@@ -78,14 +78,14 @@ class Dam(NamedTuple):
     def save_seed(self, path):
         """The same model and state, for the peers."""
         site, version, state = self.engine.site, self.engine.version, State.restore(self.entries.items())
-        tables = {name: state._tables[name].rows[len(site.loads) :] for name in ("filters", "departures")}
+        tables = {name: state._tables[name].rows[len(site.loads) :] for name in ("filters", "model_rules")}
         np.savez(
             path,
             points=version.points,
             regions=version.regions.label,
             loads=[load.id for load in site.loads],
             filters=tables["filters"]["state"],
-            rules=tables["departures"],
+            rules=tables["model_rules"],
             **self.engine.history().loads._asdict(),
             **{f"model/{name}": tensor for name, tensor in version.forecaster.tensors().items()},
         )

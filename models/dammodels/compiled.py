@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,18 @@ import numba
 _IMPORT = re.compile(r"^(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 
 
-def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+def compiled(*, draws_on: Sequence[str] = (), **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit` with a cache.
 
     Numba notices a change only in the function's own file, not in the loops and constants that it takes from others.
     After an upgrade, old alarm rules would go on running. So each state of the sources has a folder of its own.
+    `draws_on` names modules that the function takes code from and its own module does not import.
     """
 
     def compile(function: Callable[..., Any]) -> Any:
         chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
         root = chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "damstream", "compiled")
-        folder = os.path.expanduser(Path(root, _cache_key(function.__module__)))  # noqa: PTH111
+        folder = os.path.expanduser(Path(root, _cache_key(function.__module__, *draws_on)))  # noqa: PTH111
         numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
         try:
             return numba.njit(cache=True, **options)(function)
@@ -36,11 +37,11 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 @cache
-def _cache_key(module: str) -> str:
-    """A digest of a module's source, and that of every module of the project that it imports, however indirectly."""
-    packages = {module.partition(".")[0], "dammodels", "damstream"}
+def _cache_key(*modules: str) -> str:
+    """A digest of the source of these modules, and of all in the project that they import, however indirectly."""
+    packages = {*(module.partition(".")[0] for module in modules), "dammodels", "damstream"}
     sources: dict[str, str] = {}
-    names = [module]
+    names = list(modules)
     while names:
         name = names.pop()
         path = getattr(sys.modules.get(name), "__file__", None)

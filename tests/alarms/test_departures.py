@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
+from damstream.alarms.fit_restrictions import FitRestrictions
 from damstream.clock import DAY, rfc3339
 from damstream.simulate import END, Fault, simulate
 from damstream.types.commands import Accept, EndHistory, Replace, TakeOutOfService
@@ -84,8 +85,7 @@ def test_a_step_is_raised_in_three_readings_and_no_refit_or_restart_clears_it(da
 def test_even_a_model_that_has_learned_the_step_does_not_clear_it(dam, monkeypatch):
     readings = spoiled(0.6)
     dam.live(readings, ONSET + 5 * DAY)
-    rules = dam.engine.alarms.fit_rules
-    monkeypatch.setattr(dam.engine.watch, "fit_rules", lambda watermark: rules(watermark)._replace(excluded={}))
+    monkeypatch.setattr(FitRestrictions, "exclude_from", lambda self, point, since: None)
     dam.live(readings, ONSET + 100 * DAY)
     latest = dam.engine.latest()[FIRST]
     assert abs(latest["value"] - latest["expected"]) < 0.2 * HEALTHY.spread[0]
@@ -99,7 +99,7 @@ def test_even_a_model_that_has_learned_the_step_does_not_clear_it(dam, monkeypat
 def test_a_step_ends_when_the_readings_come_back_and_only_a_passing_one_is_fitted(dam, spreads, days, level, kept_out):
     dam.live(spoiled(spreads, end=ONSET + days * DAY), ONSET + (days + 40) * DAY)
     assert (raised(dam), dam.last.state, dam.last.level) == ([("residual", P)], "cleared", level)
-    spans = dam.engine.alarms.fit_rules(dam.now).excluded.get(P, [])
+    spans = dam.engine.alarms.fit_restrictions(dam.now).excluded.get(P, [])
     assert [((start - ONSET) // DAY, (end - ONSET) // DAY) for start, end in spans] == kept_out
 
 
@@ -129,7 +129,7 @@ def test_a_creep_that_each_refit_would_absorb_is_a_drift_until_it_is_accepted(da
     assert (raised(dam), dam.standing) == ([("drift", P)], [f"drift {P}"])
     assert "creeping up" in dam.changes[0].message
     dam.act(Accept, point=P)
-    assert dam.engine.alarms.fit_rules(dam.now).breaks == {}
+    assert dam.engine.alarms.fit_restrictions(dam.now).breaks == {}
     dam.live(readings, END - DAY)
     assert (raised(dam), dam.standing) == ([("drift", P)], [])
 

@@ -80,11 +80,15 @@ class Timeline:
         times = {name: to_datetime(fields[name]) for name in ("since", "until") if name in fields}
         return self.command(kind, who="Ada", why="inspected", **fields | times)
 
-    def restart(self, after=0):
-        changes = self.engine.changes()
-        self._stored = {key: data for key, data in self._stored.items() if key not in changes.delete} | changes.put
-        self.now += after
+    def reload(self):
+        if self.engine:
+            changes = self.engine.changes()
+            self._stored = {key: data for key, data in self._stored.items() if key not in changes.delete} | changes.put
         self.engine = Engine.restore(self._stored.items())
+
+    def restart(self, after=0):
+        self.reload()
+        self.now += after
         self.engine.resume(self.now)
 
     def told(self):

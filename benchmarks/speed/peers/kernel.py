@@ -9,8 +9,15 @@ from numba.experimental import structref
 
 from dammodels.forecast.evaluation import score
 from dammodels.forecast.forecaster import STATE
-from damstream.alarms.judging import judge
+from damstream.alarms.fields import dtype_of
+from damstream.alarms.rule import ModelRule
+from damstream.alarms.rules import all_rules
+from damstream.alarms.scored import ScoredReading, judge
+from damstream.alarms.settings import ChannelSettings
+from damstream.alarms.steps import with_steps
 from damstream.clock import FOREVER
+
+_judge = with_steps(judge, tuple(rule for rule in all_rules() if issubclass(rule, ModelRule)))
 
 
 @structref.register
@@ -22,17 +29,22 @@ class Scan(structref.StructRefProxy):
     """All that the points of one scan share. Handing numba its twenty arrays one by one would cost microseconds."""
 
 
-structref.define_proxy(Scan, _ScanType, ["time", "inputs", "filters", "rules", "levels", "scratch"])
+structref.define_proxy(
+    Scan, _ScanType, ["time", "inputs", "filters", "rules", "settings", "reading", "levels", "scratch"]
+)
 
 
 def scan_at(forecaster, lags, moments, time, filters, rules, levels):
     """Work the terms out, once for all points."""
-    return _scan(time, forecaster._inputs(lags, moments), filters.view(STATE), rules, levels)
+    settings, reading = np.zeros(len(rules), dtype_of(ChannelSettings)), np.zeros(1, dtype_of(ScoredReading))
+    return _scan(time, forecaster._inputs(lags, moments), filters.view(STATE), rules, settings, reading, levels)
 
 
 @njit
-def _scan(time, inputs, filters, rules, levels):
-    return Scan(time, inputs, filters, rules, levels, (np.zeros(1, np.int64), np.zeros(1), _room(1, time)))
+def _scan(time, inputs, filters, rules, settings, reading, levels):
+    return Scan(
+        time, inputs, filters, rules, settings, reading, levels, (np.zeros(1, np.int64), np.zeros(1), _room(1, time))
+    )
 
 
 @njit
@@ -49,7 +61,8 @@ def _take(scan, point, value, room):
     score(*scored)
     rules, changes, row = scan.rules, 0, -1
     while row < len(point):
-        row = judge(rules, FOREVER, row + 1, point, time, value, out[0], out[1], out[2], out[3], out[4], out[5], flags)
+        columns = point, time, value, out[0], out[1], out[2], out[3], out[4], out[5], flags, FOREVER, row + 1
+        row, _ = _judge(rules, scan.settings, scan.reading, *columns)
         changes += row < len(point) and rules[point[row]].residual.level != scan.levels[point[row]]
     return out, flags, changes
 

@@ -1,7 +1,6 @@
-"""Alarms: the rules that raise them, their sentences, their life cycle, and what operators can do about them."""
+"""Alarms. Each rule is one module in `rules`, written to the interface in `rule`; `site_alarms` runs them all."""
 
-from damstream.alarms.judging import Scored
+from damstream.alarms.scored import Scored
 from damstream.alarms.site_alarms import SiteAlarms
-from damstream.alarms.spans import FitRules
 
-__all__ = ["FitRules", "Scored", "SiteAlarms"]
+__all__ = ["Scored", "SiteAlarms"]

@@ -2,32 +2,31 @@
 
 import hashlib
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct, structs
 
 from damstream import clock
 from damstream.errors import InputError
 from damstream.state import State
-from damstream.types.records import AlarmChange, Kind, Level
+from damstream.types.records import AlarmChange, Level
 from damstream.types.site import Site
 
-# Several rules can share one of the kinds that consumers know.
-KINDS: dict[str, Kind] = {
-    "residual": "residual",
-    "drift": "drift",
-    "region": "region",
-    "limit": "limit",
-    "wet": "limit",
-    "range": "limit",
-    "rate": "rate",
-    "stale": "stale",
-    "outage": "stale",
-    "stuck": "stuck",
-    "suspect": "suspect",
-}
-_OF_MANY_POINTS = {"region", "range", "outage"}
 _LEVELS: dict[int, Level] = {1: "warning", 2: "critical"}
+
+
+class RuleFacts(Protocol):
+    """What the ledger needs to know of a rule or of its class: see `damstream.alarms.rule.Rule`."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def advice(self) -> str: ...
+    @property
+    def of_channel(self) -> bool: ...
 
 
 class Finding(NamedTuple):
@@ -55,8 +54,8 @@ class Alarm(Struct):
 
 
 class Ledger:
-    def __init__(self, site: Site, state: State) -> None:
-        self._site, self._state = site, state
+    def __init__(self, site: Site, state: State, rules: Iterable[RuleFacts]) -> None:
+        self._site, self._state, self._advice = site, state, {rule.name: rule.advice for rule in rules}
         self._changes: list[AlarmChange] = []
         stored = (state.get(key, Alarm) for key in sorted(state.keys("alarm/")))
         self._standing = {(alarm.rule, alarm.subject): alarm for alarm in stored if alarm}
@@ -67,15 +66,13 @@ class Ledger:
         self.model = number
         self._state.put("alarms/model", number)
 
-    def get(self, rule: str, subject: str) -> Alarm | None:
-        return self._standing.get((rule, subject))
+    def get(self, rule: RuleFacts, subject: str) -> Alarm | None:
+        return self._standing.get((rule.name, subject))
 
-    def level(self, rule: str, subject: str) -> int:
-        return alarm.level if (alarm := self.get(rule, subject)) else 0
-
-    def standing(self, *rules: str) -> list[Alarm]:
+    def standing(self, *rules: RuleFacts) -> list[Alarm]:
         """Those of the given rules, or all; oldest first."""
-        chosen = (alarm for alarm in self._standing.values() if not rules or alarm.rule in rules)
+        names = {rule.name for rule in rules}
+        chosen = (alarm for alarm in self._standing.values() if not names or alarm.rule in names)
         return sorted(chosen, key=lambda alarm: (alarm.raised, alarm.rule, alarm.subject))
 
     def find(self, alarm_id: str) -> Alarm:
@@ -89,7 +86,7 @@ class Ledger:
         return changes
 
     def report(
-        self, rule: str, subject: str, level: int, since: int, finding: Finding, members: list[str] | None = None
+        self, rule: RuleFacts, subject: str, level: int, since: int, finding: Finding, members: list[str] | None = None
     ) -> None:
         """Raise an alarm, or change the one that stands."""
         alarm = self.get(rule, subject)
@@ -102,9 +99,9 @@ class Ledger:
         alarm.level, alarm.members = level, members or []
         self._publish(alarm, finding.time, level=_LEVELS[abs(level)], **self._facts(finding))
 
-    def clear(self, rule: str, subject: str, finding: Finding) -> None:
+    def clear(self, rule: RuleFacts, subject: str, finding: Finding) -> None:
         """End the alarm, if one stands."""
-        if alarm := self._standing.pop((rule, subject), None):
+        if alarm := self._standing.pop((rule.name, subject), None):
             self._publish(alarm, finding.time, **self._facts(finding))
 
     def acknowledge(self, alarm: Alarm, who: str, now: int) -> None:
@@ -119,13 +116,15 @@ class Ledger:
             if clock.NEVER < alarm.shelved_until <= now:
                 self.shelve(alarm, clock.NEVER, now)
 
-    def _open(self, rule: str, subject: str, level: int, since: int, finding: Finding) -> Alarm:
-        site, kind = self._site, KINDS[rule]
-        last = self._state.get(f"cleared/{rule}/{subject}", Alarm)
+    def _open(self, rule: RuleFacts, subject: str, level: int, since: int, finding: Finding) -> Alarm:
+        site, kind = self._site, rule.kind
+        last = self._state.get(f"cleared/{rule.name}/{subject}", Alarm)
         number = last.number + 1 if last else 1
         # Nothing of other alarms goes into the id, so it is the same however the readings were batched or retried.
-        digest = hashlib.blake2b(f"{site.id}/{rule}/{subject}/{number}/{since}".encode(), digest_size=5).hexdigest()
-        point = None if rule in _OF_MANY_POINTS else subject
+        digest = hashlib.blake2b(
+            f"{site.id}/{rule.name}/{subject}/{number}/{since}".encode(), digest_size=5
+        ).hexdigest()
+        point = subject if rule.of_channel else None
         blank = AlarmChange(
             site=site.id,
             id=f"{kind}-{digest}",
@@ -142,7 +141,9 @@ class Ledger:
             message="",
             since=clock.rfc3339(since),
         )
-        alarm = self._standing[rule, subject] = Alarm(rule, subject, number, level, since, finding.time, blank)
+        alarm = self._standing[rule.name, subject] = Alarm(
+            rule.name, subject, number, level, since, finding.time, blank
+        )
         if last and 0 < level / last.level <= 1 and last.shelved_until > finding.time:
             alarm.shelved_until = last.shelved_until  # shelving is for alarms that come and go
         return alarm
@@ -170,6 +171,7 @@ class Ledger:
             time=clock.rfc3339(time),
             state="cleared" if not stands else "changed" if alarm.latest.seq else "raised",
             response=self._response(alarm.latest),
+            advice=self._advice.get(alarm.rule),
             shelved_until=clock.rfc3339(alarm.shelved_until) if shelved else None,
             **fields,
         )

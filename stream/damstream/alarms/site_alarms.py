@@ -1,15 +1,26 @@
-"""A site's alarms, as the engine sees them."""
+"""A site's alarms, as the engine sees them: it runs every rule, and knows none by name."""
+
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from damstream.alarms.actions import Actions
-from damstream.alarms.channels import Channels
-from damstream.alarms.departures import Departures
-from damstream.alarms.judging import Scored
+from damstream.alarms.arrival import Arrival, screen
+from damstream.alarms.departure import departures
+from damstream.alarms.fields import Fields, Rows, dtype_of
+from damstream.alarms.fit_restrictions import FitRestrictions, PastDepartures
+from damstream.alarms.judged_points import JudgedPoints
 from damstream.alarms.ledger import Finding, Ledger
-from damstream.alarms.neighbours import DEPARTURES, Neighbours
-from damstream.alarms.spans import FitRules, Spans
+from damstream.alarms.neighbours import Neighbours
+from damstream.alarms.profile import Profile
+from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule, Reading
+from damstream.alarms.rules import all_rules
+from damstream.alarms.rules.model_range import ModelRange
+from damstream.alarms.scored import Judged, Scored, ScoredReading, judge
+from damstream.alarms.settings import settings_of
+from damstream.alarms.steps import with_steps
 from damstream.state import State
 from damstream.types import commands
 from damstream.types.readings import Readings
@@ -21,28 +32,58 @@ class SiteAlarms:
     """All that it remembers is in `state`, so a new one on the same state carries on exactly."""
 
     def __init__(self, site: Site, state: State) -> None:
-        self._site, self._state = site, state
-        self._ledger, self._spans = Ledger(site, state), Spans(state)
-        self._neighbours = Neighbours(site, state, self._ledger)
-        self._departures = Departures(site, state, self._ledger, self._neighbours, self._spans)
-        self._channels = Channels(site, state, self._ledger, self._neighbours)
-        self._silence = self._channels.silence
-        self._actions = Actions(site, self._ledger, self._channels, self._departures, self._spans)
+        classes = all_rules()
+        on_arrival = tuple(rule for rule in classes if issubclass(rule, ArrivalRule))
+        on_scoring = tuple(rule for rule in classes if issubclass(rule, ModelRule))
+        self._site, self._ledger = site, Ledger(site, state, classes)
+        self._context = context = Context(
+            site,
+            state,
+            self._ledger,
+            Neighbours(site, state),
+            PastDepartures(state),
+            settings_of(site),
+            _table(state, "arrival_rules", Profile, on_arrival),
+            _table(state, "model_rules", Judged, on_scoring),
+            {},
+        )
+        self._rules = [rule(context) for rule in classes]
+        context.rules.update({rule.name: rule for rule in self._rules})
+        self._arrival_rules = [rule for rule in self._rules if isinstance(rule, ArrivalRule)]
+        self._model_rules = [rule for rule in self._rules if isinstance(rule, ModelRule)]
+        self._screen, self._judge = with_steps(screen, on_arrival), with_steps(judge, on_scoring)
+        self._arrival, self._scored = np.zeros(1, dtype_of(Arrival)), np.zeros(1, dtype_of(ScoredReading))
+        self._profiles = context.on_arrival["shared"]
+        self._judged = JudgedPoints(context.on_scoring["shared"], state)
+        self._actions = Actions(context, self._judged)
         self._follows_site = False
 
     def resume(self, now: int) -> None:
         """A host has taken the site over, after a pause of any length."""
-        self._silence.resume(now)
+        for rule in self._rules:
+            rule.resume(now)
 
     def screen(self, readings: Readings, flags: NDArray[np.uint16], now: int, *, history: bool) -> None:
         """Apply the rules that never wait, and add WILD and OUT_OF_SERVICE to `flags`. History raises nothing."""
         self._follow_site(now)
-        self._channels.screen(readings, flags, now, history)
+        given = self._context.on_arrival, self._context.settings, self._arrival, *readings, flags, now, history
+        i, reports = self._screen(*given, 0)
+        while i < readings.size:
+            _report(self._arrival_rules, reports, readings.channel.item(i), Arrival(*self._arrival.item(0)))
+            i, reports = self._screen(*given, i + 1)
 
     def judge(self, scored: Scored, now: int) -> None:
         """Apply the rules that need a model, and add IN_ALARM to `scored.flags`."""
         self._follow_site(now)
-        self._departures.judge(scored)
+        given = self._context.on_scoring, self._context.settings, self._scored, *scored
+        model_range = cast(ModelRange, self._context.rules["range"])
+        i, reports = self._judge(*given, model_range.back_at, 0)
+        while i < len(scored.time):
+            channel, reading = scored.channel.item(i), ScoredReading(*self._scored.item(0))
+            model_range.review(reading.time)
+            self._judged.request_refit_if_settled(channel)
+            _report(self._model_rules, reports, channel, reading)
+            i, reports = self._judge(*given, model_range.back_at, i + 1)
 
     def adopt(
         self,
@@ -59,19 +100,22 @@ class SiteAlarms:
         `regions` and `spread` are by channel. `answers` is what `refit_requests` was when the fit began.
         """
         self._ledger.use_model(number)
-        self._neighbours.set_regions(regions)
+        self._context.neighbours.set_regions(regions)
         if len(after.time):
-            self._departures.adopt(before, after, spread, self._channels.first_read, answers)
+            change = self._judged.adopt(before, after, spread, self._profiles["first_read"], answers)
+            for rule in self._rules:
+                rule.adopt(change)
 
     def tick(self, now: int) -> None:
         self._follow_site(now)
-        if now >= self._silence.next_due():
-            self._silence.tick(now)
+        for rule in self._rules:
+            if now >= rule.next_tick():
+                rule.tick(now)
         if now >= self._ledger.next_unshelving:
             self._ledger.unshelve_due(now)
 
     def next_tick(self) -> int:
-        return min(self._silence.next_due(), self._ledger.next_unshelving)
+        return min(self._ledger.next_unshelving, *(rule.next_tick() for rule in self._rules))
 
     def act(self, action: commands.Action, now: int, watermark: int) -> str:
         """Carry out an action and say what was done, or raise InputError. `watermark` is the latest event time."""
@@ -81,23 +125,25 @@ class SiteAlarms:
     @property
     def refit_requests(self) -> int:
         """Goes up when a refit is wanted soon."""
-        return self._departures.refit_requests
+        return self._judged.refit_requests
 
-    def fit_rules(self, watermark: int) -> FitRules:
-        drifts = {alarm.subject: alarm.raised for alarm in self._ledger.standing("drift")}
-        return self._spans.rules(self._departures.unconfirmed() | self._departures.starts(), drifts, watermark)
+    def fit_restrictions(self, watermark: int) -> FitRestrictions:
+        restrictions = self._context.past.restrictions(watermark)
+        for rule in self._rules:
+            rule.restrict(restrictions)
+        return restrictions
 
     def overdue(self, now: int, age: int) -> list[str]:
-        """The points whose residual or drift alarm has stood for `age`."""
-        old = (alarm.subject for alarm in self._ledger.standing(*DEPARTURES) if now - alarm.raised >= age)
-        return list(dict.fromkeys(old))
+        """The points whose departure from their model has had an alarm for `age`."""
+        return list(dict.fromkeys(alarm.subject for alarm in departures(self._context) if now - alarm.raised >= age))
 
     def breaches(self) -> list[str]:
         """A sentence for each channel whose latest reading is outside its limits."""
-        return self._channels.breaches()
+        found = (rule.breach(channel) for channel in range(len(self._site.channels)) for rule in self._rules)
+        return [sentence for sentence in found if sentence]
 
     def out_of_service(self) -> list[str]:
-        return [id for id, channel in self._site.index.items() if not self._channels.in_service(channel)]
+        return [id for id, out in zip(self._site.index, self._profiles["out_of_service"], strict=False) if out]
 
     def drain(self) -> list[AlarmChange]:
         """The changes since the last call."""
@@ -112,14 +158,25 @@ class SiteAlarms:
         if self._follows_site:
             return
         self._follows_site = True
-        for alarm in self._ledger.standing():
-            point = alarm.latest.point
-            if point is not None and point not in self._site.index:
-                finding = Finding(now, f"{point} is no longer in the site file.")
-                self._departures.end(point, finding, now)
-                self._ledger.clear(alarm.rule, point, finding)
-                # Its rows are kept in case it comes back, and must then raise their alarms afresh.
-                self._departures.forget(self._state.channels.index(point))
-                self._channels.forget(self._state.channels.index(point))
-        self._channels.drop_removed_limits(now)
-        self._silence.apply_settings(now)
+        # The rows of a removed channel are kept in case it comes back, and must then raise their alarms afresh.
+        in_alarm = {alarm.latest.point for alarm in self._ledger.standing()}
+        for channel, point in enumerate(self._context.state.channels):
+            if point in in_alarm and point not in self._site.index:
+                for rule in self._rules:
+                    if isinstance(rule, ChannelRule):
+                        rule.end(channel, Finding(now, f"{point} is no longer in the site file."), now)
+                self._judged.forget(channel)
+        for rule in self._rules:
+            rule.follow_site(now)
+
+
+def _table(state: State, name: str, shared: type[Fields], rules: Sequence[type[ChannelRule]]) -> Rows:
+    """A row for each channel, with a field for each rule. A new rule's field is added to stored rows as zeros."""
+    fields = [("shared", dtype_of(shared)), *((rule.name, dtype_of(rule.State)) for rule in rules)]
+    return state.table(name, np.dtype(fields)).rows
+
+
+def _report(rules: Sequence[ChannelRule[Reading]], reports: int, channel: int, reading: Reading) -> None:
+    for bit, rule in enumerate(rules):
+        if reports >> bit & 1:
+            rule.report(channel, reading)

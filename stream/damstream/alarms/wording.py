@@ -1,7 +1,6 @@
 """Numbers, times and lists as an operator would write them."""
 
 import math
-from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
 from damstream import clock
@@ -35,12 +34,3 @@ def span(length: float) -> str:
     size, name = next((unit for unit in _UNITS if length >= 2 * unit[0] or 0.98 < length / unit[0] < 1.02), _UNITS[-1])
     count = round(length / size)
     return f"{count} {name}{'' if count == 1 else 's'}"
-
-
-def listing(names: Sequence[str], most: int = 6) -> str:
-    """
-    >>> listing(["a", "b"]), listing(["a", "b", "c", "d"], most=2)
-    ('a and b', 'a, b and 2 more')
-    """
-    parts = [*names[:most], f"{len(names) - most} more"] if len(names) > most else list(names)
-    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"

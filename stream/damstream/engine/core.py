@@ -219,7 +219,7 @@ class Engine:
     def history(self) -> History:
         """The windows, less what the alarm rules keep out of fits."""
         status = self.status
-        excluded = self.alarms.fit_rules(status.watermark).excluded
+        excluded = self.alarms.fit_restrictions(status.watermark).excluded
         return gather(self.site, self._windows, status.first, status.watermark, excluded)
 
     def take_up(self, data: bytes, now: int) -> Output:

@@ -53,8 +53,8 @@ def next_version(engine: Engine) -> Version:
 
 
 def _facts(engine: Engine, history: History, regions: Regions) -> Facts:
-    points, rules = engine.site.points, engine.alarms.fit_rules(engine.status.watermark)
-    until = [rules.baseline_until.get(point.id, rules.default_baseline_until) for point in points]
+    points, rules = engine.site.points, engine.alarms.fit_restrictions(engine.status.watermark)
+    until = [rules.baseline_until(point.id) for point in points]
     return Facts(
         quantity=[point.quantity for point in points],
         region=regions.label,

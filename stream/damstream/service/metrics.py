@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from damstream.alarms.rules import kinds
 from damstream.clock import NEVER, SECOND
 from damstream.engine import Engine
 from damstream.engine.output import BAND
 from damstream.intake.rejections import Reason
-from damstream.types.records import Kind, Level, Rejection
+from damstream.types.records import Level, Rejection
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -116,7 +117,7 @@ def _of_site(engine: Engine, outcomes: Mapping[str, int]) -> Iterator[_Family]:
 
 def _of_alarms(engine: Engine) -> Iterator[_Family]:
     site = engine.site.id
-    counts = {_labels(site=site, kind=kind, level=level): 0 for kind in get_args(Kind) for level in get_args(Level)}
+    counts = {_labels(site=site, kind=kind, level=level): 0 for kind in kinds() for level in get_args(Level)}
     starts: dict[str, float] = {}
     for alarm in engine.alarms.standing():
         counts[_labels(site=site, kind=alarm.kind, level=alarm.level)] += 1

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections import Counter
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 from zoneinfo import available_timezones
 
 from damstream.errors import InputError
@@ -14,7 +14,6 @@ from damstream.intake.sheets import as_text
 from damstream.intake.spelling import did_you_mean
 from damstream.site.channels import channel, check_duration, check_id, check_keys, keys_of, merged, quantity
 from damstream.site.keys import checked, kinds_of, only, require, table, tables
-from damstream.types.records import Kind
 from damstream.types.site import AlarmSettings, FileSettings, Load, ModelSettings, Point, Site
 
 ROLES = ("reservoir_level", "air_temperature", "rainfall", "tailwater_level")
@@ -159,5 +158,8 @@ def _model(given: Any) -> ModelSettings:
 
 def _alarms(given: Any) -> AlarmSettings:
     alarms = AlarmSettings(**checked(given, kinds_of(AlarmSettings), "[alarms]"))
-    only(alarms.response, get_args(Kind), "[alarms.response]")
+    if alarms.response:
+        from damstream.alarms.rules import kinds  # which loads Numba
+
+        only(alarms.response, kinds(), "[alarms.response]")
     return alarms

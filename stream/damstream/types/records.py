@@ -6,7 +6,6 @@ from msgspec import Struct
 
 SCHEMA = 1
 
-Kind = Literal["residual", "drift", "limit", "rate", "region", "stale", "stuck", "suspect"]
 Level = Literal["warning", "critical"]
 
 
@@ -47,7 +46,7 @@ class AlarmChange(Struct):
     time: str
     point: str | None  # null for an alarm on a region or on the whole site
     region: int | None
-    kind: Kind
+    kind: str  # see `damstream.alarms.rules`; a later release may add more
     level: Level
     state: Literal["raised", "changed", "cleared"]
     value: float | None
@@ -58,6 +57,7 @@ class AlarmChange(Struct):
     response: str | None = None
     acknowledged_by: str | None = None
     shelved_until: str | None = None
+    advice: str | None = None  # what the rule suggests; `response` is the site file's own text, and comes first
     schema: int = SCHEMA
 
 

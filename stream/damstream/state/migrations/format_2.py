@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 if TYPE_CHECKING:
     from damstream.state import State
 
@@ -9,6 +11,7 @@ if TYPE_CHECKING:
 def migrate(state: "State") -> None:
     _rename_watermark(state)
     _describe_waiting_readings(state)
+    _give_each_alarm_rule_its_fields(state)
 
 
 def _rename_watermark(state: "State") -> None:
@@ -20,3 +23,51 @@ def _rename_watermark(state: "State") -> None:
 def _describe_waiting_readings(state: "State") -> None:
     place = [("channel", "<i4"), ("slot", "<u2"), ("time", "<i8")]
     state.put("fields/waiting", [*place, ("value", "<f8"), ("replaced", "<f8"), ("flags", "<u2"), ("revision", "<u2")])
+
+
+def _give_each_alarm_rule_its_fields(state: "State") -> None:
+    """The tables `screening` and `departures` had the fields of all their rules side by side."""
+    if (old := state.stored_rows("screening")) is not None:
+        profile = "first_read read_at cadence in_history out_of_service count changes time value low high"
+        _regroup(
+            state,
+            "arrival_rules",
+            shared=_columns(old, f"{profile} usual_change largest_change smallest_change"),
+            stale={"level": _level(old["silence"] == 1), "in_outage": old["silence"] == 2}
+            | _columns(old, "arrived due backlog_gap upload_gap"),
+            limit=_columns(old["limit"]),
+            rate=_columns(old["rate"]) | _columns(old, "per_day older_time older newer_time newer"),
+            wet={"level": _level(old["wet"])} | _columns(old, "dry_readings"),
+            stuck={"level": _level(old["stuck"])}
+            | _columns(old, "flat_since flat_readings longest_flat_readings longest_flat_time"),
+            suspect={"level": _level(old["suspect"])} | _columns(old, "doubted"),
+        )
+        state.drop_table("screening")
+    if (old := state.stored_rows("departures")) is not None:
+        _regroup(
+            state,
+            "model_rules",
+            shared=_columns(old, "time value sd spread youth shift awaits settling")
+            | {"residual": old["off"], "departing": old["residual"]["readings"] > 0}
+            | {"drifting": old["drift"]["level"] != 0},
+            residual=_columns(old["residual"]),
+            drift=_columns(old["drift"]) | _columns(old, "baseline_shift"),
+            range={"level": _level(old["extrapolated"])},
+        )
+        state.drop_table("departures")
+
+
+def _columns(rows: np.ndarray, names: str = "") -> dict[str, np.ndarray]:
+    return {name: rows[name] for name in names.split() or rows.dtype.names or ()}
+
+
+def _level(in_alarm: np.ndarray) -> np.ndarray:
+    return in_alarm.astype(np.int8)
+
+
+def _regroup(state: "State", table: str, **groups: dict[str, np.ndarray]) -> None:
+    fields = [(group, [(name, column.dtype) for name, column in columns.items()]) for group, columns in groups.items()]
+    rows = state.table(table, np.dtype(fields)).rows
+    for group, columns in groups.items():
+        for name, column in columns.items():
+            rows[group][name] = column

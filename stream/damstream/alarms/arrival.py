@@ -1,0 +1,84 @@
+"""The loop that gives each reading, as it arrives, to the rules that need no model."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.alarms import profile
+from damstream.alarms.fields import Fields, Rows, Time, UInt16
+from damstream.alarms.steps import run_steps
+from damstream.types.flags import LATE, OUT_OF_SERVICE
+from damstream.types.readings import Status
+
+_MEASURED, _DRY = int(Status.MEASURED), int(Status.DRY)
+_EVERY_RULE = -1
+
+
+class Arrival(Fields):
+    """A reading, as those rules see it. One that is neither measured nor dry was not read."""
+
+    time: Time
+    value: float
+    now: Time  # by the engine's clock
+    gap: Time  # since the channel's previous reading
+    first: bool  # there was none
+    measured: bool
+    dry: bool
+    history: bool  # it may teach a rule, but raises nothing
+    late: bool  # not after the channel's latest reading
+    correction: bool  # late, and in place of that latest reading
+    # A rule's step may set these, for the steps after it and for the engine.
+    flags: UInt16
+    jump: bool  # too far from the one before to be believed yet
+    absurd: bool  # a load's first such jump, far outside its range
+    believed: bool  # the profile is to learn from it
+
+
+def screen(
+    rows: Rows,
+    settings: Rows,
+    scratch: Rows,
+    channel: NDArray[np.int32],
+    time: NDArray[np.int64],
+    value: NDArray[np.float64],
+    status: NDArray[np.uint8],
+    flags: NDArray[np.uint16],
+    now: int,
+    history: bool,
+    start: int,
+) -> tuple[int, int]:
+    """Take in readings from `start`, and stop after the first on which a rule has something to report.
+
+    Returns its index, or the length, and those rules as bits. The reading is left in `scratch`. So an alarm is worded
+    from the state just as its reading left it, wherever the batch was cut.
+    """
+    reading = scratch[0]
+    for i in range(start, len(time)):
+        row = rows[channel[i]]
+        shared = row.shared
+        if shared.out_of_service:
+            flags[i] |= OUT_OF_SERVICE
+            continue
+        reading.time, reading.value, reading.flags = time[i], value[i], flags[i]
+        reading.now, reading.history = now, history
+        reading.gap, reading.first = time[i] - shared.read_at, not shared.read_at
+        reading.measured, reading.dry = status[i] == _MEASURED, status[i] == _DRY
+        reading.late = flags[i] & LATE != 0
+        reading.correction = reading.late and time[i] == shared.read_at
+        reading.jump = reading.absurd = False
+        reading.believed = new_value = reading.measured and not reading.late
+        shared.first_read = min(shared.first_read or time[i], time[i])
+        if not reading.late:
+            profile.learn_cadence(shared, time[i])
+
+        reports = run_steps(row, settings[channel[i]], shared, reading)
+
+        flags[i] = reading.flags
+        if reading.believed:
+            profile.believe(shared, time[i], value[i])
+        if new_value:
+            if shared.in_history and not history:  # what the history ended in has had no alarm yet
+                reports = _EVERY_RULE
+            shared.in_history = history
+        if reports:
+            return i, reports
+    return len(time), 0

@@ -1,0 +1,75 @@
+"""What the rules share that say that the structure has left its model: their alarms are kept out of refits."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dammodels.compiled import compiled
+from damstream.alarms.fields import Rows
+from damstream.alarms.fit_restrictions import FitRestrictions
+from damstream.alarms.ledger import Alarm, Finding
+from damstream.alarms.rule import Context, ModelRule, Onset
+from damstream.alarms.scored import ScoredReading
+from damstream.alarms.wording import amount
+from damstream.clock import YEAR
+from damstream.types.commands import Accept, Replace
+
+AGREES = 2.5  # standard deviations at which a neighbour departs too, though it has no alarm yet
+PASSING = YEAR // 2  # a longer departure may be a lasting change that only some loads bring out
+
+
+@compiled()
+def _departing(judged: Rows, channels: NDArray[np.int64]) -> NDArray[np.bool_]:
+    found = np.empty(len(channels), np.bool_)
+    for n, channel in enumerate(channels):
+        point = judged[channel]
+        found[n] = point.departing or point.drifting or abs(point.residual) > np.float32(AGREES) * point.sd
+    return found
+
+
+class DepartureRule(ModelRule):
+    """Its `State` has `since`, the time at which the departure began."""
+
+    ended_by = (Accept, Replace)
+
+    def began(self, channel: int, reading: ScoredReading) -> int:
+        return self.rows["since"].item(channel)
+
+    def agree(self, channels: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return _departing(self.shared, channels)
+
+    def reads(self, channel: int, value: float, expected: float, sd: float) -> str:
+        """The start of a sentence."""
+        point = self.site.channels[channel]
+        return f"{point.id} reads {amount(value, point, sd)} where {amount(expected, point, sd)} was expected"
+
+    def onset(self, channel: int) -> Onset | None:
+        alarm = self.ledger.get(self, self.site.channels[channel].id)
+        return Onset(alarm.since, None, judged=True) if alarm else None
+
+    def restrict(self, fit: FitRestrictions) -> None:
+        for alarm in self.ledger.standing(self):
+            fit.exclude_from(alarm.subject, alarm.since)
+
+    def report(self, channel: int, reading: ScoredReading) -> None:
+        point = self.site.channels[channel].id
+        alarm = self.ledger.get(self, point)
+        was = alarm.level if alarm else 0
+        super().report(channel, reading)
+        if self.levels[channel] != was:
+            self.context.rules["region"].follow(channel, reading.time)  # type: ignore[attr-defined]
+        # A passing warning is the edge of normal behaviour. Fits that never saw such edges would narrow their bands,
+        # raise more alarms, leave out more, and narrow again.
+        if alarm and not self.levels[channel] and (abs(was) == 2 or reading.time - alarm.raised > PASSING):
+            self.context.past.exclude(point, alarm.since, reading.time - 1)
+
+    def end(self, channel: int, finding: Finding, watermark: int) -> None:
+        point = self.context.state.channels[channel]
+        if alarm := self.ledger.get(self, point):
+            self.context.past.exclude(point, alarm.since, watermark)
+        super().end(channel, finding, watermark)
+        self.context.rules["region"].follow(channel, finding.time, ended=True)  # type: ignore[attr-defined]
+
+
+def departures(context: Context) -> list[Alarm]:
+    """The standing alarms of all these rules, oldest first."""
+    return context.ledger.standing(*(rule for rule in context.rules.values() if isinstance(rule, DepartureRule)))

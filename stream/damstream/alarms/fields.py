@@ -1,0 +1,36 @@
+"""Records declared as classes, so that one declaration serves numpy, Numba and the type checker."""
+
+from functools import cache
+from typing import Annotated, get_args, get_type_hints
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Rows = NDArray[np.void]
+
+Int8 = Annotated[int, "i1"]
+UInt8 = Annotated[int, "u1"]
+UInt16 = Annotated[int, "u2"]
+UInt32 = Annotated[int, "u4"]
+Float32 = Annotated[float, "f4"]
+Time = int  # see `damstream.clock`
+
+
+class Fields(Struct, gc=False):
+    """The fields of a numpy record. A compiled function is given the record itself, and changes it in place."""
+
+
+@cache
+def dtype_of(fields: type[Fields]) -> np.dtype:
+    """
+    >>> class Count(Fields):
+    ...     level: Int8
+    ...     since: Time
+    >>> dtype_of(Count).descr
+    [('level', '|i1'), ('since', '<i8')]
+    """
+    hints = get_type_hints(fields, include_extras=True)
+    kinds = {name: (get_args(hint) or [hint])[-1] for name, hint in hints.items()}
+    nested = {name: dtype_of(kind) for name, kind in kinds.items() if isinstance(kind, type(Fields))}
+    return np.dtype(list((kinds | nested).items()))

@@ -1,0 +1,64 @@
+"""What a refit must leave out or allow for, so that it never learns damage as normal."""
+
+from msgspec import Struct
+
+from damstream.clock import FOREVER, NEVER, YEAR
+from damstream.state import State
+
+BASELINE_LAG = YEAR
+_KEPT = 11 * YEAR  # longer than any window that a fit reads
+
+
+class _Past(Struct, omit_defaults=True):
+    excluded: list[tuple[int, int]] = []
+    breaks: list[int] = []
+    accepted: int = NEVER  # the baseline may learn everything up to here
+
+
+class FitRestrictions:
+    """By point id, with times in microseconds."""
+
+    def __init__(self, pasts: dict[str, _Past], watermark: int) -> None:
+        self.excluded = {point: list(past.excluded) for point, past in pasts.items() if past.excluded}
+        self.breaks = {point: past.breaks for point, past in pasts.items() if past.breaks}  # a new offset from each
+        self._pasts, self._watermark = pasts, watermark
+        self._baseline_of: dict[str, int] = {}
+
+    def exclude_from(self, point: str, since: int) -> None:
+        self.excluded.setdefault(point, []).append((since, FOREVER))
+
+    def keep_baseline(self, point: str, time: int) -> None:
+        """Keep the baseline that was in use at this time."""
+        self._baseline_of[point] = time
+
+    def baseline_until(self, point: str) -> int:
+        """The time of the last reading that the point's baseline may be fitted on."""
+        accepted = self._pasts[point].accepted if point in self._pasts else NEVER
+        return max(self._baseline_of.get(point, self._watermark) - BASELINE_LAG, accepted)
+
+
+class PastDepartures:
+    """Each point's departures that have ended, and its accepted changes."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def exclude(self, point: str, start: int, end: int) -> None:
+        past = self._past(point)
+        past.excluded = [span for span in past.excluded if span[1] > end - _KEPT] + [(start, end)]
+        self._state.put(f"spans/{point}", past)
+
+    def accept(self, point: str, since: int, watermark: int, step: int | None) -> None:
+        """All from `since` is normal. `step` is when the offset changed, unless it crept."""
+        past = self._past(point)
+        past.excluded = [(start, min(end, since - 1)) for start, end in past.excluded if start < since]
+        past.breaks = past.breaks if step is None else sorted({step, *past.breaks})
+        past.accepted = max(since, watermark)
+        self._state.put(f"spans/{point}", past)
+
+    def restrictions(self, watermark: int) -> FitRestrictions:
+        points = (key.removeprefix("spans/") for key in self._state.keys("spans/"))
+        return FitRestrictions({point: self._past(point) for point in points}, watermark)
+
+    def _past(self, point: str) -> _Past:
+        return self._state.get(f"spans/{point}", _Past) or _Past()

@@ -1,0 +1,183 @@
+"""What an alarm rule is. To add one, put a module with a subclass of one of these in `damstream.alarms.rules`."""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.alarms.arrival import Arrival
+from damstream.alarms.fields import Fields, Rows
+from damstream.alarms.fit_restrictions import FitRestrictions, PastDepartures
+from damstream.alarms.judged_points import ModelChange
+from damstream.alarms.ledger import Finding, Ledger
+from damstream.alarms.neighbours import Neighbours
+from damstream.alarms.scored import ScoredReading
+from damstream.alarms.wording import amount
+from damstream.clock import FOREVER
+from damstream.state import State
+from damstream.types.commands import Accept, Action, TakeOutOfService
+from damstream.types.site import Site
+
+Reading = TypeVar("Reading", Arrival, ScoredReading)
+
+
+class Context(NamedTuple):
+    """What the rules of one site share."""
+
+    site: Site
+    state: State
+    ledger: Ledger
+    neighbours: Neighbours
+    past: PastDepartures
+    settings: Rows  # a `ChannelSettings` for each channel
+    on_arrival: Rows  # a row for each channel: `shared` is its `Profile`, and each `ArrivalRule` has a field
+    on_scoring: Rows  # the same, with `Judged` and each `ModelRule`
+    rules: dict[str, "Rule"]
+
+
+class Sentence(NamedTuple):
+    text: str  # without its full stop
+    expected: float = math.nan
+
+
+class Onset(NamedTuple):
+    """When a change began that an operator may accept as normal."""
+
+    since: int
+    step: int | None  # when the point's offset changed, unless it crept
+    judged: bool  # the model has judged readings since
+
+
+class Rule:
+    """One reason for an alarm. Every method may be left as it is here.
+
+    A level is 1 for a warning and 2 for critical, negative on the low side, and 0 for no alarm.
+    """
+
+    name: ClassVar[str]  # stored, and part of each alarm's id
+    kind: ClassVar[str]  # as consumers know it; rules may share one
+    advice: ClassVar[str]  # what to do, where the site file says nothing
+    order: ClassVar[int] = 100  # of the records that one reading gives
+    of_channel: ClassVar[bool] = True  # or else of many, or of the site
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.site, self.ledger = context, context.site, context.ledger
+
+    def next_tick(self) -> int:
+        """When `tick` is next due, by the engine's clock."""
+        return FOREVER
+
+    def tick(self, now: int) -> None:
+        pass
+
+    def resume(self, now: int) -> None:
+        """A host has taken the site over, after a pause of any length."""
+
+    def follow_site(self, now: int) -> None:
+        """The site file may have changed."""
+
+    def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
+        """An operator has acted on a channel. `finding` says so, for an alarm that this ends."""
+
+    def onset(self, channel: int) -> Onset | None:
+        """The lasting change in the channel's readings that this rule has an alarm for, if any."""
+        return None
+
+    def adopt(self, change: ModelChange) -> None:
+        """A new model version is in use."""
+
+    def restrict(self, fit: FitRestrictions) -> None:
+        """Keep the next refit from learning as normal what this rule is alarmed at."""
+
+    def breach(self, channel: int) -> str | None:
+        """A sentence, if the channel ended a history load in a state that a person should know of."""
+        return None
+
+
+class ChannelRule(Rule, Generic[Reading]):
+    """A rule that sees every reading of a channel, in a compiled `step`.
+
+    `step(state, settings, shared, reading)` sets `state.level`, and returns whether that may have changed. The alarm
+    then follows the level. `state` is the channel's record of the fields `State`. It is stored, and starts at zero.
+    """
+
+    State: ClassVar[type[Fields]]
+    step: ClassVar[Callable[..., bool]]
+    runs_first: ClassVar[bool] = False  # its step marks the reading for the others
+    ended_by: ClassVar[tuple[type[Action], ...]] = ()  # besides taking the channel out of service
+    asks_neighbours: ClassVar[bool] = True
+
+    def __init__(self, context: Context, rows: Rows) -> None:
+        super().__init__(context)
+        self.rows, self.shared = rows[self.name], rows["shared"]
+        self.levels = self.rows["level"]
+
+    def describe(self, channel: int, level: int, since: int, reading: Reading) -> Sentence:
+        """What to tell people when `reading` takes the alarm to `level`, which is 0 when it ends."""
+        raise NotImplementedError
+
+    def began(self, channel: int, reading: Reading) -> int:
+        """The `since` of an alarm that `reading` raises."""
+        return reading.time
+
+    def agree(self, channels: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which of these neighbours do the same."""
+        return self.levels[channels] != 0
+
+    def reset(self, channel: int) -> None:
+        """Forget why the channel was in alarm."""
+        self.rows[channel] = 0
+
+    def accepts(self, channel: int) -> bool:
+        """Whether the channel has an alarm that `accept` would end."""
+        return Accept in self.ended_by and self.ledger.get(self, self.site.channels[channel].id) is not None
+
+    def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
+        if isinstance(action, (TakeOutOfService, *self.ended_by)):
+            self.end(channel, finding, watermark)
+
+    def end(self, channel: int, finding: Finding, watermark: int) -> None:
+        """End the channel's alarm for another reason than its readings."""
+        self.ledger.clear(self, self.context.state.channels[channel], finding)
+        self.reset(channel)
+
+    def report(self, channel: int, reading: Reading) -> None:
+        """Bring the channel's alarm into line with its level."""
+        subject, level = self.site.channels[channel].id, self.levels.item(channel)
+        alarm, neighbours = self.ledger.get(self, subject), self.context.neighbours
+        if level == (alarm.level if alarm else 0):
+            return
+        since = alarm.since if alarm else self.began(channel, reading)
+        text, expected = self.describe(channel, level, since, reading)
+        if level and self.asks_neighbours and channel >= len(self.site.loads):
+            text += neighbours.agreement(channel, self.agree)
+        finding = Finding(reading.time, f"{text}.", reading.value, expected, neighbours.region(channel))
+        if level:
+            self.ledger.report(self, subject, level, since, finding)
+        else:
+            self.ledger.clear(self, subject, finding)
+
+
+class ArrivalRule(ChannelRule[Arrival]):
+    """Needs no model and never waits. Its step gets a point's or a load's `Profile`, and an `Arrival`."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, context.on_arrival)
+
+    def report(self, channel: int, reading: Arrival) -> None:
+        if not (reading.history and self.levels[channel]):
+            super().report(channel, reading)
+
+    def reads(self, channel: int, reading: Arrival) -> str:
+        """The start of a sentence."""
+        settings = self.site.channels[channel]
+        return f"{settings.id} is dry" if reading.dry else f"{settings.id} reads {amount(reading.value, settings)}"
+
+
+class ModelRule(ChannelRule[ScoredReading]):
+    """Judges a point's reading against its model. Its step gets the point's `Judged`, and a `ScoredReading`."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, context.on_scoring)

@@ -1,0 +1,66 @@
+"""The loads have left the range that the models were fitted on. Wide bands must not pass for calm."""
+
+import numpy as np
+
+from dammodels.compiled import compiled
+from damstream.alarms.fields import Fields, Int8
+from damstream.alarms.ledger import Finding
+from damstream.alarms.rule import Context, ModelRule
+from damstream.alarms.scored import Judged, ScoredReading
+from damstream.alarms.settings import ChannelSettings
+from damstream.alarms.wording import span, when
+from damstream.clock import DAY, FOREVER
+from damstream.types.flags import EXTRAPOLATED, YOUNG
+
+# A flood comes in waves, and a refit between them widens the range: one notice is to cover them all.
+HOLD = 30 * DAY
+ACTIVE = 90 * DAY  # a point not read for longer has no say
+
+
+class RangeState(Fields):
+    level: Int8  # 1 while the point is outside its own range; the alarm is the site's
+
+
+@compiled()
+def step(state: RangeState, settings: ChannelSettings, point: Judged, reading: ScoredReading) -> bool:
+    before = state.level
+    if not reading.wild:  # a young point is often out of its short range, which says nothing of the loads
+        state.level = reading.flags & (EXTRAPOLATED | YOUNG) == EXTRAPOLATED
+    return state.level != before
+
+
+class ModelRange(ModelRule):
+    name, kind = "range", "limit"
+    advice = "Watch the fixed limits and inspect more often: small departures may be missed."
+    of_channel = False
+    State, step = RangeState, staticmethod(step)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.back_at = context.state.get("alarms/back_in_range_at", int) or FOREVER
+
+    def report(self, channel: int, reading: ScoredReading) -> None:
+        pass
+
+    def reset(self, channel: int) -> None:
+        pass
+
+    def review(self, time: int) -> None:
+        """Out of range is when most points are: each has its own record, and so its own range."""
+        active = self.levels[self.shared["time"] > time - ACTIVE]
+        standing = self.ledger.get(self, "")
+        if 2 * np.count_nonzero(active) > len(active):
+            self.back_at = FOREVER
+            if not standing:
+                message = (
+                    f"The models are out of range: since {when(time, self.site)} the reservoir level or the rain has "
+                    "been beyond what they were fitted on, so bands are wider and small departures may be missed; "
+                    "limits still apply."
+                )
+                self.ledger.report(self, "", 1, time, Finding(time, message))
+        elif time > self.back_at:
+            self.back_at = FOREVER
+            self.ledger.clear(self, "", Finding(time, f"The loads have been in the models' range for {span(HOLD)}."))
+        elif standing:
+            self.back_at = min(self.back_at, time + HOLD)
+        self.context.state.put("alarms/back_in_range_at", self.back_at)

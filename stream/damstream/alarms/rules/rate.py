@@ -1,0 +1,68 @@
+"""A value moves faster than its limit."""
+
+from dammodels.compiled import compiled
+from damstream.alarms.arrival import Arrival
+from damstream.alarms.breach import Breach, BreachRule, beyond, follow
+from damstream.alarms.fields import Float32, Time
+from damstream.alarms.profile import Profile
+from damstream.alarms.rule import Sentence
+from damstream.alarms.settings import ChannelSettings
+from damstream.alarms.wording import amount, when
+from damstream.clock import DAY
+from damstream.types.commands import Replace
+
+
+class RateState(Breach):
+    per_day: Float32
+    # Two earlier readings, a window apart, that the rate is taken from.
+    older_time: Time
+    older: float
+    newer_time: Time
+    newer: float
+
+
+@compiled()
+def step(state: RateState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
+    if reading.dry and not reading.late and state.level > 0:
+        state.level = 0
+        return True
+    if not (settings.rate_window and reading.measured) or reading.late or reading.jump:
+        return False
+    if profile.count == 0:  # nothing is known of this instrument's zero
+        state.older_time = state.newer_time = reading.time
+        state.older = state.newer = reading.value
+    days = _take_rate(state, settings.rate_window, reading.time, reading.value)
+    if reading.history:
+        return False
+    return follow(state, settings.rate, reading.time, state.per_day, profile.usual_change / days)
+
+
+@compiled()
+def _take_rate(state: RateState, window: int, time: int, value: float) -> float:
+    """Set `state.per_day`, and return the days that it was taken over.
+
+    That is never less than a window: over a minute, a millimetre of noise is a metre and a half a day.
+    """
+    if time - state.newer_time >= window:
+        state.older_time, state.older, state.newer_time, state.newer = state.newer_time, state.newer, time, value
+    days = max(time - state.older_time, window) / DAY
+    slow, sudden = (value - state.older) / days, (value - state.newer) * DAY / window
+    state.per_day = slow if abs(slow) >= abs(sudden) else sudden
+    return days
+
+
+class Rate(BreachRule):
+    name = kind = "rate"
+    order = 30
+    State, step = RateState, staticmethod(step)
+    ended_by = (Replace,)
+
+    def describe(self, channel: int, level: int, since: int, reading: Arrival) -> Sentence:
+        settings, per_day = self.site.channels[channel], self.rows["per_day"].item(channel)
+        if reading.dry:
+            return Sentence(self.reads(channel, reading))
+        way, speed = "rising" if per_day >= 0 else "falling", amount(abs(per_day), settings, abs(per_day) / 10)
+        moves = f"{self.reads(channel, reading)} and is {way} {speed} a day"
+        if not level:
+            return Sentence(f"{moves}, back within its rate limits")
+        return Sentence(f"{moves}, {beyond(settings, settings.rate, level)} a day, since {when(since, self.site)}")

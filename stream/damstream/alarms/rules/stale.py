@@ -1,0 +1,166 @@
+"""Channels that have stopped reporting: one alarm each, or one for the site when many stop together."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dammodels.compiled import compiled
+from damstream.alarms.arrival import Arrival
+from damstream.alarms.fields import Fields, Float32, Int8, Rows, Time
+from damstream.alarms.ledger import Finding
+from damstream.alarms.profile import Profile
+from damstream.alarms.rule import ArrivalRule, Context, Rule
+from damstream.alarms.settings import ChannelSettings
+from damstream.alarms.wording import span, when
+from damstream.clock import FOREVER, MINUTE
+from damstream.types.commands import Action, ReturnToService
+from damstream.types.listing import listing
+
+PATIENCE = 3.0  # cadences: one or two missed readings are ordinary
+SHORTEST_WAIT = 10 * MINUTE  # unless a cadence is set: a link that hiccups is no fault of the instrument
+CROWD = 5  # channels that fall silent together share a cause, such as a logger or a gateway
+
+
+class StaleState(Fields):
+    level: Int8
+    in_outage: bool  # silent, under the site's alarm
+    arrived: Time  # when the wait began, by the engine's clock
+    due: Time  # when it ends; 0 if never
+    backlog_gap: Float32  # the latest wait that ended in a backlog of readings
+    upload_gap: Float32  # the time between the uploads of a logger that sends in batches
+
+
+@compiled()
+def step(state: StaleState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
+    if reading.late:
+        return False
+    was_silent, waited = state.level != 0 or state.in_outage, reading.now - state.arrived
+    if waited > MINUTE and not reading.first:
+        # A backlog after a long wait, twice running, is a logger that uploads in batches.
+        backlog = waited if waited > PATIENCE * max(profile.cadence, reading.gap) else 0
+        state.upload_gap, state.backlog_gap = min(backlog, state.backlog_gap), backlog
+    _wait_from(state, settings, profile, reading.now)
+    return was_silent
+
+
+@compiled()
+def _wait_from(state: StaleState, settings: ChannelSettings, profile: Profile, now: int) -> None:
+    wait = PATIENCE * settings.cadence
+    if not wait and profile.cadence:
+        wait = max(PATIENCE * profile.cadence, 1.5 * state.upload_gap, SHORTEST_WAIT)
+    state.arrived, state.level, state.in_outage = now, 0, False
+    state.due = now + int(min(wait, FOREVER)) if wait else 0
+
+
+@compiled()
+def _first_due(due: NDArray[np.int64]) -> int:
+    first = FOREVER
+    for time in due:
+        if time:
+            first = min(first, time)
+    return first
+
+
+class Outage(Rule):
+    """Raised and cleared by `Stale`."""
+
+    name, kind = "outage", "stale"
+    advice = "Check the logger, the gateway and the link that these channels share."
+    of_channel = False
+
+
+class Stale(ArrivalRule):
+    name = kind = "stale"
+    advice = "Check the instrument and its cable, and read it by hand meanwhile."
+    order = 10
+    State, step = StaleState, staticmethod(step)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._present: Rows = self.rows[: len(self.site.channels)]  # the other rows are of removed channels
+        self._due = self._present["due"]
+
+    def next_tick(self) -> int:
+        return _first_due(self._due)
+
+    def resume(self, now: int) -> None:
+        """While the service was down it could hear nothing, so every wait starts again."""
+        for channel in np.flatnonzero(self._due).tolist():
+            self._expect(channel, now)
+
+    def follow_site(self, now: int) -> None:
+        """A cadence in the site file counts at once, even for a channel that has never reported."""
+        rows = self._present
+        heard = (rows["level"] == 0) & ~rows["in_outage"] & ~self.shared["out_of_service"][: len(rows)]
+        for channel in np.flatnonzero(heard & ((self.context.settings["cadence"] > 0) | (self._due != 0))).tolist():
+            self._expect(channel, int(rows["arrived"][channel]) or now)
+        self._end_outage(now)
+
+    def tick(self, now: int) -> None:
+        rows, waiting = self._present, self._due != 0
+        due = np.flatnonzero(waiting & (self._due <= now))
+        # Channels report at different moments, so most of a dead gateway's are only half way to being stale.
+        missing = np.flatnonzero(waiting & (now - rows["arrived"] > (self._due - rows["arrived"]) // 2))
+        outage = self.ledger.get(Outage, "")
+        if len(missing) >= CROWD:
+            together = missing
+        else:
+            # Those that report less often come due later, but have been silent for as long.
+            together = due[rows["arrived"][due] <= outage.since] if outage else due[:0]
+        alone = np.setdiff1d(due, together)
+        rows["in_outage"][together], rows["level"][alone] = True, 1
+        self._due[together] = self._due[alone] = 0
+        if len(together):
+            self._report_outage(now)
+        for channel in alone.tolist():
+            self._report_stale(channel, now)
+
+    def report(self, channel: int, reading: Arrival) -> None:
+        subject, region = self.site.channels[channel].id, self.context.neighbours.region(channel)
+        self.ledger.clear(self, subject, Finding(reading.now, f"{subject} is reporting again.", region=region))
+        self._end_outage(reading.now)
+
+    def reset(self, channel: int) -> None:
+        row = self.rows[channel]
+        row["level"] = row["in_outage"] = row["due"] = 0
+
+    def end(self, channel: int, finding: Finding, watermark: int) -> None:
+        super().end(channel, finding, watermark)
+        self._end_outage(finding.time)
+
+    def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
+        super().act(action, channel, finding, watermark)
+        if isinstance(action, ReturnToService):
+            self._expect(channel, finding.time)
+
+    def _expect(self, channel: int, since: int) -> None:
+        _wait_from(self.rows[channel], self.context.settings[channel], self.shared[channel], since)
+
+    def _end_outage(self, now: int) -> None:
+        if not self.ledger.get(Outage, ""):
+            return
+        silent = np.flatnonzero(self._present["in_outage"])
+        if len(silent) < CROWD:
+            self.ledger.clear(Outage, "", Finding(now, "The channels that fell silent together are reporting again."))
+            for channel in silent.tolist():  # the last few are probably on their way; if not, each gets its own alarm
+                self._expect(channel, now)
+
+    def _report_outage(self, now: int) -> None:
+        rows = self._present
+        silent, outage = np.flatnonzero(rows["in_outage"]), self.ledger.get(Outage, "")
+        names = [self.site.channels[channel].id for channel in silent]
+        since = outage.since if outage else int(rows["arrived"][silent].max())
+        message = (
+            f"{len(silent)} of {len(rows)} channels have sent nothing since {when(since, self.site)} "
+            f"({listing(names, 6)}): check their logger, gateway or link."
+        )
+        self.ledger.report(
+            Outage, "", 2 if 2 * len(silent) > len(rows) else 1, since, Finding(now, message, len(silent))
+        )
+
+    def _report_stale(self, channel: int, now: int) -> None:
+        profile, subject = self.shared[channel], self.site.channels[channel].id
+        last = f"since its reading of {when(profile['read_at'], self.site)}" if profile["read_at"] else "yet"
+        usual = span(self.context.settings["cadence"][channel] or profile["cadence"])
+        message = f"{subject} has sent nothing {last}, where a reading was expected within {usual}."
+        finding = Finding(now, message, region=self.context.neighbours.region(channel))
+        self.ledger.report(self, subject, 1, self.rows["arrived"].item(channel), finding)

@@ -1,0 +1,50 @@
+"""What the site file says of each channel, in the form that compiled steps read."""
+
+import numpy as np
+
+from damstream import clock
+from damstream.alarms.fields import Fields, Rows, Time, dtype_of
+from damstream.types.site import Bounds, Channel, Load, Site
+
+
+class Thresholds(Fields):
+    """`Bounds`, with NaN for one that is not set: no comparison can breach that."""
+
+    warning_low: float
+    warning_high: float
+    critical_low: float
+    critical_high: float
+
+
+class ChannelSettings(Fields):
+    limit: Thresholds
+    rate: Thresholds
+    rate_window: Time  # 0 without a rate limit
+    cadence: float  # 0 if not set, as is the resolution
+    resolution: float
+    is_load: bool
+    is_rain: bool
+
+
+def settings_of(site: Site) -> Rows:
+    return np.array([_settings(channel) for channel in site.channels], dtype_of(ChannelSettings))
+
+
+def _settings(channel: Channel) -> tuple[object, ...]:
+    is_load = isinstance(channel, Load)
+    # A flood must show within the hour, whereas a point's daily cycle must not count as a rate.
+    window = max(clock.duration(channel.rate_window or ("1h" if is_load else "1d")), 1)
+    return (
+        _thresholds(channel.limit),
+        _thresholds(channel.rate),
+        window if channel.rate != Bounds() else 0,
+        clock.duration(channel.cadence) if channel.cadence else 0,
+        channel.resolution or 0,
+        is_load,
+        isinstance(channel, Load) and channel.role == "rainfall",
+    )
+
+
+def _thresholds(bounds: Bounds) -> tuple[float, ...]:
+    given = (getattr(bounds, name) for name in Thresholds.__struct_fields__)
+    return tuple(np.nan if bound is None else bound for bound in given)
