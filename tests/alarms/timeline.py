@@ -8,6 +8,7 @@ from damstream.clock import DAY, to_datetime
 from damstream.engine import Engine
 from damstream.refresh import refresh
 from damstream.types.readings import Readings, Status
+from damstream.types.records import Rejection
 from damstream.types.site import Load, Point, Site
 
 START = 18_262 * DAY  # 2020-01-01
@@ -59,6 +60,13 @@ class Timeline:
 
     def step(self, readings, *, history=False):
         self._note(self.engine.step(readings, self.now, history=history))
+
+    def reject(self, point, reason="future", **known):
+        rejection = Rejection(self.engine.site.id, reason, "test", "{}", "check the logger's clock", point, **known)
+        self._note(self.engine.reject([rejection], self.now))
+
+    def service_alarm(self, level, message):
+        self._note(self.engine.service_alarm("refresh", level, message, self.now))
 
     def live(self, readings, until):
         """Feed a record's days from now to `until`, refitting whenever that is due."""

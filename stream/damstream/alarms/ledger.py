@@ -122,7 +122,7 @@ class Ledger:
         number = last.number + 1 if last else 1
         # Nothing of other alarms goes into the id, so it is the same however the readings were batched or retried.
         digest = hashlib.blake2b(
-            f"{site.id}/{rule.name}/{subject}/{number}/{since}".encode(), digest_size=5
+            f"{self._state.site or site.id}/{rule.name}/{subject}/{number}/{since}".encode(), digest_size=5
         ).hexdigest()
         point = subject if rule.of_channel else None
         blank = AlarmChange(

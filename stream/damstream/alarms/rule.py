@@ -1,8 +1,8 @@
 """What an alarm rule is. To add one, put a module with a subclass of one of these in `damstream.alarms.rules`."""
 
 import math
-from collections.abc import Callable
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from damstream.alarms.wording import amount
 from damstream.clock import FOREVER
 from damstream.state import State
 from damstream.types.commands import Accept, Action, TakeOutOfService
+from damstream.types.records import Rejection
 from damstream.types.site import Site
 
 Reading = TypeVar("Reading", Arrival, ScoredReading)
@@ -59,6 +60,7 @@ class Rule:
     name: ClassVar[str]  # stored, and part of each alarm's id
     kind: ClassVar[str]  # as consumers know it; rules may share one
     advice: ClassVar[str]  # what to do, where the site file says nothing
+    concerns: ClassVar[Literal["structure", "instrument", "service"]] = "structure"
     order: ClassVar[int] = 100  # of the records that one reading gives
     of_channel: ClassVar[bool] = True  # or else of many, or of the site
 
@@ -77,6 +79,9 @@ class Rule:
 
     def follow_site(self, now: int) -> None:
         """The site file may have changed."""
+
+    def reject(self, rejections: Sequence[Rejection], now: int) -> None:
+        """Some of the site's input was turned away."""
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
         """An operator has acted on a channel. `finding` says so, for an alarm that this ends."""
@@ -169,6 +174,13 @@ class ArrivalRule(ChannelRule[Arrival]):
     def report(self, channel: int, reading: Arrival) -> None:
         if not (reading.history and self.levels[channel]):
             super().report(channel, reading)
+
+    def in_service(self, rejections: Sequence[Rejection]) -> Iterator[tuple[int, Rejection]]:
+        """Those that are readings of a channel in service, each with that channel."""
+        for rejection in rejections:
+            channel = self.site.index.get(rejection.point or "")
+            if channel is not None and not self.shared["out_of_service"][channel]:
+                yield channel, rejection
 
     def reads(self, channel: int, reading: Arrival) -> str:
         """The start of a sentence."""

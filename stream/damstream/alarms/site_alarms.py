@@ -1,4 +1,4 @@
-"""A site's alarms, as the engine sees them: it runs every rule, and knows none by name."""
+"""A site's alarms, as the engine sees them. It runs every rule."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -18,13 +18,14 @@ from damstream.alarms.profile import Profile
 from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule, Reading
 from damstream.alarms.rules import all_rules
 from damstream.alarms.rules.model_range import ModelRange
+from damstream.alarms.rules.service import Service
 from damstream.alarms.scored import Judged, Scored, ScoredReading, judge
 from damstream.alarms.settings import settings_of
 from damstream.alarms.steps import with_steps
 from damstream.state import State
 from damstream.types import commands
 from damstream.types.readings import Readings
-from damstream.types.records import AlarmChange
+from damstream.types.records import AlarmChange, Rejection
 from damstream.types.site import Site
 
 
@@ -84,6 +85,15 @@ class SiteAlarms:
             self._judged.request_refit_if_settled(channel)
             _report(self._model_rules, reports, channel, reading)
             i, reports = self._judge(*given, model_range.back_at, i + 1)
+
+    def reject(self, rejections: Sequence[Rejection], now: int) -> None:
+        self._follow_site(now)
+        for rule in self._rules:
+            rule.reject(rejections, now)
+
+    def service_alarm(self, subject: str, level: int, message: str, now: int) -> None:
+        """It runs no other rule, as one of them may be what failed."""
+        Service(self._context).set(subject, level, message, now)
 
     def adopt(
         self,

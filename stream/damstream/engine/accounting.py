@@ -1,5 +1,7 @@
 """Every reading and every action is accounted for: counted, rejected with a reason, or audited."""
 
+import math
+
 import msgspec
 import numpy as np
 
@@ -30,11 +32,12 @@ def count_unused(site: Site, readings: Readings, verdicts: Array, history: bool,
     for channel, time, value in zip(*(column.tolist() for column in too_old[:3]), strict=True):
         point, when = site.channels[channel].id, rfc3339(time)
         reading = msgspec.json.encode({"site": site.id, "point": point, "time": when, "value": value}).decode()
+        known = None if math.isnan(value) else value
         message = (
             f"Only the mean of that day's readings of {point} is still held, as {POINT_READINGS} or more have come "
             f"since, so the one at {when} cannot be told from a duplicate."
         )
-        out.rejected.append(Rejection(site.id, "too_old", "windows", reading, message))
+        out.rejected.append(Rejection(site.id, "too_old", "windows", reading, message, point, when, known))
 
 
 def count_taken(readings: Readings, marks: Array, history: bool, out: Output) -> None:

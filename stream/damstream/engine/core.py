@@ -1,6 +1,6 @@
 """The engine: the order in which a site's parts see readings, clock ticks, commands and model versions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from damstream.errors import InputError
 from damstream.state import Changes, DamagedState, Recall, State, decoding
 from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Plan
 from damstream.types.readings import Readings
-from damstream.types.records import Outlook
+from damstream.types.records import Outlook, Rejection
 from damstream.types.site import Site
 
 
@@ -36,9 +36,12 @@ class Engine:
         self._assemble(site, Version.decode(stored) if stored else None)
 
     @classmethod
-    def create(cls, site: Site, recall: Recall | None = None) -> "Engine":
-        """With `recall`, the points' old days are left to the store: commit `changes` before any further call."""
-        state = State(list(site.index), recall, site.id)
+    def create(cls, site: Site, recall: Recall | None = None, name: str = "") -> "Engine":
+        """With `recall`, the points' old days are left to the store: commit `changes` before any further call.
+
+        `name` is the one that the state is stored under, if not the site's id.
+        """
+        state = State(list(site.index), recall, name or site.id)
         state.put("site", site)
         return cls(site, state)
 
@@ -88,6 +91,16 @@ class Engine:
             self._take_in(readings.take(slice(len(marks))), marks, now, history, out)
             readings = readings.take(slice(len(marks), None))
         return self._finish(out)
+
+    def reject(self, rejections: Sequence[Rejection], now: int) -> Output:
+        """Hear of the site's input that was turned away, after the readings that came with it."""
+        self.alarms.reject(rejections, now)
+        return self._finish(Output())
+
+    def service_alarm(self, subject: str, level: int, message: str, now: int) -> Output:
+        """Raise, change or (at level 0) clear an alarm on the service itself. There is one for each `subject`."""
+        self.alarms.service_alarm(subject, level, message, now)
+        return self._finish(Output())
 
     def tick(self, now: int) -> Output:
         out = Output()

@@ -1,12 +1,16 @@
 """A value is outside its fixed limits."""
 
+from collections.abc import Sequence
+
 from dammodels.compiled import compiled
 from damstream.alarms.arrival import Arrival
 from damstream.alarms.breach import Breach, BreachRule, beyond, follow, level_of, name_bound, worsen
+from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import Sentence
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import amount, when
+from damstream.types.records import Rejection
 
 
 @compiled()
@@ -38,6 +42,21 @@ class Limit(BreachRule):
         else:  # held by the deadband
             where = f"close to {name_bound(settings, settings.limit, level)}"
         return Sentence(f"{reads}, {where}, outside its limits since {when(since, self.site)}")
+
+    def reject(self, rejections: Sequence[Rejection], now: int) -> None:
+        """A reading that was rejected for its time, or for a fault of ours, may still be a breach."""
+        for channel, rejection in self.in_service(rejections):
+            if rejection.value is not None:
+                self.recheck(channel, rejection.value, now, f"in a reading that was rejected as {rejection.reason}")
+
+    def recheck(self, channel: int, value: float, now: int, circumstances: str) -> None:
+        """Raise or worsen the alarm for a value that did not come the usual way."""
+        if worsen(self.rows[channel], self.context.settings[channel]["limit"], self.shared["read_at"][channel], value):
+            settings, level = self.site.channels[channel], self.levels.item(channel)
+            alarm, where = self.ledger.get(self, settings.id), beyond(settings, settings.limit, level)
+            message = f"{settings.id} read {amount(value, settings)}, {where}, {circumstances}."
+            finding = Finding(now, message, value, region=self.context.neighbours.region(channel))
+            self.ledger.report(self, settings.id, level, alarm.since if alarm else now, finding)
 
     def breach(self, channel: int) -> str | None:
         row, settings = self.context.on_arrival[channel], self.site.channels[channel]

@@ -65,13 +65,13 @@ class Outage(Rule):
 
     name, kind = "outage", "stale"
     advice = "Check the logger, the gateway and the link that these channels share."
-    of_channel = False
+    concerns, of_channel = "instrument", False
 
 
 class Stale(ArrivalRule):
     name = kind = "stale"
     advice = "Check the instrument and its cable, and read it by hand meanwhile."
-    order = 10
+    concerns, order = "instrument", 10
     State, step = StaleState, staticmethod(step)
 
     def __init__(self, context: Context) -> None:

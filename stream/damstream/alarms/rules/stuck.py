@@ -63,7 +63,7 @@ def _remember_flat(state: StuckState, profile: Profile) -> None:
 class Stuck(ArrivalRule):
     name = kind = "stuck"
     advice = "Check the instrument. Accept the readings if the flat line is real."
-    order = 50
+    concerns, order = "instrument", 50
     State, step = StuckState, staticmethod(step)
     ended_by = (Accept, Replace)
     asks_neighbours = False

@@ -70,7 +70,7 @@ def _bears_out(state: SuspectState, profile: Profile, is_load: bool, value: floa
 class Suspect(ArrivalRule):
     name = kind = "suspect"
     advice = "Read it again, as it may be real."
-    order, runs_first = 60, True
+    concerns, order, runs_first = "instrument", 60, True
     State, step = SuspectState, staticmethod(step)
     ended_by = (Accept, Replace)
 

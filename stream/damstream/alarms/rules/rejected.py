@@ -1,0 +1,114 @@
+"""A channel's readings keep being rejected, so whatever they would have shown is not being seen."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from dammodels.compiled import compiled
+from damstream.alarms.arrival import Arrival
+from damstream.alarms.fields import Fields, Int8, Time, UInt8
+from damstream.alarms.ledger import Finding
+from damstream.alarms.profile import Profile
+from damstream.alarms.rule import ArrivalRule, Context, Sentence
+from damstream.alarms.settings import ChannelSettings
+from damstream.alarms.wording import when
+from damstream.clock import DAY, FOREVER, from_rfc3339
+from damstream.types.records import Rejection
+
+IN_A_ROW = 3  # a logger's single fault code is no news
+# An instrument that is read monthly must not take three months to be heard of. Two days is past a daily reading.
+WAIT = 2 * DAY
+
+
+class RejectedState(Fields):
+    level: Int8
+    count: UInt8  # since the latest reading that was taken, up to `IN_A_ROW`
+    since: Time  # when the first of them came, by the engine's clock, as is
+    taken_at: Time  # when that reading came
+
+
+class _Cause(Struct):
+    reason: str
+    message: str
+
+
+@compiled()
+def step(state: RejectedState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
+    if reading.late:
+        return False
+    had_rejections = state.count > 0
+    state.level, state.count, state.taken_at = 0, 0, reading.now
+    return had_rejections
+
+
+class Rejected(ArrivalRule):
+    name = kind = "rejected"
+    advice = "Mend the cause, then send the rejected readings again. Read the instrument by hand meanwhile."
+    concerns = "instrument"
+    State, step = RejectedState, staticmethod(step)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._waiting = {  # the channels with rejections and no alarm yet
+            channel: self.rows["since"].item(channel) + WAIT
+            for channel in ((self.rows["count"] > 0) & (self.levels == 0)).nonzero()[0].tolist()
+            if channel < len(self.site.channels)
+        }
+
+    def reject(self, rejections: Sequence[Rejection], now: int) -> None:
+        latest: dict[int, Rejection] = {}
+        for channel, rejection in self.in_service(rejections):
+            row = self.rows[channel]
+            if row["taken_at"] == now and not self._follows_latest(channel, rejection, now):
+                continue  # a good reading came with it, and may be the later one
+            row["since"] = row["since"] if row["count"] else now
+            row["count"], latest[channel] = min(row["count"] + 1, IN_A_ROW), rejection
+        for channel, rejection in latest.items():
+            key, cause = self._key(channel), _Cause(rejection.reason, rejection.message)
+            known = self.context.state.get(key, _Cause)
+            if self.levels[channel] and known and known.reason == cause.reason:
+                continue
+            self.context.state.put(key, cause)
+            self._waiting[channel] = self.rows["since"].item(channel) + WAIT
+            if self.levels[channel] or self.rows["count"][channel] == IN_A_ROW:
+                self._raise(channel, now)
+
+    def next_tick(self) -> int:
+        return min(self._waiting.values(), default=FOREVER)
+
+    def tick(self, now: int) -> None:
+        for channel in sorted(channel for channel, due in self._waiting.items() if due <= now):
+            self._raise(channel, now)
+
+    def report(self, channel: int, reading: Arrival) -> None:
+        self._forget_cause(channel)
+        super().report(channel, reading)
+
+    def describe(self, channel: int, level: int, since: int, reading: Arrival) -> Sentence:
+        return Sentence(f"The readings of {self.site.channels[channel].id} are being taken again")
+
+    def reset(self, channel: int) -> None:
+        super().reset(channel)
+        self._forget_cause(channel)
+
+    def _follows_latest(self, channel: int, rejection: Rejection, now: int) -> bool:
+        return bool(rejection.time and self.shared["read_at"][channel] < from_rfc3339(rejection.time) <= now)
+
+    def _raise(self, channel: int, now: int) -> None:
+        point, since = self.site.channels[channel].id, self.rows["since"].item(channel)
+        cause = self.context.state.get(self._key(channel), _Cause)
+        assert cause
+        del self._waiting[channel]
+        self.levels[channel] = 1
+        message = (
+            f"Every reading of {point} since {when(since, self.site)} has been rejected, the latest as {cause.reason}: "
+            f"{cause.message.rstrip('.')}."
+        )
+        self.ledger.report(self, point, 1, since, Finding(now, message, region=self.context.neighbours.region(channel)))
+
+    def _forget_cause(self, channel: int) -> None:
+        self._waiting.pop(channel, None)
+        self.context.state.delete(self._key(channel))
+
+    def _key(self, channel: int) -> str:
+        return f"rejected/{self.context.state.channels[channel]}"

@@ -1,0 +1,96 @@
+import pytest
+
+from damstream.clock import DAY, HOUR, MINUTE, rfc3339
+from damstream.types.commands import TakeOutOfService
+from damstream.types.readings import Readings
+from damstream.types.site import Bounds
+from tests.alarms.timeline import Timeline, point, site_of
+
+
+@pytest.fixture
+def dam():
+    dam = Timeline(site_of(point(limit=Bounds(warning_high=110, critical_high=120), cadence="30d")))
+    dam.read(P=100)
+    return dam
+
+
+def rejected(dam, times, reason="future", **known):
+    for _ in range(times):
+        dam.wait(MINUTE)
+        dam.reject("P", reason, **known)
+
+
+def test_three_in_a_row_raise_one_alarm_that_names_the_reason_until_a_reading_is_taken(dam):
+    rejected(dam, 2)
+    assert dam.told() == []
+    dam.restart()
+    rejected(dam, 50)
+    assert dam.told() == ["rejected P raised warning"]
+    assert dam.last.message.endswith("the latest as future: check the logger's clock.")
+    rejected(dam, 2, "bad_value")
+    assert dam.told() == ["rejected P changed warning"] and "bad_value" in dam.last.message
+    dam.read(MINUTE, P=100)
+    assert dam.told() == ["rejected P cleared"]
+
+
+def test_a_fault_code_now_and_then_is_no_alarm(dam):
+    for _ in range(10):
+        rejected(dam, 2, "not_measured")
+        dam.read(DAY, P=100)
+    dam.wait(10 * DAY)
+    assert dam.told() == []
+
+
+def test_one_rejected_reading_of_a_monthly_round_is_told_in_two_days_even_across_a_restart(dam):
+    rejected(dam, 1, "out_of_range")
+    dam.restart(after=DAY)
+    dam.wait(DAY - MINUTE)
+    assert dam.told() == []
+    dam.wait(MINUTE)
+    assert dam.told() == ["rejected P raised warning"]
+
+
+@pytest.mark.parametrize(("after_the_good_one", "told"), [(-MINUTE, []), (MINUTE, ["rejected P raised warning"])])
+def test_in_an_upload_only_the_bad_rows_after_the_last_good_one_count(dam, after_the_good_one, told):
+    dam.read(DAY, taken=dam.now + DAY - HOUR, P=100)
+    for _ in range(3):
+        dam.reject("P", "bad_value", time=rfc3339(dam.now - HOUR + after_the_good_one))
+    assert dam.told() == told
+
+
+def test_a_rejected_value_is_checked_against_the_limits_at_once(dam):
+    rejected(dam, 1, "engine_fault", value=121.5)
+    assert dam.told() == ["limit P raised critical"]
+    assert dam.last.message == (
+        "P read 121.5 m, above its critical limit of 120 m, in a reading that was rejected as engine_fault."
+    )
+    rejected(dam, 1, "engine_fault", value=100.0)
+    assert dam.standing == ["limit P"]
+
+
+def test_a_breach_in_a_reading_too_old_to_store_is_told():
+    dam = Timeline(site_of(point(limit=Bounds(critical_high=120))))
+    times = [dam.now - n * MINUTE for n in range(600, 0, -1)]
+    dam.step(Readings.of([0] * 600, times, [100] * 600))
+    output = dam.engine.step(Readings.of([0], [times[0] + 1], [130]), dam.now)
+    assert [rejection.reason for rejection in output.rejected] == ["too_old"]
+    assert [(alarm.kind, alarm.value) for alarm in dam.engine.reject(output.rejected, dam.now).alarms] == [
+        ("limit", 130)
+    ]
+
+
+def test_a_point_out_of_service_raises_nothing(dam):
+    rejected(dam, 1)
+    dam.act(TakeOutOfService, point="P")
+    rejected(dam, 5, value=500.0)
+    dam.wait(10 * DAY)
+    assert dam.told() == []
+
+
+def test_a_gap_in_the_input_is_one_alarm_for_a_day(dam):
+    for _ in range(3):
+        dam.reject(None, "input_gap")
+        dam.restart(after=12 * HOUR)
+    assert dam.told() == ["rejected raised warning"]
+    dam.wait(12 * HOUR)
+    assert dam.told() == ["rejected cleared"]
