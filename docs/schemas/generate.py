@@ -6,18 +6,10 @@ from pathlib import Path
 import msgspec
 
 from damstream.intake.native import Message
-from damstream.types import commands, records
+from damstream.types import commands
+from damstream.types.results import RESULTS
 
-TOPICS = {
-    "readings": Message | list[Message],
-    "commands": commands.Command,
-    "forecasts": records.Forecast,
-    "outlook": records.Outlook,
-    "alarms": records.AlarmChange,
-    "regions": records.Membership,
-    "rejected": records.Rejection,
-    "audit": records.AuditEntry,
-}
+TOPICS = {"readings": Message | list[Message], "commands": commands.Command, **RESULTS}
 
 
 def schema(name: str) -> str:

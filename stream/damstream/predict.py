@@ -1,7 +1,10 @@
 """Fit on a record, and give every point's expected value under loads of the caller's choice."""
 
 from collections.abc import Iterator
+from datetime import date, datetime
+from functools import cached_property
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +15,7 @@ from dammodels.fit.inputs import FEWEST_ROWS
 from dammodels.fit.site import Facts, fit
 from dammodels.forecast.forecaster import Forecaster
 from dammodels.hst import LEVEL
-from damstream.clock import DAY, YEAR, rfc3339
+from damstream.clock import DAY, YEAR, duration, from_datetime, rfc3339
 from damstream.engine.history import History, history_of
 from damstream.engine.output import BAND
 from damstream.errors import InputError
@@ -24,7 +27,7 @@ from damstream.types.site import Site
 COLUMNS = ("time", "point", "expected", "lower", "upper", "flags")
 # No model says anything of a time this far from its record, so such a time is a mistake.
 MOST_YEARS = 50
-MOST_VALUES = 20_000_000
+MOST_VALUES = 20_000_000  # at once: about 2 GB of memory
 
 
 class Prediction(NamedTuple):
@@ -45,49 +48,96 @@ class Prediction(NamedTuple):
                 yield stamp, point, expected, lower, upper, flags.names(marks)
 
 
-def predict(site: Site, record: Readings, loads: Readings, times: Indices | None = None) -> Prediction:
-    """Fit on `record`, then predict at `times`, by default every time in `loads`.
+class Predictor:
+    """A site's model of a whole record. It is fitted once, when first needed, so wrong input is refused at once."""
 
-    The loads continue the record's own, and replace them where both have a reading for the same time.
-    """
-    times = np.unique(loads.time if times is None else times)
-    if not len(times):
-        raise InputError("there is no time to predict at: the loads have no readings")
-    if len(times) * len(site.points) > MOST_VALUES:
-        raise InputError(
-            f"{len(times):,} times for {len(site.points):,} points are more than {MOST_VALUES:,} values; "
-            "give fewer times at once"
-        )
-    history = _history(site, record)
-    _check_near(history, np.append(times, loads.time))
-    forecaster = fitted(site, history)
-    daily, moments = _joined(site, Readings.join([record, loads]), history.loads.start, times)
-    scores = forecaster.expect(forecaster.lags(daily), moments)
-    expected, half = scores.expected, BAND * scores.sd
-    points = tuple(point.id for point in site.points)
-    return Prediction(times, points, expected, expected - half, expected + half, scores.flags)
+    def __init__(self, site: Site, record: Readings) -> None:
+        history = history_of(site, record) if record.size else None
+        if history is None or np.diff(history.daily.start).max(initial=0) < FEWEST_ROWS:
+            raise InputError(f"the record is too short to fit: no point has readings on {FEWEST_ROWS} days")
+        self._site, self._record, self._history = site, record, history
+
+    @cached_property
+    def regions(self) -> Indices:
+        return regroup(self._site, self._history, None, full=True).label
+
+    @cached_property
+    def forecaster(self) -> Forecaster:
+        return fitted(self._site, self._history, self.regions)
+
+    def predict(self, loads: Readings, times: Indices | None = None) -> Prediction:
+        """Predict at `times`, by default every time in `loads`.
+
+        The loads continue the record's own, and replace them where both have a reading for the same time.
+        """
+        times, points = np.unique(loads.time if times is None else times), self._site.points
+        if len(times) * len(points) > MOST_VALUES:
+            raise InputError(
+                f"{len(times):,} times for {len(points):,} points are more than {MOST_VALUES:,} values; "
+                "give fewer times at once"
+            )
+        daily, moments = self._loads_at(loads, times)
+        scores = self.forecaster.expect(self.forecaster.lags(daily), moments)
+        expected, half, ids = scores.expected, BAND * scores.sd, tuple(point.id for point in points)
+        return Prediction(times, ids, expected, expected - half, expected + half, scores.flags)
+
+    def parts(self, point: int, loads: Readings, times: Indices) -> dict[str, Floats]:
+        """The parts of one point's expected value at ascending `times`. See `Forecaster.parts`."""
+        daily, moments = self._loads_at(loads, times)
+        return self.forecaster.parts(self.forecaster.lags(daily), moments, point)
+
+    def what_if(self, level: float, time: int) -> Prediction:
+        """Predict at `time`, the reservoir having moved steadily from its last reading to `level`.
+
+        The other loads are taken as normal for the season, and the band allows for their being otherwise.
+        """
+        site, record, roles = self._site, self._record, [load.role for load in self._site.loads]
+        if LEVEL not in roles:
+            raise InputError(f"the site {site.id!r} has no reservoir level; name its channel as {LEVEL} under [loads]")
+        if not np.isfinite(level):
+            raise InputError(f"the level {level} is not a finite number")
+        channel = roles.index(LEVEL)
+        read = record.take((record.channel == channel) & (record.status == Status.MEASURED)).in_time_order()
+        if not read.size:
+            raise InputError(f"the record has no reading of the reservoir level, {site.loads[channel].id}")
+        last = int(read.time[-1])
+        if not last < time <= last + MOST_YEARS * YEAR:
+            raise InputError(
+                f"the time must be in the {MOST_YEARS} years after the last level reading, {rfc3339(last)}"
+            )
+        times = np.arange(time, last, -DAY)[::-1]
+        course = np.interp(times, (last, time), (read.value[-1], level))
+        return self.predict(Readings.of(np.full(len(times), channel), times, course), np.array([time]))
+
+    def time_of(self, after: str | None, at: str | date | None) -> int:
+        """A span `after` the record's last reading, or else the time `at`. One without a zone is in the site's."""
+        if after is not None:
+            return int(self._record.time.max()) + duration(after)
+        try:
+            moment = datetime.fromisoformat(str(at))
+        except ValueError:
+            raise InputError(f"{at!r} is not a time; write it as 2025-03-01 or 2025-03-01T08:00Z") from None
+        return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(self._site.timezone)))
+
+    def _loads_at(self, loads: Readings, times: Indices) -> tuple[Loads, Moments]:
+        if not len(times):
+            raise InputError("there is no time to predict at: the loads have no readings")
+        last, asked = int(self._history.daily.time.max() * DAY), np.append(times, loads.time)
+        if (far := asked[np.abs(asked - last) > MOST_YEARS * YEAR]).size:
+            raise InputError(
+                f"{rfc3339(far[0])} is more than {MOST_YEARS} years from the record's end, {rfc3339(last)}"
+            )
+        return _joined(self._site, Readings.join([self._record, loads]), self._history.loads.start, times)
+
+
+def predict(site: Site, record: Readings, loads: Readings, times: Indices | None = None) -> Prediction:
+    """Fit on `record`, and give `Predictor.predict`."""
+    return Predictor(site, record).predict(loads, times)
 
 
 def what_if(site: Site, record: Readings, level: float, time: int) -> Prediction:
-    """Predict at `time`, the reservoir having moved steadily from its last reading to `level`.
-
-    The other loads are taken as normal for the season, and the band allows for their being otherwise.
-    """
-    roles = [load.role for load in site.loads]
-    if LEVEL not in roles:
-        raise InputError(f"the site {site.id!r} has no reservoir level; name its channel as {LEVEL} under [loads]")
-    if not np.isfinite(level):
-        raise InputError(f"the level {level} is not a finite number")
-    channel = roles.index(LEVEL)
-    read = record.take((record.channel == channel) & (record.status == Status.MEASURED)).in_time_order()
-    if not read.size:
-        raise InputError(f"the record has no reading of the reservoir level, {site.loads[channel].id}")
-    last = int(read.time[-1])
-    if not last < time <= last + MOST_YEARS * YEAR:
-        raise InputError(f"the time must be in the {MOST_YEARS} years after the last level reading, {rfc3339(last)}")
-    times = np.arange(time, last, -DAY)[::-1]
-    course = np.interp(times, (last, time), (read.value[-1], level))
-    return predict(site, record, Readings.of(np.full(len(times), channel), times, course), np.array([time]))
+    """Fit on `record`, and give `Predictor.what_if`."""
+    return Predictor(site, record).what_if(level, time)
 
 
 def fitted(site: Site, history: History, regions: Indices | None = None) -> Forecaster:
@@ -99,19 +149,6 @@ def fitted(site: Site, history: History, regions: Indices | None = None) -> Fore
     return fit(
         history.loads, history.daily, history.recent, facts, structure=site.structure, pipeline=site.model.pipeline
     )
-
-
-def _history(site: Site, record: Readings) -> History:
-    history = history_of(site, record) if record.size else None
-    if history is None or np.diff(history.daily.start).max(initial=0) < FEWEST_ROWS:
-        raise InputError(f"the record is too short to fit: no point has readings on {FEWEST_ROWS} days")
-    return history
-
-
-def _check_near(history: History, times: Indices) -> None:
-    last = int(history.daily.time.max() * DAY)
-    if (far := times[np.abs(times - last) > MOST_YEARS * YEAR]).size:
-        raise InputError(f"{rfc3339(far[0])} is more than {MOST_YEARS} years from the record's end, {rfc3339(last)}")
 
 
 def _joined(site: Site, readings: Readings, start: int, times: Indices) -> tuple[Loads, Moments]:

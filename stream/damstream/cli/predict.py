@@ -1,17 +1,14 @@
 import sys
-from datetime import datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import click
 
 from damstream import clock
 from damstream.cli.files import protect_inputs, read_and_report
 from damstream.errors import InputError, writing_to
-from damstream.predict import COLUMNS, Prediction, predict, what_if
+from damstream.predict import COLUMNS, Prediction, Predictor
 from damstream.site.file import load_site
 from damstream.types import flags
-from damstream.types.site import Site
 from damstream.writers.csv import CsvWriter, write_csv
 
 _CAUTIONS = {
@@ -44,26 +41,17 @@ def command(
         raise InputError("give either --loads FILE, or --level with one of --in and --at, as in --level 236 --in 7d")
     protect_inputs([site_file, *files, loads_file], [out])
     site = load_site(site_file)
-    record = read_and_report(site, files).readings
+    predictor = Predictor(site, read_and_report(site, files).readings)
     if level is not None:
-        time = int(record.time.max(initial=clock.NEVER)) + clock.duration(span) if span else _time(site, at or "")
-        prediction = what_if(site, record, level, time)
+        prediction = predictor.what_if(level, predictor.time_of(span, at))
     elif loads_file:
-        prediction = predict(site, record, read_and_report(site, [loads_file], clock.FOREVER).readings)
+        prediction = predictor.predict(read_and_report(site, [loads_file], clock.FOREVER).readings)
     _caution(prediction)
     if not out:
         CsvWriter(sys.stdout, COLUMNS).write(prediction.rows())
         return
     with writing_to(out):
         write_csv(out, COLUMNS, prediction.rows())
-
-
-def _time(site: Site, text: str) -> int:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"--at {text} is not a time; write it as 2025-03-01 or 2025-03-01T08:00Z") from None
-    return clock.from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(site.timezone)))
 
 
 def _caution(prediction: Prediction) -> None:

@@ -8,21 +8,12 @@ from damstream.cli.files import protect_inputs, read_and_report
 from damstream.cli.terminal import progress_bars
 from damstream.clock import duration
 from damstream.errors import writing_to
-from damstream.replay import Replay
+from damstream.replay import Replay, results_of
 from damstream.replay.events import read_events
 from damstream.site.file import load_site
-from damstream.types import records
+from damstream.types.results import RESULTS
 from damstream.views.report import write_report
-from damstream.writers.csv import Columns, CsvWriter
-
-_FILES: dict[str, Columns] = {
-    "forecasts": records.Forecast,
-    "outlook": records.Outlook,
-    "alarms": records.AlarmChange,
-    "regions": records.Membership,
-    "rejected": records.Rejection,
-    "audit": records.AuditEntry,
-}
+from damstream.writers.csv import CsvWriter
 
 
 @click.command("replay")
@@ -35,36 +26,31 @@ _FILES: dict[str, Columns] = {
 @click.option("--events", type=Path, help="A TOML file of past operator actions, such as a replaced instrument.")
 def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: str | None, events: Path | None) -> None:
     """Run a record through the engine as if live, and write the results as CSV files and a report."""
-    paths = {name: out / f"{name}.csv" for name in _FILES}
+    paths = {name: out / f"{name}.csv" for name in RESULTS}
     protect_inputs([site_file, *files, events], paths.values())
     site = load_site(site_file)
     span = duration(accept_after) if accept_after else None
     actions = read_events(site, events) if events else []
     table = read_and_report(site, files)
     replay = Replay(site, table.readings, events=actions, accept_after=span)
-    alarms: list[records.AlarmChange] = []
-    audit: list[records.AuditEntry] = []
     counts = Counter(rejected=len(table.rejected))
     with writing_to(out), ExitStack() as stack, progress_bars() as progress:
         out.mkdir(parents=True, exist_ok=True)
         writers = {
             name: CsvWriter(stack.enter_context(paths[name].open("w", encoding="utf-8", newline="")), kind)
-            for name, kind in _FILES.items()
+            for name, kind in RESULTS.items()
         }
         task = progress.add_task("Replaying", total=table.readings.size)
         writers["rejected"].write(table.rejected)
         for output in replay:
-            for name, writer in writers.items():
-                writer.write(output.forecasts.records() if name == "forecasts" else getattr(output, name))
-            for answer in output.answers:
-                if not answer.ok:
-                    click.echo(f"{answer.id} was refused: {answer.message}", err=True)
-            alarms += output.alarms
-            audit += output.audit
+            for name, records in results_of(output):
+                writers[name].write(records)
             counts.update(output.counts, forecasts=output.forecasts.size, rejected=len(output.rejected))
             progress.update(task, completed=replay.done)
-    write_report(out / "report.html", replay.engine, alarms, audit)
-    raised, standing = sum(alarm.state == "raised" for alarm in alarms), len(replay.engine.alarms.standing())
+    for refusal in replay.refusals:
+        click.echo(refusal, err=True)
+    write_report(out / "report.html", replay.engine, replay.alarms, replay.audit)
+    raised, standing = sum(alarm.state == "raised" for alarm in replay.alarms), len(replay.engine.alarms.standing())
     click.echo(
         f"{counts['accepted']:,} readings accepted and {counts['rejected']:,} rejected; {counts['forecasts']:,} "
         f"forecasts; {raised:,} alarms raised, {standing:,} still standing. See {out / 'report.html'}."

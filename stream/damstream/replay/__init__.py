@@ -11,11 +11,20 @@ from damstream.engine import Engine, Output
 from damstream.refresh import refresh
 from damstream.types.commands import Accept, Command
 from damstream.types.readings import Readings
+from damstream.types.records import AlarmChange, AuditEntry
+from damstream.types.results import RESULTS
 from damstream.types.site import Site
 
 log = logging.getLogger(__name__)
 
 _RETRY = 7 * DAY  # after a failed refresh
+
+
+def results_of(output: Output) -> Iterator[tuple[str, Sequence[msgspec.Struct]]]:
+    """An output's records under each name in `RESULTS` that has any."""
+    for name in RESULTS:
+        if records := output.forecasts.records() if name == "forecasts" else getattr(output, name):
+            yield name, records
 
 
 class Replay:
@@ -36,10 +45,21 @@ class Replay:
         model = msgspec.structs.replace(site.model, load_wait="0s")
         self.engine = Engine.create(msgspec.structs.replace(site, model=model))
         self.done = 0  # readings
+        # So far, for the report and for the user: alarm changes, actions carried out, and why others were refused.
+        self.alarms: list[AlarmChange] = []
+        self.audit: list[AuditEntry] = []
+        self.refusals: list[str] = []
         self._readings, self._accept_after, self._retry_at = readings, accept_after, -FOREVER
         self._events = sorted(events, key=lambda event: event[0])
 
     def __iter__(self) -> Iterator[Output]:
+        for output in self._outputs():
+            self.alarms += output.alarms
+            self.audit += output.audit
+            self.refusals += [f"{each.id} was refused: {each.message}" for each in output.answers if not each.ok]
+            yield output
+
+    def _outputs(self) -> Iterator[Output]:
         engine, times = self.engine, self._readings.time
         while self.done < len(times):
             start = int(times[self.done])
@@ -69,10 +89,11 @@ class Replay:
 
     def _end_of_day(self, now: int) -> Iterator[Output]:
         engine = self.engine
-        for point in engine.alarms.overdue(now, self._accept_after) if self._accept_after is not None else ():
-            why = f"the alarm had stood for {self._accept_after / DAY:g} days"  # type: ignore[operator]
-            id = f"accept/{point}/{to_datetime(now):%Y-%m-%d}"
-            yield engine.command(Accept(site=engine.site.id, id=id, who="replay", why=why, point=point), now)
+        if self._accept_after is not None:
+            why = f"the alarm had stood for {self._accept_after / DAY:g} days"
+            for point in engine.alarms.overdue(now, self._accept_after):
+                id = f"accept/{point}/{to_datetime(now):%Y-%m-%d}"
+                yield engine.command(Accept(site=engine.site.id, id=id, who="replay", why=why, point=point), now)
         if now >= self._retry_at and engine.refresh_due():
             try:
                 version = refresh(engine)
