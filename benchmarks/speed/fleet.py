@@ -124,10 +124,11 @@ class Dam(NamedTuple):
 def _as_if_scored(engine, record):
     """History has no forecasts, so its days would pack smaller than those of a dam that was scored all along."""
     daily, rng = engine._windows._daily, np.random.default_rng(0)
-    cells = np.flatnonzero(daily.rows["seen"])
+    days = daily.take(np.arange(len(engine.site.channels) * daily.width))
+    cells = np.flatnonzero(days["seen"])
     for field, numbers in (("residual", rng.normal(size=len(cells))), ("sd", rng.uniform(1, 1.2, len(cells)))):
-        daily.rows.ravel()[field][cells] = numbers * np.median(record.noise)
-    daily.touch(cells)
+        days[field][cells] = numbers * np.median(record.noise)
+    daily.put(cells, days[cells])
 
 
 @cache

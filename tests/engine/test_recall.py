@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from damstream.clock import DAY
-from damstream.engine.rings import DAYS, NEW
+from damstream.engine.rings import DAILY, DAYS, NEW
 from damstream.engine.windows import LoadColumns, Windows
 from damstream.state import State
 from damstream.types.readings import Readings
@@ -42,7 +42,10 @@ class Host:
 
     def restart(self):
         self.commit()
+        before = self.contents()
         self.open(State.restore(self.entries.items(), self.recall))
+        assert self.contents() == before  # no changed cell went unrecorded
+        self.open(State.restore(self.entries.items(), self.recall))  # with the old days away again
 
     def swap(self):
         self.state.arrange([self.state.channels[n] for n in (0, 2, 1)])
@@ -73,3 +76,22 @@ def test_the_next_reading_asks_the_store_for_nothing_and_an_old_one_for_its_own_
     assert host.recalled == []
     host.read(5, 1, 2.0)
     assert len(host.recalled) == len(POINTS)
+
+
+def test_late_corrected_and_frequent_readings_are_all_stored():
+    host, rng = Host(True), np.random.default_rng(0)
+    for step in range(60):
+        times = START + (step * 20 - rng.integers(0, rng.choice([5, 50, 600]), 30)) * (DAY // 8)
+        entries, verdicts = host.windows.admit(Readings.of(rng.integers(0, 3, 30), times, rng.integers(0, 3, 30)), 0)
+        host.restart()  # as with readings that wait for their loads
+        host.windows.fold(entries[verdicts == NEW], *rng.random((2, np.count_nonzero(verdicts == NEW))))
+        host.restart()
+
+
+def test_after_a_long_history_only_the_latest_days_take_memory():
+    hosts = Host(True), Host(False)
+    for host in hosts:
+        host.read(0, DAYS, 1.0)
+        host.read(DAYS, 1, 1.0)
+    sparing, whole = (host.state.wide_table("daily", DAILY, DAYS).memory[0].reshape(-1, 256) for host in hosts)
+    assert [np.count_nonzero(pool["seen"].any(axis=1)) for pool in (sparing, whole)] == [14 + 2, 3 * 14]

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from damstream.state import FORMAT, DamagedState, State
+from damstream.state.wide_table import edit
 
 CELL = np.dtype([("number", "i8"), ("weight", "f4")])
 WIDTH = 512
@@ -20,6 +21,10 @@ def commit(state, entries):
     return changes
 
 
+def numbered(number, count=1):
+    return np.array([(number, 0)] * count, CELL)
+
+
 writes = st.tuples(st.just("write"), st.sampled_from("abcde"), st.integers(0, WIDTH - 1), st.integers(1, WIDTH))
 orders = st.tuples(st.just("arrange"), st.lists(st.sampled_from("abcde"), unique=True))
 steps = st.lists(writes | orders | st.sampled_from([("commit",), ("restart",)]), max_size=25)
@@ -32,12 +37,12 @@ def test_what_is_restored_is_what_was_written(steps):
     windows = {channel: np.zeros(WIDTH, int) for channel in "abcde"}
     latest = dict.fromkeys("abcde", 0)
     for number, (what, *how) in enumerate([*steps, ("restart",)], 1):
-        window, head = state.table("window", CELL, WIDTH), state.table("head", CELL)
+        window, head = state.wide_table("window", CELL, WIDTH), state.table("head", CELL)
         if what == "write" and how[0] in state.channels:
             row, cells = state.channels.index(how[0]), np.arange(how[1], min(how[1] + how[2], WIDTH))
-            window.rows["number"][row, cells] = windows[how[0]][cells] = number
+            window.put(row * WIDTH + cells, numbered(number, len(cells)))
+            windows[how[0]][cells] = number
             head.rows["number"][row] = latest[how[0]] = number
-            window.touch(row * WIDTH + cells)
         elif what == "arrange":
             state.arrange(how[0])
         elif what != "write":
@@ -45,25 +50,30 @@ def test_what_is_restored_is_what_was_written(steps):
             if what == "restart":
                 state = State.restore(sorted(entries.items(), reverse=number % 2))
     for row, channel in enumerate(state.channels):
-        assert (state.table("window", CELL, WIDTH).rows["number"][row] == windows[channel]).all()
+        assert (
+            state.wide_table("window", CELL, WIDTH).take(row * WIDTH + np.arange(WIDTH))["number"] == windows[channel]
+        ).all()
         assert state.table("head", CELL).rows["number"][row] == latest[channel]
 
 
 def test_one_changed_cell_writes_one_cell():
     state, entries = State(map(str, range(1000))), {}
-    window = state.table("window", CELL, WIDTH)
+    window = state.wide_table("window", CELL, WIDTH)
+    table = state.table("table", CELL)
     commit(state, entries)
-    window.touch(77)
-    (entry,) = commit(state, entries).put.values()
-    assert len(entry) < 2 * CELL.itemsize
+    window.put(np.array([77]), numbered(1))
+    table.rows["weight"][500] = np.nan
+    written = commit(state, entries).put
+    assert sorted(written) == ["inventory", "page/window/journal/0", "table/table/journal/0"]
+    assert all(len(data) < 2 * CELL.itemsize for key, data in written.items() if key != "inventory")
     assert commit(state, entries) == ({}, [])
 
 
 def test_the_journal_does_not_outgrow_its_pages():
     state, entries = State("a"), {}
-    window = state.table("window", CELL, WIDTH)
+    window = state.wide_table("window", CELL, WIDTH)
     for cell in range(20 * WIDTH):
-        window.touch(cell % WIDTH)
+        window.put(np.array([cell % WIDTH]), numbered(cell))
         commit(state, entries)
         assert len(entries) <= WIDTH
 
@@ -88,3 +98,10 @@ def test_a_newer_format_is_refused():
 def test_state_without_its_layout_is_refused():
     with pytest.raises(DamagedState, match="incomplete"):
         State.restore([("doc/site", b"{}")])
+
+
+def test_an_edit_to_a_page_that_was_not_opened_is_an_error_and_no_silent_loss():
+    state = State("a")
+    edit(state.wide_table("window", CELL, WIDTH).memory, 0, 3)
+    with pytest.raises(RuntimeError, match="without being opened"):
+        state.changes()

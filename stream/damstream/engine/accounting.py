@@ -4,10 +4,11 @@ import math
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from damstream.clock import rfc3339
 from damstream.engine.output import Output
-from damstream.engine.rings import DUPLICATE, POINT_READINGS, TOO_OLD, Array
+from damstream.engine.rings import DUPLICATE, POINT_READINGS, TOO_OLD, Verdicts
 from damstream.types import flags
 from damstream.types.commands import Action
 from damstream.types.readings import Readings, Status
@@ -23,7 +24,7 @@ _ON_SCORING = {
 }
 
 
-def count_unused(site: Site, readings: Readings, verdicts: Array, history: bool, out: Output) -> None:
+def count_unused(site: Site, readings: Readings, verdicts: Verdicts, history: bool, out: Output) -> None:
     out.counts["duplicate"] += int(np.count_nonzero(verdicts == DUPLICATE))
     too_old = readings.take(verdicts == TOO_OLD)
     if history:  # the same past, sent again
@@ -40,7 +41,7 @@ def count_unused(site: Site, readings: Readings, verdicts: Array, history: bool,
         out.rejected.append(Rejection(site.id, "too_old", "windows", reading, message, point, when, known))
 
 
-def count_taken(readings: Readings, marks: Array, history: bool, out: Output) -> None:
+def count_taken(readings: Readings, marks: NDArray[np.uint16], history: bool, out: Output) -> None:
     not_read = 0
     if readings.status.any():
         not_read = int(np.count_nonzero(readings.status == Status.NOT_READ))
@@ -49,7 +50,7 @@ def count_taken(readings: Readings, marks: Array, history: bool, out: Output) ->
     _count(marks, _ON_ARRIVAL, out)
 
 
-def count_scored(marks: Array, out: Output) -> None:
+def count_scored(marks: NDArray[np.uint16], out: Output) -> None:
     _count(marks, _ON_SCORING, out)
 
 
@@ -59,7 +60,7 @@ def audit_entry(action: Action, detail: str, now: int) -> AuditEntry:
     return AuditEntry(action.site, action.id, rfc3339(now), action.who, action.why, name, point, alarm, detail)
 
 
-def _count(marks: Array, outcomes: dict[str, int], out: Output) -> None:
+def _count(marks: NDArray[np.uint16], outcomes: dict[str, int], out: Output) -> None:
     present = int(np.bitwise_or.reduce(marks))
     for name, flag in outcomes.items():
         if present & flag:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from dammodels.data import Floats
+from dammodels.data import Floats, Indices
 from damstream.alarms import SiteAlarms
 from damstream.clock import DAY, FOREVER, NEVER, duration, rfc3339
 from damstream.engine import accounting, review
@@ -14,12 +14,12 @@ from damstream.engine.join import Join
 from damstream.engine.outlook import Outlooks
 from damstream.engine.output import Output
 from damstream.engine.progress import Progress
-from damstream.engine.rings import ENTRY, Array
+from damstream.engine.rings import ENTRY
 from damstream.engine.scorer import FILTER, Scorer, warm_up_entries
 from damstream.engine.version import Version
 from damstream.engine.windows import Windows
 from damstream.errors import InputError
-from damstream.state import Changes, DamagedState, Recall, State, decoding
+from damstream.state import Changes, DamagedState, Recall, Records, State, decoding
 from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Plan
 from damstream.types.readings import Readings
 from damstream.types.records import Outlook, Rejection
@@ -117,7 +117,7 @@ class Engine:
             self.status.watermark = time // DAY * DAY
             out.outlook += self.outlook()
 
-    def _take_in(self, readings: Readings, marks: Array, now: int, history: bool, out: Output) -> None:
+    def _take_in(self, readings: Readings, marks: Indices, now: int, history: bool, out: Output) -> None:
         status, loads = self.status, len(self.site.loads)
         entries, verdicts = self._windows.admit(readings, now)
         rows = np.flatnonzero(verdicts == 0)
@@ -143,7 +143,7 @@ class Engine:
             self._windows.fold(entries.compress(direct))
         self._score(self._join.release(entries.compress(waits), rows[waits], marks, now), now, out)
 
-    def _score(self, entries: Array, now: int, out: Output) -> None:
+    def _score(self, entries: Records, now: int, out: Output) -> None:
         if not len(entries):
             return
         expected, sd = np.full((2, len(entries)), np.nan)
@@ -281,7 +281,7 @@ class Engine:
         return self._scorer.version
 
     @property
-    def regions(self) -> Array:
+    def regions(self) -> Indices:
         """Each channel's region, or -1."""
         return self._scorer.regions[: len(self.site.channels)]
 
@@ -289,14 +289,14 @@ class Engine:
     def waiting(self) -> int:
         return self._join.waiting
 
-    def latest(self) -> Array:
+    def latest(self) -> Records:
         return self._windows.latest()[: len(self.site.channels)]
 
-    def record(self, channel: int) -> Array:
+    def record(self, channel: int) -> Records:
         rain = channel < len(self.site.loads) and self.site.loads[channel].role == "rainfall"
         return self._windows.record(channel, summed=rain)
 
-    def parts(self, channel: int) -> tuple[Array, dict[str, Floats]]:
+    def parts(self, channel: int) -> tuple[Indices, dict[str, Floats]]:
         """A point's expected value on each day that it was read, split by cause under the version in use."""
         times = self._windows.days(channel)[1]
         return times, self._scorer.parts(channel, times)

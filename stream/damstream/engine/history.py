@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dammodels.data import Floats, Loads, Moments, Panel
+from dammodels.data import Floats, Indices, Loads, Moments, Panel
 from damstream.clock import DAY, NEVER
-from damstream.engine.rings import NEW, UNFOLDED, UNUSABLE, Array
+from damstream.engine.rings import NEW, UNFOLDED, UNUSABLE
 from damstream.engine.windows import LoadColumns, Windows
 from damstream.state import State
 from damstream.types.readings import Readings
@@ -47,7 +48,7 @@ def gather(site: Site, windows: Windows, first: int, last: int, excluded: Mappin
         keep &= (raw["time"] >= loads.start * DAY) & _outside(raw["time"], spans, 0)
         recent.append((raw["time"][keep] * 2, raw["value"][keep], np.ones(np.count_nonzero(keep))))
 
-    def panel(series: list[tuple[Array, Array, Array]]) -> Panel:
+    def panel(series: Sequence[tuple[Indices, Floats, NDArray[np.number]]]) -> Panel:
         keys, values, counts = (np.concatenate(column) for column in zip(*series, strict=True))
         unique, moment = np.unique(keys, return_inverse=True)
         moments = _with_daily_means(windows.moments(columns, unique // 2), unique % 2 == 1, loads)
@@ -66,14 +67,14 @@ def history_of(site: Site, readings: Readings) -> History:
     return gather(site, windows, int(readings.time.min()), int(readings.time.max()), {})
 
 
-def _outside(times: Array, spans: Spans, reach: Array | int) -> Array:
+def _outside(times: Indices, spans: Spans, reach: Indices | int) -> NDArray[np.bool_]:
     outside = np.ones(len(times), bool)
     for start, end in spans:
         outside &= (times + reach < start) | (times - reach > end)
     return outside
 
 
-def _with_daily_means(moments: Moments, chosen: Array, loads: Loads) -> Moments:
+def _with_daily_means(moments: Moments, chosen: NDArray[np.bool_], loads: Loads) -> Moments:
     means = loads.daily[np.floor(moments.time).astype(np.int64) - loads.start]
     known = chosen[:, None] & ~np.isnan(means)
     return Moments(moments.time, np.where(known, means, moments.value), np.where(known, 0.0, moments.age))

@@ -1,6 +1,7 @@
 """The event-time join: a point's reading waits, for a bounded time, for the loads that belong to it.
 
-A reading at time t is ready when every load has been read at t or later, or is not yet due to be read again.
+A reading at time t is ready when every load has been read at t or later, or is not yet due to be read again. The join's
+watermark is the time up to which all readings are ready.
 """
 
 from typing import NamedTuple
@@ -8,41 +9,43 @@ from typing import NamedTuple
 import numpy as np
 
 from dammodels.compiled import compiled
+from dammodels.data import Indices
 from damstream.clock import DAY, FOREVER, HOUR, NEVER, duration
-from damstream.engine.rings import ENTRY, LOAD_READINGS, Array
-from damstream.state import State
+from damstream.engine.rings import ENTRY, LOAD_READINGS, Channels
+from damstream.state import Records, State
 from damstream.state.fields import copy_fields
 from damstream.types.readings import Readings
 from damstream.types.site import Site
 
+# Whether a load was ever read, its latest reading's time, the usual gap, and how many waits in a row have run out.
 _LOAD = np.dtype([("heard", "?"), ("time", "i8"), ("cadence", "i8"), ("missed", "i4")])
-# After this many waits in a row have run out, a load holds nothing up until it is heard from again.
-_PATIENCE = 5
+# After this many waits in a row have run out, a load holds nothing up until it is read again.
+_MOST_MISSED = 5
 # A load read less often than daily keeps no schedule that could be relied on.
 _LONGEST_CADENCE = 23 * HOUR
 
 
 @compiled()
-def _covered(loads: Array, patience: int) -> int:
+def _covered(loads: Records, most_missed: int) -> int:
     """The time up to which no load is awaited."""
     until = FOREVER
     for load in loads:
-        if load.missed < patience:
+        if load.missed < most_missed:
             until = min(until, load.time + min(load.cadence // 10 * 9, _LONGEST_CADENCE) if load.heard else NEVER)
     return until
 
 
 @compiled()
 def _advance(
-    loads: Array, patience: int, channel: Array, time: Array, ready: int, newest: int, end: int, cut: bool
-) -> tuple[Array, int]:
-    """For each row of the next stretch, the time up to which readings are then ready; and the newest point's time."""
-    marks, covered, released, load_rows = np.empty(len(time), np.int64), _covered(loads, patience), NEVER, 0
+    loads: Records, most_missed: int, channel: Channels, time: Indices, ready: int, newest: int, end: int, cut: bool
+) -> tuple[Indices, int]:
+    """The loop of `Join.advance`. Returns the watermark after each row taken, and the latest time of any point."""
+    watermarks, covered, released, load_rows = np.empty(len(time), np.int64), _covered(loads, most_missed), NEVER, 0
     for i, t in enumerate(time):
         is_load = channel[i] < len(loads)
         load_rows += is_load
         if cut and i > 0 and (t >= end or (is_load and (t <= released or load_rows > LOAD_READINGS // 4))):
-            return marks[:i], newest
+            return watermarks[:i], newest
         if not is_load:
             newest = max(newest, t)
         elif not loads[channel[i]].heard or t > loads[channel[i]].time:
@@ -51,30 +54,30 @@ def _advance(
             gap = t - load.time if load.heard else 0
             load.cadence = min(gap, load.cadence * 2) if load.cadence else gap
             load.heard, load.time, load.missed = True, t, 0
-            covered = _covered(loads, patience)
+            covered = _covered(loads, most_missed)
         if min(covered, newest) > ready:
             released = ready = min(covered, newest)
         elif not is_load and t <= ready:
             released = max(released, t)
-        marks[i] = ready
-    return marks, newest
+        watermarks[i] = ready
+    return watermarks, newest
 
 
-class _Chunk(NamedTuple):
-    deadline: int
-    entries: Array
-    earliest: int
+class _WaitingBatch(NamedTuple):
+    """Readings that began to wait together. Stored as the blob `waiting/NUMBER`: the deadline, then the entries."""
+
+    deadline: int  # by the host's clock
+    entries: Records
+    earliest: int  # of the entries' times
 
 
 class Join:
     def __init__(self, site: Site, state: State) -> None:
         self._state, self._wait = state, duration(site.model.load_wait)
-        self._patience = _PATIENCE if self._wait else 0
-        self._loads, self._load_rows = state.table("join", _LOAD).rows[: len(site.loads)], np.arange(len(site.loads))
-        marks: tuple[int, int] = state.get("join", tuple[int, int]) or (NEVER, NEVER)
-        self._ready, self._newest = marks
-        self._earliest: int = FOREVER  # of those waiting
-        self._chunks: dict[int, _Chunk] = {}
+        self._most_missed = _MOST_MISSED if self._wait else 0
+        self._loads = state.table("join", _LOAD).rows[: len(site.loads)]
+        self._watermark, self._newest = state.get("join", tuple[int, int]) or (NEVER, NEVER)
+        self._batches: dict[int, _WaitingBatch] = {}  # in order of arrival
         dtype = state.stored_dtype("waiting", ENTRY)
         for key in state.keys("waiting/", "blob"):
             data = state.get_blob(key) or b""
@@ -82,80 +85,92 @@ class Join:
             entries = np.zeros(len(stored), ENTRY)
             copy_fields(stored, entries)
             self._store(int(key.split("/")[1]), int.from_bytes(data[:8], "little"), entries)
-        self._survey()
+        self._earliest = self._find_earliest()
 
     @property
     def waiting(self) -> int:
-        return sum(len(chunk.entries) for chunk in self._chunks.values())
+        return sum(len(batch.entries) for batch in self._batches.values())
 
-    def advance(self, readings: Readings, *, day: int | None, cut: bool = True) -> Array:
-        """Note the loads in the next stretch of `readings`; returns one mark for each of its rows, for `release`.
+    def advance(self, readings: Readings, *, day: int | None, cut: bool = True) -> Indices:
+        """Take note of the first rows of `readings`, and return the watermark after each of them, for `release`.
 
-        A stretch can be stored whole and then scored, with the same result as one reading at a time. So it ends
-        before a load that an earlier reading went without, before a load's ring could wrap, and with the `day`.
+        The caller stores those rows together and only then scores them, which must give the same result as taking them
+        one at a time. So, if `cut`, they stop short of any of these:
+
+        - a load's reading that is no later than a point's reading that is already ready, as it would be joined to it;
+        - so many loads' readings that they could push one that is needed out of its ring;
+        - a reading from after `day`.
         """
         end = FOREVER if day is None else (day + 1) * DAY
-        marks, self._newest = _advance(
-            self._loads, self._patience, readings.channel, readings.time, self._ready, self._newest, end, cut
+        watermarks, self._newest = _advance(
+            self._loads, self._most_missed, readings.channel, readings.time, self._watermark, self._newest, end, cut
         )
-        self._ready = int(marks[-1])
-        self._state.put("join", (self._ready, self._newest))
-        return marks
+        self._watermark = int(watermarks[-1])
+        self._state.put("join", (self._watermark, self._newest))
+        return watermarks
 
-    def release(self, entries: Array, rows: Array, marks: Array, now: int) -> Array:
-        """Of `entries`, which are those `rows` of the stretch, and those waiting: the ready ones, as they became so."""
+    def release(self, entries: Records, rows: Indices, watermarks: Indices, now: int) -> Records:
+        """Return the entries, new or waiting, that can now be scored, in the order in which they became ready.
+
+        `entries` are the points' readings among the rows that `advance` took, and `rows` says which row each one is.
+        Those that are not ready begin to wait.
+        """
         times = entries["time"]
-        if self._earliest > self._ready and (times <= marks[rows]).all():
+        if self._earliest > self._watermark and (times <= watermarks[rows]).all():
             return entries
-        ready = times <= self._ready
+        ready = times <= self._watermark
         earlier = self._take_ready()
         if not ready.all():
-            self._store(next(reversed(self._chunks), 0) + 1, now + self._wait, entries.compress(~ready))
+            self._store(next(reversed(self._batches), 0) + 1, now + self._wait, entries.compress(~ready))
             self._earliest = min(self._earliest, int(times[~ready].min()))
         released = np.concatenate([earlier, entries.compress(ready)])
-        arrived = np.concatenate([np.zeros(len(earlier), np.int64), rows[ready]])
-        return released.take(np.argsort(np.maximum(arrived, np.searchsorted(marks, released["time"])), kind="stable"))
+        arrived_at = np.concatenate([np.zeros(len(earlier), np.int64), rows[ready]])
+        ready_at = np.maximum(arrived_at, np.searchsorted(watermarks, released["time"]))
+        return released.take(np.argsort(ready_at, kind="stable"))
 
     def next_deadline(self) -> int:
-        return next(iter(self._chunks.values())).deadline if self._chunks else FOREVER
+        return next(iter(self._batches.values())).deadline if self._batches else FOREVER
 
-    def expire(self, now: int) -> Array:
-        """The entries that have waited long enough, in order of arrival."""
+    def expire(self, now: int) -> Records:
+        """Return the entries whose wait has run out, in order of arrival, and count a miss for each load they lack."""
         due = [np.empty(0, ENTRY)]
-        while self._chunks and self.next_deadline() <= now:
-            number, chunk = next(iter(self._chunks.items()))
-            due.append(chunk.entries)
+        while self._batches and self.next_deadline() <= now:
+            number, batch = next(iter(self._batches.items()))
+            due.append(batch.entries)
             self._store(number, 0, due[0])
         entries = np.concatenate(due)
         if len(entries):
-            latest = entries["time"].max()
-            self._loads["missed"] += [_covered(self._loads[n : n + 1], _PATIENCE) < latest for n in self._load_rows]
-            self._survey()
+            latest, loads = entries["time"].max(), self._loads
+            loads["missed"] += [_covered(loads[n : n + 1], _MOST_MISSED) < latest for n in range(len(loads))]
+            self._earliest = self._find_earliest()
         return entries
 
     def postpone(self, now: int) -> None:
-        """After a pause the awaited loads may be next in the backlog, so every wait starts again."""
-        for number, chunk in list(self._chunks.items()):
-            self._store(number, now + self._wait, chunk.entries)
+        """Start every wait again. After a pause, the awaited loads may be next in the backlog."""
+        for number, batch in list(self._batches.items()):
+            self._store(number, now + self._wait, batch.entries)
 
-    def _take_ready(self) -> Array:
+    def _take_ready(self) -> Records:
+        """Remove and return the waiting entries that the watermark has passed."""
         taken = [np.empty(0, ENTRY)]
-        if self._earliest <= self._ready:
-            for number, chunk in list(self._chunks.items()):
-                if chunk.earliest <= self._ready:
-                    ready = chunk.entries["time"] <= self._ready
-                    taken.append(chunk.entries[ready])
-                    self._store(number, chunk.deadline, chunk.entries[~ready])
-            self._survey()
+        if self._earliest <= self._watermark:
+            for number, batch in list(self._batches.items()):
+                if batch.earliest <= self._watermark:
+                    ready = batch.entries["time"] <= self._watermark
+                    taken.append(batch.entries[ready])
+                    self._store(number, batch.deadline, batch.entries[~ready])
+            self._earliest = self._find_earliest()
         return np.concatenate(taken)
 
-    def _survey(self) -> None:
-        self._earliest = min((chunk.earliest for chunk in self._chunks.values()), default=FOREVER)
+    def _find_earliest(self) -> int:
+        """The earliest time of any waiting entry."""
+        return min((batch.earliest for batch in self._batches.values()), default=FOREVER)
 
-    def _store(self, number: int, deadline: int, entries: Array) -> None:
+    def _store(self, number: int, deadline: int, entries: Records) -> None:
+        """Set a batch, or delete it if there are no `entries`."""
         if len(entries):
-            self._chunks[number] = _Chunk(deadline, entries, int(entries["time"].min()))
+            self._batches[number] = _WaitingBatch(deadline, entries, int(entries["time"].min()))
         else:
-            del self._chunks[number]
+            del self._batches[number]
         data = deadline.to_bytes(8, "little") + entries.tobytes() if len(entries) else None
         self._state.set_blob(f"waiting/{number:012}", data)

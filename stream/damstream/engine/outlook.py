@@ -6,10 +6,9 @@ import numpy as np
 
 from damstream.clock import DAY, from_datetime, rfc3339
 from damstream.engine.output import BAND
-from damstream.engine.rings import Array
 from damstream.engine.scorer import Scorer
 from damstream.errors import InputError
-from damstream.state import State
+from damstream.state import Records, State
 from damstream.types.commands import Plan
 from damstream.types.records import Outlook
 from damstream.types.site import Site
@@ -34,7 +33,7 @@ class Outlooks:
         self._state.put("plans", self._plans)
         return f"The next outlook uses the plan for {', '.join(command.loads) or 'no load'}."
 
-    def issue(self, scorer: Scorer, issued: int, filters: Array) -> list[Outlook]:
+    def issue(self, scorer: Scorer, issued: int, filters: Records) -> list[Outlook]:
         site, version, days = self._site, scorer.version, self._site.model.outlook_days
         if not version or not days:
             return []

@@ -8,10 +8,11 @@ from itertools import chain, repeat
 from typing import NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from damstream.alarms import Scored
 from damstream.clock import rfc3339
-from damstream.engine.rings import Array
 from damstream.types import flags
 from damstream.types.commands import Answer
 from damstream.types.records import AlarmChange, AuditEntry, Forecast, Membership, Outlook, Rejection
@@ -29,15 +30,15 @@ class Labels:
     """What forecasts say of each channel, as arrays of objects so that a batch can pick from them at once."""
 
     site: str
-    point: Array
-    region: Array
-    model: Array
+    point: NDArray[np.object_]
+    region: NDArray[np.object_]
+    model: NDArray[np.object_]
 
 
 class _Block(NamedTuple):
     labels: Labels
     scored: Scored
-    revision: Array
+    revision: NDArray[np.uint16]
 
     def records(self, rows: slice = slice(None)) -> Iterator[Forecast]:
         labels, scored = self.labels, self.scored
@@ -57,7 +58,7 @@ class _Block(NamedTuple):
         )
 
 
-def _map_column(function: Callable[[int], _T], column: Array) -> Iterator[_T]:
+def _map_column(function: Callable[[int], _T], column: NDArray[np.integer]) -> Iterator[_T]:
     """The readings of one scan mostly share their time and flags, and then one call serves them all."""
     values = column.tolist()
     if values and values.count(values[0]) == len(values):
@@ -72,7 +73,7 @@ class Forecasts:
         self._blocks: list[_Block] = []
         self.size = 0
 
-    def add(self, labels: Labels, scored: Scored, revision: Array) -> None:
+    def add(self, labels: Labels, scored: Scored, revision: NDArray[np.uint16]) -> None:
         self._blocks.append(_Block(labels, scored, revision))
         self.size += len(revision)
 

@@ -1,18 +1,18 @@
 """One model version, applied to a site's channels."""
 
-from typing import Any
-
 import numpy as np
 
-from dammodels.data import Floats, Loads
+from dammodels.data import Floats, Indices, Loads
+from dammodels.design.lags import Lags
 from dammodels.forecast.forecaster import STATE_WIDTH
 from damstream.alarms import Scored
 from damstream.clock import DAY
 from damstream.engine.output import Labels
 from damstream.engine.progress import Progress
-from damstream.engine.rings import ENTRY, UNFOLDED, UNUSABLE, Array
+from damstream.engine.rings import ENTRY, UNFOLDED, UNUSABLE
 from damstream.engine.version import Version
 from damstream.engine.windows import LoadColumns, Windows
+from damstream.state import Records
 from damstream.types import flags
 from damstream.types.site import Site
 
@@ -27,7 +27,7 @@ class Scorer:
         self, site: Site, channels: list[str], windows: Windows, status: Progress, version: Version | None
     ) -> None:
         self.version, self._windows, self._status = version, windows, status
-        self._known: tuple[int, Loads, Any] | None = None
+        self._cached_lags: tuple[int, Loads, Lags] | None = None
         position = {channel: n for n, channel in enumerate(channels)}
         self.channels = np.array([position[point] for point in version.points] if version else [], np.int64)
         self.row, self.regions = np.full(len(channels), -1), np.full(len(channels), -1)
@@ -43,9 +43,9 @@ class Scorer:
 
     def forget_loads(self) -> None:
         """To be called when a load of an earlier day has changed."""
-        self._known = None
+        self._cached_lags = None
 
-    def score(self, entries: Array, filters: Array) -> Scored:
+    def score(self, entries: Records, filters: Records) -> Scored:
         """Forecast measured readings in order, moving `filters`, which has a row for each channel, along."""
         channel, time, value = (np.ascontiguousarray(entries[field]) for field in ("channel", "time", "value"))
         marks, row = entries["flags"].copy(), self.row[channel]
@@ -66,7 +66,9 @@ class Scorer:
         marks[~covered] |= flags.UNFITTED
         return Scored(channel, time, value, *columns, marks)  # type: ignore[call-arg]
 
-    def outlook(self, issued: int, horizons: Floats, plan: dict[str, Array], filters: Array) -> tuple[Floats, Floats]:
+    def outlook(
+        self, issued: int, horizons: Floats, plan: dict[str, Floats], filters: Records
+    ) -> tuple[Floats, Floats]:
         """Expected values and their standard deviations, by the version's point and by horizon."""
         assert self.version
         loads, lags = self._lags()
@@ -80,22 +82,22 @@ class Scorer:
         state = filters["state"][self.channels]
         return self.version.forecaster.outlook(lags, loads, issued / DAY, horizons, planned, state)
 
-    def parts(self, channel: int, times: Array) -> dict[str, Floats]:
+    def parts(self, channel: int, times: Indices) -> dict[str, Floats]:
         if not self.version or self.labels.model[channel] is None:
             return {}
         moments = self._windows.moments(self._columns, times)
         return self.version.forecaster.parts(self._lags()[1], moments, int(self.row[channel]))
 
-    def _lags(self) -> tuple[Loads, Any]:
+    def _lags(self) -> tuple[Loads, Lags]:
         assert self.version
         today = self._status.watermark // DAY
-        if self._known is None or self._known[0] != today:
+        if self._cached_lags is None or self._cached_lags[0] != today:
             loads = self._windows.loads(self._columns, self._status.first, self._status.watermark)
-            self._known = today, loads, self.version.forecaster.lags(loads)
-        return self._known[1:]
+            self._cached_lags = today, loads, self.version.forecaster.lags(loads)
+        return self._cached_lags[1:]
 
 
-def warm_up_entries(site: Site, windows: Windows) -> Array:
+def warm_up_entries(site: Site, windows: Windows) -> Records:
     """Each point's latest scored readings, by channel and then time."""
     channel, raw = windows.recent(np.arange(len(site.loads), len(site.channels)), _WARM_UP)
     entries = np.zeros(len(raw), ENTRY)
@@ -106,7 +108,8 @@ def warm_up_entries(site: Site, windows: Windows) -> Array:
     return entries
 
 
-def _distinct(times: Array) -> tuple[Array, Array]:
+def _distinct(times: Indices) -> tuple[Indices, Indices]:
+    """As `np.unique(times, return_inverse=True)`, but without the sort if they are in order, as they mostly are."""
     if (times[1:] < times[:-1]).any():
         return np.unique(times, return_inverse=True)
     starts = np.ones(len(times), bool)
@@ -114,7 +117,7 @@ def _distinct(times: Array) -> tuple[Array, Array]:
     return times[starts], starts.cumsum() - 1
 
 
-def _by_day(plan: Array, days: Array, summed: bool) -> Floats:
+def _by_day(plan: Floats, days: Indices, summed: bool) -> Floats:
     """A plan's (time, value) rows, day by day; NaN on days that it does not reach."""
     planned_days = plan[:, 0] // DAY
     if summed:

@@ -5,17 +5,19 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from dammodels.data import Floats, Indices
 from dammodels.forecast.forecaster import Forecaster
-from damstream.engine.rings import Array
+
+Tensors = dict[str, NDArray[np.generic]]
 
 
 class Regions(NamedTuple):
     points: tuple[str, ...]
     label: Indices  # -1 for a point not yet placed
     probability: Floats
-    tensors: dict[str, Array]  # what the next regrouping starts from
+    tensors: Tensors  # what the next regrouping starts from
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -62,7 +64,7 @@ class Version(NamedTuple):
     def decode(cls, data: bytes) -> "Version":
         tensors = safetensors.numpy.load(data)
 
-        def under(prefix: str) -> dict[str, Array]:
+        def under(prefix: str) -> Tensors:
             return {name.removeprefix(prefix): tensors[name] for name in sorted(tensors) if name.startswith(prefix)}
 
         origin = msgspec.json.decode(tensors["origin"].tobytes(), type=Origin)

@@ -53,7 +53,8 @@ def salvage(store: Store, site: str) -> Backup:
 def verify(backup: Backup) -> None:
     """Raise `DamagedState` unless this release can run the site from the backup."""
     catalog.decode(backup.site, backup.dump.config)
-    Engine.restore(backup.dump.entries.items(), name=backup.site)
+    entries = backup.dump.entries
+    Engine.restore(entries.items(), lambda keys: [entries[key] for key in keys], backup.site)
 
 
 def write(backup: Backup, path: Path) -> None:

@@ -1,14 +1,15 @@
 """All that a site remembers, and how it maps to the flat entries that a store keeps.
 
 layout                  the format version, the channels, and each table's fields
+inventory               how many entries of each kind there are, so that a missing one is noticed
 doc/KEY                 a JSON document
 blob/KEY                bytes
 table/NAME/...          a table with one record a channel
-page/NAME/...           a window; readers may leave these out
+page/NAME/...           a wide table; readers may leave these out
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -16,14 +17,29 @@ import numpy as np
 from damstream.state.errors import DamagedState, decoding
 from damstream.state.fields import Records, copy_fields, lost_fields, lost_keys
 from damstream.state.migrations import STEPS
-from damstream.state.table import BULK, Changes, Convert, Recall, Table, window_keys
+from damstream.state.pages import Changes, Convert, PagedArray
+from damstream.state.table import Table
+from damstream.state.wide_table import BULK, Recall, WideTable, possible_keys
 
-__all__ = ["BULK", "FORMAT", "REWRITES", "Changes", "DamagedState", "Recall", "Records", "State", "Table", "decoding"]
+__all__ = [
+    "BULK",
+    "FORMAT",
+    "REWRITES",
+    "Changes",
+    "DamagedState",
+    "Recall",
+    "Records",
+    "State",
+    "Table",
+    "WideTable",
+    "decoding",
+]
 
 T = TypeVar("T")
 
 FORMAT = max(STEPS)
 REWRITES = "doc/rewrites"  # while this entry stays the same, windows change only by additions to their journals
+_DOCUMENTS = "documents and blobs"  # in the inventory, beside the tables
 
 
 class _Format(msgspec.Struct):
@@ -32,15 +48,16 @@ class _Format(msgspec.Struct):
 
 class _Layout(_Format):
     channels: list[str]
-    tables: dict[str, tuple[int, list[list[Any]]]]  # width, and numpy's description of a record
+    tables: dict[str, tuple[int, list[list[object]]]]  # width, and numpy's description of a record
 
 
 class State:
     def __init__(self, channels: Sequence[str] = (), recall: Recall | None = None, site: str = "") -> None:
         self.channels, self._recall, self.site = list(channels), recall, site
         self._stored_widths: dict[str, int] = {}
-        self._tables: dict[str, Table] = {}
+        self._tables: dict[str, PagedArray] = {}
         self._entries: dict[str, bytes] = {}
+        self._inventory: dict[str, int] = {}  # as stored
         self._changed: set[str] = set()
         self._layout_changed = True
 
@@ -48,31 +65,44 @@ class State:
     def restore(cls, entries: Iterable[tuple[str, bytes]], recall: Recall | None = None, site: str = "") -> "State":
         """Load stored entries, in any order, and migrate them to the present format.
 
-        Entries that come after `layout` are not held in memory twice. `site` is only for naming it in errors.
+        `recall` is for the site's owner, who gives every entry. Those that come after `layout` are not held in memory
+        twice. `site` is only for naming it in errors.
         """
         state, found = cls((), recall, site), 0
         held: list[tuple[str, bytes]] = []
-        journals: list[tuple[str, int, bytes]] = []
+        journals: dict[tuple[str, int], tuple[str, bytes]] = {}
 
         def load(key: str, data: bytes) -> None:
-            kind, *path = key.split("/")
-            if kind in ("doc", "blob"):
-                state._entries[key] = data
-            elif len(path) == 3:
-                journals.append((path[0], int(path[2]), data))
-            elif len(path) == 2:
-                state._tables[path[0]].load_page(int(path[1]), data)
+            match key.split("/"):
+                case ["doc", *_]:
+                    msgspec.json.decode(data, type=msgspec.Raw)  # some are not used for weeks, and damage must show now
+                    state._entries[key] = data
+                case ["blob", *_]:
+                    if not data:
+                        raise ValueError("it is empty")
+                    state._entries[key] = data
+                case ["inventory"]:
+                    state._inventory = msgspec.json.decode(data, type=dict[str, int])
+                case [_, name, "journal", number]:
+                    journals[name, int(number)] = key, data
+                case [_, name, page]:
+                    state._tables[name].load_page(int(page), data)
 
         for key, data in entries:
             held.append((key, data))
             if key == "layout":
-                found = state._load_layout(data)
+                with decoding(site, "its layout"):
+                    found = state._load_layout(data)
             while held and found:
-                load(*held.pop())
+                with decoding(site, f"the entry {held[-1][0]}"):
+                    load(*held.pop())
         if not found:
             raise DamagedState(site, "it has no layout, so it is incomplete")
-        for name, _, entry in sorted(journals):
-            state._tables[name].load_journal_entry(entry)
+        for (name, _), (key, data) in sorted(journals.items()):
+            with decoding(site, f"the entry {key}"):
+                state._tables[name].load_journal_entry(data)
+        if found > 1:  # format 1 had no inventory
+            state._check_inventory()
         state._layout_changed = found < FORMAT
         for number in range(found + 1, FORMAT + 1):
             with decoding(site, f"format {number - 1}"):
@@ -81,28 +111,25 @@ class State:
 
     # Tables
 
-    def table(self, name: str, dtype: np.dtype, width: int = 1) -> Table:
+    def table(self, name: str, dtype: np.dtype) -> Table:
         """The table of that name, all zeros at first. So are the fields that `dtype` has gained since it was stored."""
-        stored = self._tables.get(name)
-        if stored is None:
-            self._replace(name, Table(name, dtype, len(self.channels), width, self._recall))
-        elif stored.width != width:
-            raise self._unmigrated(f"the table {name} is {stored.width} records wide, not {width}")
-        elif stored.dtype != dtype:
-            self._refuse_loss(f"the table {name}", lost_fields(stored.dtype, dtype))
-            self.copy_table(name, name, dtype)
-        return self._tables[name]
+        return cast(Table, self._open(name, dtype, 1))
+
+    def wide_table(self, name: str, dtype: np.dtype, width: int) -> WideTable:
+        """The same, with `width` records for each channel."""
+        return cast(WideTable, self._open(name, dtype, width))
 
     def stored_rows(self, name: str) -> Records | None:
         """For migrations: a table's rows with the fields that they were stored with, if there is such a table."""
-        return self._tables[name].all_rows() if name in self._tables else None
+        return self.table(name, self._tables[name].dtype).rows if name in self._tables else None
 
     def copy_table(
         self, source: str, target: str, dtype: np.dtype | None = None, convert: Convert = copy_fields
     ) -> None:
         """For migrations: make `target`, which may be `source` itself, by `convert(old records, new records)`.
 
-        By default the fields that both have are copied. The new records are zero at first.
+        By default the fields that both have are copied. The new records are zero at first. A wide table is converted
+        a page at a time, empty records and all.
         """
         if table := self._tables.get(source):
             dtype = table.dtype if dtype is None else dtype
@@ -114,7 +141,9 @@ class State:
     def window_keys(self, channels: list[int]) -> list[str]:
         """Every key that may hold part of these channels' windows, before a migration is written back or after."""
         widths = [*self._stored_widths.items(), *((name, table.width) for name, table in self._tables.items())]
-        return [key for name, width in dict.fromkeys(widths) if width > 1 for key in window_keys(name, width, channels)]
+        return [
+            key for name, width in dict.fromkeys(widths) if width > 1 for key in possible_keys(name, width, channels)
+        ]
 
     # Documents and blobs
 
@@ -141,7 +170,7 @@ class State:
         return self._entries.get(f"blob/{key}")
 
     def set_blob(self, key: str, data: bytes | None) -> None:
-        self._set(f"blob/{key}", data)
+        self._set(f"blob/{key}", data or None)
 
     def stored_dtype(self, name: str, dtype: np.dtype) -> np.dtype:
         """For records kept in blobs: the type that they were stored with. The caller stores them again as `dtype`."""
@@ -181,6 +210,8 @@ class State:
                 changes.put[key] = self._entries[key]
             elif key not in changes.put:
                 changes.delete.append(key)
+        if (changes.put or changes.delete) and (inventory := self._take_inventory()) != self._inventory:
+            changes.put["inventory"], self._inventory = msgspec.json.encode(inventory), inventory
         self._changed.clear()
         self._layout_changed = False
         return changes
@@ -194,7 +225,31 @@ class State:
             self._entries[key] = data
         self._changed.add(key)
 
-    def _replace(self, name: str, table: Table | None) -> None:
+    def _open(self, name: str, dtype: np.dtype, width: int) -> PagedArray:
+        stored, channels = self._tables.get(name), len(self.channels)
+        if stored is None and width == 1:
+            self._replace(name, Table(name, dtype, channels))
+        elif stored is None:
+            self._replace(name, WideTable(name, dtype, channels, width, self._recall, self.site))
+        elif stored.width != width:
+            raise self._unmigrated(f"the table {name} is {stored.width} records wide, not {width}")
+        elif stored.dtype != dtype:
+            self._refuse_loss(f"the table {name}", lost_fields(stored.dtype, dtype))
+            self.copy_table(name, name, dtype)
+        return self._tables[name]
+
+    def _take_inventory(self) -> dict[str, int]:
+        return {_DOCUMENTS: len(self._entries)} | {name: table.count_stored() for name, table in self._tables.items()}
+
+    def _check_inventory(self) -> None:
+        if not self._inventory:
+            raise DamagedState(self.site, "it has no inventory, so it is incomplete")
+        for name, count in self._take_inventory().items():
+            partly = not self._recall and isinstance(self._tables.get(name), WideTable)
+            if not partly and count != (written := self._inventory.get(name)):
+                raise DamagedState(self.site, f"it has {count} entries of {name}, where {written} were written")
+
+    def _replace(self, name: str, table: PagedArray | None) -> None:
         if old := self._tables.get(name):
             self._changed.update(old.stored_keys())
         if table:
@@ -219,6 +274,6 @@ class State:
         layout = msgspec.json.decode(data, type=_Layout)
         self.channels = layout.channels
         for name, (width, fields) in layout.tables.items():
-            self.table(name, np.lib.format.descr_to_dtype(fields), width)  # type: ignore[arg-type]
+            self._open(name, np.lib.format.descr_to_dtype(fields), width)  # type: ignore[arg-type]
             self._stored_widths[name] = width
         return found

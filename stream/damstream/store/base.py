@@ -5,15 +5,12 @@ block and are safe in any thread: from a coroutine, use `asyncio.to_thread`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from damstream.errors import InputError, Unreachable
 from damstream.state import DamagedState
-
-T = TypeVar("T")
 
 FORMAT = 1  # of the keys and tables that hold the entries. The entries have a format of their own
 NO_SITE = ""  # holds the log of rejected input that names no known site
@@ -169,14 +166,17 @@ class Store(ABC):
     def dump(self, site: str, *, salvage: bool = False) -> Dump:
         """To `salvage` is to leave out the parts that are too damaged to be read."""
 
-        def part(read: Callable[[str], T], nothing: T) -> T:
-            with suppress(*[DamagedState] if salvage else []):
-                return read(site)
-            return nothing
-
+        skipped = [DamagedState] if salvage else []
         # On a running site, this order can only lead to an alarm being delivered again, never to one being missed.
-        config, cursors, entries = self.configs().get(site, b""), part(self.cursors, {}), part(self.snapshot, {})
-        return Dump(config, entries, {log: part(partial(self.read_log, log=log), []) for log in LOGS}, cursors)
+        dump = Dump(self.configs().get(site, b""), {}, {log: [] for log in LOGS}, {})
+        with suppress(*skipped):
+            dump.cursors.update(self.cursors(site))
+        with suppress(*skipped):
+            dump.entries.update(self.snapshot(site))
+        for log in LOGS:
+            with suppress(*skipped):
+                dump.logs[log] = self.read_log(site, log)
+        return dump
 
     def _check_format(self) -> None:
         if (found := self.setting("format", FORMAT)) > FORMAT:

@@ -31,6 +31,8 @@ return redis.call('HINCRBY', KEYS[2], 'catalog', 1)
 """
 _MOST_ARGUMENTS = 4000  # Lua unpacks fewer than 8,000 values
 
+_Argument = bytes | str | int
+
 
 class RedisStore(Store):
     def __init__(self, url: str, prefix: str) -> None:
@@ -39,7 +41,7 @@ class RedisStore(Store):
         self._meant: list[str] = []  # the dangers that the operator has allowed
         try:
             # No retries: only the host knows what to do about a commit that may or may not have been made.
-            self._redis: Any = redis.Redis.from_url(
+            self._redis = redis.Redis.from_url(
                 url, protocol=2, socket_connect_timeout=5, socket_timeout=30, retry=Retry(NoBackoff(), 0)
             )
             self._redis.connection_pool.make_connection()  # finds options that the URL may not have
@@ -57,7 +59,10 @@ class RedisStore(Store):
 
     @contextmanager
     def _client(self, site: str | None = None) -> Iterator[Any]:
-        """Name the `site` if only its own keys are used."""
+        """Name the `site` if only its own keys are used.
+
+        It is given as `Any`: redis-py's hints have each reply as text or bytes, and miss that a pipeline chains.
+        """
         try:
             yield self._redis
         except redis.AuthenticationError:
@@ -92,7 +97,7 @@ class RedisStore(Store):
         return Claim(partition, epoch, commits, position or b"")
 
     def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> None:
-        arguments: list[Any] = [len(claims)]
+        arguments: list[_Argument] = [len(claims)]
         for claim in claims:
             arguments += self._key("claim", claim.partition), claim.epoch, claim.commits, claim.position
         for site, write in writes.items():
@@ -125,7 +130,7 @@ class RedisStore(Store):
                     site, f"its {name} log is longer than the Redis key {self._key('counts', site)} says"
                 )
 
-    def _operations(self, site: str, write: Write) -> list[Any]:
+    def _operations(self, site: str, write: Write) -> list[_Argument]:
         """A site's part of the arguments of commit.lua."""
         counts = self._key("counts", site)
         operations = _operation("HINCRBY", counts, ["revision", 1])
@@ -235,8 +240,8 @@ class RedisStore(Store):
         self._redis.close()
 
 
-def _operation(name: str, key: str, arguments: list[Any]) -> list[Any]:
-    operation: list[Any] = []
+def _operation(name: str, key: str, arguments: list[_Argument]) -> list[_Argument]:
+    operation: list[_Argument] = []
     for start in range(0, len(arguments), _MOST_ARGUMENTS):
         part = arguments[start : start + _MOST_ARGUMENTS]
         operation += name, key, len(part), *part

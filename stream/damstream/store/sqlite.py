@@ -74,7 +74,7 @@ class SqliteStore(Store):
                 ) from error
             raise StoreError(f"SQLite: {error}") from error
 
-    def _rows(self, query: str, *values: object) -> list:
+    def _rows(self, query: str, *values: object) -> list[tuple]:
         with self._transaction() as db:
             return db.execute(query, values).fetchall()
 

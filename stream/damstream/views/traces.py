@@ -6,11 +6,12 @@ from datetime import datetime
 import numpy as np
 from msgspec import Struct
 
+from dammodels.data import Floats, Indices
 from damstream.clock import FOREVER, NEVER, SECOND
 from damstream.engine import Engine
 from damstream.engine.output import BAND
-from damstream.engine.rings import Array
 from damstream.errors import InputError
+from damstream.state import Records
 from damstream.types import flags
 from damstream.views.overview import decimals
 
@@ -89,7 +90,7 @@ def _trace(engine: Engine, channel: int, period: Period, rows: int) -> Trace:
     low, high = measured[[len(measured) // 4, len(measured) * 3 // 4]] if len(measured) else (0, 0)
     places = decimals(np.fmin.reduce(record["sd"], initial=(high - low) / 20), high) + 1
 
-    def column(values: Array) -> Column:
+    def column(values: Floats) -> Column:
         return values.round(places).tolist()
 
     days_shown = np.flatnonzero((days >= period[0]) & (days <= period[1]))
@@ -113,7 +114,7 @@ def _trace(engine: Engine, channel: int, period: Period, rows: int) -> Trace:
     )
 
 
-def _extremes(values: Array, rows: int) -> Array:
+def _extremes(values: Floats, rows: int) -> Indices:
     """The rows with the lowest and the highest value of each stretch, and the last: thinning must hide no departure."""
     if len(values) <= rows:
         return np.arange(len(values))
@@ -124,7 +125,7 @@ def _extremes(values: Array, rows: int) -> Array:
     return np.unique(np.concatenate([starts + lowest, starts + highest, [len(values) - 1]]))
 
 
-def _accuracy(record: Array) -> ForecastAccuracy:
+def _accuracy(record: Records) -> ForecastAccuracy:
     residual = record["value"] - record["expected"]
     judged = ~np.isnan(residual) & (record["flags"] & flags.WILD == 0)
     if not judged.any():

@@ -7,7 +7,7 @@ A field added to a table's record, or with a default to a document, needs no ste
 `format_N.py` with a function `migrate(state)`, and list it here. A step spells out the names and types that it needs,
 and imports none, because the rest of the code moves on. It has these methods of `State`:
 
-- tables: `stored_rows`, `table`, `copy_table`, `drop_table`;
+- tables: `stored_rows`, `table`, `wide_table`, `copy_table`, `drop_table`;
 - documents: `keys`, `get` (as `dict` or `list`), `put`, `delete`;
 - blobs, such as the model version: `get_blob`, `set_blob`.
 
