@@ -1,4 +1,4 @@
-"""Delivery to one Alertmanager instance, through API v2."""
+"""Delivered to one Alertmanager instance, through API v2."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +13,9 @@ from yarl import URL
 
 from damstream import clock
 from damstream.notify import deadman, silences
+from damstream.notify.alerts import AlertSet
 from damstream.notify.endpoint import Undelivered, call, fetch
-from damstream.notify.ledger import Ledger
-from damstream.notify.sink import Delivery
+from damstream.notify.sink import Delivered
 from damstream.types.records import AlarmChange
 
 _MARGIN = 2 * clock.SECOND  # an HTTP date is cut to whole seconds
@@ -23,7 +23,7 @@ _ROUTE_DEFAULTS = {"group_wait": "30s", "group_interval": "5m"}
 _RENEWALS = 5  # within `silent_after`, so that a few may fail without setting off the dead-man alert
 
 
-class _Status(Struct):
+class _ServerStatus(Struct):
     config: dict[str, str]
     uptime: datetime  # when it started
 
@@ -43,7 +43,7 @@ class Alertmanager:
         self._session, self._api = session, (url / "api/v2")
         self._healthy, self._silent_after = healthy, silent_after
 
-    async def deliver(self, site: str, changes: Sequence[AlarmChange], ledger: Ledger) -> Delivery:
+    async def deliver(self, site: str, changes: Sequence[AlarmChange], ledger: AlertSet) -> Delivered:
         """Send everything that fires, new or not: Alertmanager forgets its alerts when it restarts."""
         now, started, hold = await self._timing()
         ledger.enter(changes, now)
@@ -59,7 +59,7 @@ class Alertmanager:
         ledger.settle(resolved, now)
 
         ends = [max(alert.accepted or now, started) + hold for alert in ledger.alerts.values() if alert.over]
-        return Delivery(min([self._silent_after // _RENEWALS, *(end - now for end in ends)]), trouble)
+        return Delivered(min([self._silent_after // _RENEWALS, *(end - now for end in ends)]), trouble)
 
     async def _timing(self) -> tuple[int, int, int]:
         """Its clock, when it started, and how long an alert must fire to be sure of a notification.
@@ -67,12 +67,12 @@ class Alertmanager:
         Its clock and not ours, because it ignores a resolution that is dated a moment ahead of it.
         """
         try:
-            status, now = await fetch(self._session, self._api / "status", _Status)
+            status, now = await fetch(self._session, self._api / "status", _ServerStatus)
         except Undelivered:  # a proxy may let nothing but alerts through
             return clock.wall() - _MARGIN, clock.NEVER, _hold("")
         return now, clock.from_datetime(status.uptime), _hold(status.config.get("original", ""))
 
-    async def _silence(self, site: str, ledger: Ledger, now: int) -> list[dict[str, Any]]:
+    async def _silence(self, site: str, ledger: AlertSet, now: int) -> list[dict[str, Any]]:
         """Set the site's silences, and give the dead-man alerts to post under them."""
         found = await silences.in_force(self._session, self._api, site)
         url = (self._api / "alerts").update_query(filter=f'alertname="{deadman.NAME}"')
@@ -80,7 +80,7 @@ class Alertmanager:
         ours = [alert.labels for alert in present if alert.labels.get("site") == site]
         dead_man = deadman.dead_man(site, found, ours, healthy=self._healthy(), now=now, until=now + self._silent_after)
         shelves = [
-            silences.Wanted(alert.labels, alert.shelved_until, "Shelved by an operator: see the audit trail.")
+            silences.WantedSilence(alert.labels, alert.shelved_until, "Shelved by an operator: see the audit trail.")
             for alert in ledger.alerts.values()
             if alert.shelved_until > now + _MARGIN
         ]

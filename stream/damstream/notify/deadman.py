@@ -7,31 +7,31 @@ out and Alertmanager notifies. So it needs no Prometheus, and nothing in Alertma
 from typing import Any, NamedTuple
 
 from damstream import clock
-from damstream.notify.ledger import postable
-from damstream.notify.silences import Silence, Wanted
+from damstream.notify.alerts import postable
+from damstream.notify.silences import StoredSilence, WantedSilence
 
 NAME = "DamstreamSilent"
 _COMMENT = "Renewed while damstream is watching this site. If it runs out, people are told."
 
 
 class DeadMan(NamedTuple):
-    silences: list[Wanted]
+    silences: list[WantedSilence]
     alerts: list[dict[str, Any]]
 
 
 def dead_man(
-    site: str, silences: list[Silence], present: list[dict[str, str]], *, healthy: bool, now: int, until: int
+    site: str, silences: list[StoredSilence], present: list[dict[str, str]], *, healthy: bool, now: int, until: int
 ) -> DeadMan:
     """What should be in Alertmanager, given the site's silences there and the labels of its dead-man alerts."""
     armed = [
-        Wanted(silence.labels, until if healthy else silence.until, _COMMENT)
+        WantedSilence(silence.labels, until if healthy else silence.until, _COMMENT)
         for silence in silences
         if silence.labels.get("alertname") == NAME
     ]
     if not armed and (healthy or not present):
         # A label of its own, so that the new silence does not hide the resolution of the alert that went off.
         labels = {"alertname": NAME, "site": site, "severity": "critical", "armed": clock.rfc3339(now)}
-        armed = [Wanted(labels, until, _COMMENT)]
+        armed = [WantedSilence(labels, until, _COMMENT)]
     covered = [silence.labels for silence in armed]
     notes = {"summary": f"damstream has stopped watching {site}. No new alarm will be raised until it is back."}
     alerts = [postable(labels, notes, now, now, firing=True) for labels in covered]

@@ -14,7 +14,7 @@ from yarl import URL
 from damstream import clock
 from damstream.errors import InputError
 from damstream.notify.alertmanager import Alertmanager
-from damstream.notify.courier import Courier
+from damstream.notify.delivery import Delivery
 from damstream.notify.endpoint import Undelivered, call, parse_url
 from damstream.notify.sink import Sink
 from damstream.notify.webhook import Webhook
@@ -53,7 +53,7 @@ class Notifier:
         self, store: Store, registry: CollectorRegistry, destinations: Destinations, healthy: Callable[[], bool]
     ) -> None:
         self._store, self._destinations, self._healthy = store, destinations, healthy
-        self._couriers: dict[str, list[Courier]] = {}
+        self._deliveries: dict[str, list[Delivery]] = {}
         self.backlog = Gauge(
             "damstream_notify_backlog", "Alarm changes not yet delivered.", ["site", "sink"], registry=registry
         )
@@ -82,28 +82,40 @@ class Notifier:
             self._beating.cancel()
         await self._session.close()
 
+    def add(self, name: str, sink: Sink) -> None:
+        """A sink of the host's own, which gets the whole log."""
+        self._sinks[name] = sink
+
     async def run(self, site: str) -> None:
         """Deliver a site's alarms until cancelled."""
         first = self._ends.get(site, 0)
-        couriers = self._couriers[site] = [
-            Courier(self._store, site, name, sink, first, self.backlog.labels(site, name), self.failures.labels(name))
+        deliveries = self._deliveries[site] = [
+            Delivery(
+                self._store,
+                site,
+                name,
+                sink,
+                0 if name == "kafka" else first,
+                self.backlog.labels(site, name),
+                self.failures.labels(name),
+            )
             for name, sink in self._sinks.items()
         ]
         try:
             async with asyncio.TaskGroup() as tasks:
-                for courier in couriers:
-                    tasks.create_task(courier.run())
+                for delivery in deliveries:
+                    tasks.create_task(delivery.run())
                 await asyncio.Future()
         finally:
-            if self._couriers.get(site) is couriers:  # and not those of a later run
-                for courier in self._couriers.pop(site):
+            if self._deliveries.get(site) is deliveries:  # and not those of a later run
+                for delivery in self._deliveries.pop(site):
                     with suppress(KeyError):
-                        self.backlog.remove(site, courier.name)
+                        self.backlog.remove(site, delivery.name)
 
     def wake(self, site: str) -> None:
         """Say that the site's outbox has grown."""
-        for courier in self._couriers.get(site, ()):
-            courier.woken.set()
+        for delivery in self._deliveries.get(site, ()):
+            delivery.woken.set()
 
     async def _beat(self, url: URL) -> None:
         failures = self.failures.labels("heartbeat")

@@ -13,7 +13,7 @@ from damstream.notify.endpoint import call, fetch
 AUTHOR = "damstream"
 
 
-class Wanted(NamedTuple):
+class WantedSilence(NamedTuple):
     labels: dict[str, str]
     until: int
     comment: str
@@ -24,16 +24,16 @@ class _Matcher(Struct):
     value: str
 
 
-class _Status(Struct):
+class _SilenceStatus(Struct):
     state: str
 
 
-class Silence(Struct, rename="camel"):
+class StoredSilence(Struct, rename="camel"):
     id: str
     created_by: str
     starts_at: str
     ends_at: datetime
-    status: _Status
+    status: _SilenceStatus
     matchers: list[_Matcher]
 
     @property
@@ -45,16 +45,16 @@ class Silence(Struct, rename="camel"):
         return clock.from_datetime(self.ends_at)
 
 
-async def in_force(session: aiohttp.ClientSession, api: URL, site: str) -> list[Silence]:
+async def in_force(session: aiohttp.ClientSession, api: URL, site: str) -> list[StoredSilence]:
     """Ours only: people's own silences are left alone."""
-    silences, _ = await fetch(session, api / "silences", list[Silence])
+    silences, _ = await fetch(session, api / "silences", list[StoredSilence])
     ours = [silence for silence in silences if silence.created_by == AUTHOR and silence.labels.get("site") == site]
     # Sorted, so that the members of a cluster agree on which of two equal silences to keep.
     return sorted((silence for silence in ours if silence.status.state != "expired"), key=lambda silence: silence.id)
 
 
 async def reconcile(
-    session: aiohttp.ClientSession, api: URL, found: list[Silence], wanted: list[Wanted], now: int
+    session: aiohttp.ClientSession, api: URL, found: list[StoredSilence], wanted: list[WantedSilence], now: int
 ) -> None:
     kept = set()
     for labels, until, comment in wanted:

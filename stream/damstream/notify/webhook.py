@@ -1,13 +1,13 @@
-"""Delivery to a plain webhook: one POST for each alarm record, in order."""
+"""Delivered to a plain webhook: one POST for each alarm record, in order."""
 
 from collections.abc import Sequence
 
 import aiohttp
 from yarl import URL
 
+from damstream.notify.alerts import AlertSet
 from damstream.notify.endpoint import call
-from damstream.notify.ledger import Ledger
-from damstream.notify.sink import Delivery
+from damstream.notify.sink import Delivered
 from damstream.types.records import AlarmChange
 
 
@@ -17,7 +17,7 @@ class Webhook:
     def __init__(self, session: aiohttp.ClientSession, url: URL) -> None:
         self._session, self._url = session, url
 
-    async def deliver(self, site: str, changes: Sequence[AlarmChange], ledger: Ledger) -> Delivery:
+    async def deliver(self, site: str, changes: Sequence[AlarmChange], ledger: AlertSet) -> Delivered:
         for change in changes:
             await call(self._session, "POST", self._url, change)
-        return Delivery()
+        return Delivered()

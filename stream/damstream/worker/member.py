@@ -15,6 +15,7 @@ from damstream.errors import InputError
 from damstream.kafka.connection import CLOSE_TIMEOUT, INPUTS, Kafka, consuming, home
 from damstream.kafka.offsets import OffsetProbe
 from damstream.kafka.publisher import Publisher
+from damstream.notify.topic import AlarmTopic
 from damstream.service.host import Host
 from damstream.service.lease import GRACE, Lease
 from damstream.store import Fenced, StoreError
@@ -133,13 +134,13 @@ class GroupMember(ConsumerRebalanceListener):
         backoff = Backoff(0.5, 5)
         while True:
             self._host_output = host_output = KafkaOutput(host, self._kafka, self._publisher, self._partitions)
+            host.notifier.add("kafka", AlarmTopic(host_output.send_alarms))
             lease = None
             try:
                 await self._check_partitions()
                 async with host.owning(assigned, lambda site: home(site, count), host_output) as lease:
                     self._lease, lease.grace = lease, None  # `_release` and `_stop` limit the wait
                     host_output.positions.clear()  # Kafka's offsets are evidence until `Poller.seek` has seen them
-                    lease.spawn(host_output.deliver_alarms())
                     lease.spawn(self._read(lease))
                     await lease.finished()
                     backoff.succeeded()

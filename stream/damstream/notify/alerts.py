@@ -47,7 +47,7 @@ class Alert(Struct):
         return clock.from_rfc3339(until) if until else clock.NEVER
 
 
-class Ledger(Struct):
+class AlertSet(Struct):
     alerts: dict[str, Alert] = field(default_factory=dict)
 
     def enter(self, changes: Iterable[AlarmChange], now: int) -> None:

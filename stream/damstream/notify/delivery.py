@@ -9,9 +9,10 @@ import msgspec
 from prometheus_client import Counter, Gauge
 
 from damstream import clock
+from damstream.backoff import Backoff
+from damstream.notify.alerts import AlertSet
 from damstream.notify.endpoint import Undelivered
-from damstream.notify.ledger import Ledger
-from damstream.notify.sink import Delivery, Sink
+from damstream.notify.sink import Delivered, Sink
 from damstream.store import Store, StoreError
 from damstream.types.records import AlarmChange
 
@@ -26,12 +27,12 @@ _MOST_CHANGES = 5000  # in a round
 class Cursor(msgspec.Struct):
     position: int  # in the site's alarm log
     standing: list[AlarmChange]  # from before the sink was first configured, and still to be sent
-    ledger: Ledger
+    ledger: AlertSet
     format: int = FORMAT
 
 
 @dataclass
-class Courier:
+class Delivery:
     store: Store
     site: str
     name: str
@@ -43,26 +44,25 @@ class Courier:
     _trouble: str | None = None
 
     async def run(self) -> None:
-        pause = _FIRST_RETRY
+        backoff = Backoff(_FIRST_RETRY, _LAST_RETRY)
         while True:
             self.woken.clear()
             try:
                 delivery = await self._round()
             except Exception as error:  # whatever a sink answers, it must not stop the scoring
-                if pause == _FIRST_RETRY and not isinstance(error, Undelivered | StoreError):
+                if not backoff.delay and not isinstance(error, Undelivered | StoreError):
                     log.exception("Alarms of %s to %s: an unforeseen failure", self.site, self.name)
                 self._report(f"{error}; they are kept and will be sent again")
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, _LAST_RETRY)
+                await asyncio.sleep(backoff.failed())
                 continue
             self._report(delivery.trouble)
-            pause = _FIRST_RETRY
+            backoff.succeeded()
             await asyncio.sleep(_GATHER)
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(delivery.again_in, clock.HOUR) / clock.SECOND):
                     await self.woken.wait()
 
-    async def _round(self) -> Delivery:
+    async def _round(self) -> Delivered:
         # Read afresh each time: the site may have been restored, or another worker may have had it meanwhile.
         cursor, changes, end = await asyncio.to_thread(self._load)
         while True:
@@ -83,6 +83,8 @@ class Courier:
 
     def _load(self) -> tuple[Cursor, list[tuple[int, AlarmChange]], int]:
         stored = self.store.cursors(self.site).get(self.name)
+        if stored and stored.isdigit():  # the topic's cursor in 0.1.0
+            stored = msgspec.json.encode(Cursor(int(stored), [], AlertSet()))
         cursor = msgspec.json.decode(stored, type=Cursor) if stored else self._enrol()
         if cursor.format > FORMAT:
             raise Undelivered(f"the cursor has format {cursor.format}, newer than this damstream's {FORMAT}")
@@ -97,7 +99,7 @@ class Courier:
         """A new sink gets the alarms that stand and all that follows, not years of history."""
         latest = {change.id: change for number, change in self._changes(0, None) if number <= self.first_position}
         cursor = Cursor(
-            self.first_position, [change for change in latest.values() if change.state != "cleared"], Ledger()
+            self.first_position, [change for change in latest.values() if change.state != "cleared"], AlertSet()
         )
         self.store.set_cursor(self.site, self.name, msgspec.json.encode(cursor))
         return cursor
