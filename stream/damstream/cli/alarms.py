@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 from zoneinfo import ZoneInfo
 
 import click
@@ -12,16 +12,18 @@ import click
 from damstream import clock
 from damstream.cli.operating import NamedSite, carry_out, named_site
 from damstream.cli.options import option
-from damstream.cli.options.client import client_options
+from damstream.cli.options.client import client_options, http_client_options
 from damstream.cli.terminal import printable
 from damstream.errors import InputError
 from damstream.types import commands
 from damstream.types.records import AlarmChange, AuditEntry
 from damstream.writers.csv import CsvWriter
 
+if TYPE_CHECKING:
+    from damstream.client.http import HttpClient
+
 Record = TypeVar("Record")
 
-_url_option = option("--url", default="http://127.0.0.1:8080", help="The address of `serve`, or of any worker.")
 _OUT = click.File("w", encoding="utf-8", atomic=True, lazy=True)
 
 
@@ -37,10 +39,10 @@ def command() -> None:
 @click.argument("site", required=False)
 @click.option("--history", is_flag=True, help="Every change of every alarm, as CSV.")
 @click.option("--csv", "as_csv", is_flag=True, help="The standing alarms as CSV.")
-@_url_option
-def list_alarms(site: str | None, history: bool, as_csv: bool, url: str) -> None:
+@http_client_options
+def list_alarms(site: str | None, history: bool, as_csv: bool, client: "HttpClient") -> None:
     """Show the standing alarms of one site or of all, the critical ones first."""
-    alarms = asyncio.run(_fetch(url, site, "alarms", AlarmChange, whole=history))
+    alarms = asyncio.run(_fetch(client, site, "alarms", AlarmChange, whole=history))
     if history or as_csv:
         CsvWriter(click.get_text_stream("stdout"), AlarmChange).write(alarms)
         return
@@ -58,18 +60,16 @@ def list_alarms(site: str | None, history: bool, as_csv: bool, url: str) -> None
 @command.command("audit")
 @click.argument("site", required=False)
 @click.option("--out", type=_OUT, default="-", help="The file to write, instead of standard output.")
-@_url_option
-def audit(site: str | None, out: TextIO, url: str) -> None:
+@http_client_options
+def audit(site: str | None, out: TextIO, client: "HttpClient") -> None:
     """Export who did what, when and why, as CSV."""
-    entries = asyncio.run(_fetch(url, site, "audit", AuditEntry, whole=True))
+    entries = asyncio.run(_fetch(client, site, "audit", AuditEntry, whole=True))
     CsvWriter(out, AuditEntry).write(entries)
 
 
-async def _fetch(url: str, site: str | None, log: str, kind: type[Record], *, whole: bool) -> list[Record]:
-    from damstream.client.http import HttpClient
-
+async def _fetch(client: "HttpClient", site: str | None, log: str, kind: type[Record], *, whole: bool) -> list[Record]:
     records = []
-    async with HttpClient(url) as client:
+    async with client:
         sites = [named_site(site).id] if site else await client.sites()
         for name in sites:
             if whole:
@@ -99,7 +99,7 @@ def _action(name: str, kind: type[commands.Action], subject: str, summary: str, 
         click.argument(subject),
         *options,
         click.option("--why", required=True, help="The reason, for the audit trail."),
-        option("--who", help="Your name, if not your login."),
+        option("--who", help="Your name, if not your login. A named credential's own name replaces it."),
         client_options,
     ]
     for decorate in reversed(decorators):
