@@ -5,13 +5,13 @@ import msgspec
 import pytest
 from prometheus_client import CollectorRegistry
 
-from damstream.notify.notifier import Destinations, Notifier
+from damstream.notify.destinations import Destinations
+from damstream.notify.notifier import Notifier
 from damstream.store import Write, open_store
-from damstream.types.records import AlarmChange
+from tests.notify.changes import SITE, change
 from tests.servers.alertmanager import AlertmanagerServer
 from tests.servers.receiver import Receiver
-
-SITE = 'barragem "São João"'
+from tests.servers.smtp import MailServer
 
 
 class Outbox:
@@ -21,33 +21,50 @@ class Outbox:
         self.store, self.healthy, self.notifier = store, True, None
         store.swap_config(SITE, None, b"{}")
 
-    def change(self, alarm, state, level="warning", time="2008-09-11T00:00:00Z", **more):
-        seq = self.store.log_end(SITE, "alarms")
-        change = AlarmChange(
-            SITE, alarm, seq, time, "<P1>", 2, "limit", level, state, 9, 1, 1, f"P1 {state}", time, **more
+    def change(self, alarm, state, level="warning", **more):
+        self.commit([change(alarm, state, level, seq=self.store.log_end(SITE, "alarms"), **more)])
+
+    def commit(self, changes):
+        site = changes[0].site
+        self.store.commit(
+            [self.store.claim(0)], {site: Write(append={"alarms": list(map(msgspec.json.encode, changes))})}
         )
-        self.store.commit([self.store.claim(0)], {SITE: Write(append={"alarms": [msgspec.json.encode(change)]})})
         if self.notifier:
-            self.notifier.wake(SITE)
+            self.notifier.wake(site)
+
+    def gauge(self, name, sink):
+        return self.registry.get_sample_value(f"damstream_notify_{name}", {"site": SITE, "sink": sink})
 
     def backlog(self, sink):
-        return self.registry.get_sample_value("damstream_notify_backlog", {"site": SITE, "sink": sink})
+        return self.gauge("backlog", sink)
 
     def failures(self, sink):
         return self.registry.get_sample_value("damstream_notify_failures_total", {"sink": sink})
 
     @asynccontextmanager
-    async def delivering(self, alertmanagers=(), webhooks=(), heartbeat=None, silent_after="5m"):
+    async def enrolled(
+        self, alertmanagers=(), webhooks=(), heartbeat=None, silent_after="5m", notify=(), sites=(SITE,)
+    ):
         self.registry = CollectorRegistry()
-        destinations = Destinations.parse(alertmanagers, webhooks, heartbeat, silent_after)
+        destinations = Destinations.parse(alertmanagers, webhooks, heartbeat, silent_after, notify)
         async with Notifier(self.store, self.registry, destinations, lambda: self.healthy) as self.notifier:
-            task = asyncio.create_task(self.notifier.run(SITE))
+            await self.notifier.enrol(sites)
+            yield
+
+    @asynccontextmanager
+    async def delivering(self, *arguments, routes=(), sites=(SITE,), **options):
+        async with self.enrolled(*arguments, sites=sites, **options):
+            for route in routes:
+                self.notifier.add(route)
+            tasks = [asyncio.create_task(self.notifier.run(site)) for site in sites]
             try:
                 yield
-                assert not task.done()
+                assert not any(task.done() for task in tasks)
+                await asyncio.sleep(0.1)  # for the last cursor to be stored
             finally:
-                task.cancel()
-                await asyncio.wait([task])
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
 
 
 @pytest.fixture
@@ -65,4 +82,13 @@ def people():
 @pytest.fixture
 def alertmanager(tmp_path, people):
     with AlertmanagerServer(tmp_path / "alertmanager", people.url) as server:
+        yield server
+
+
+@pytest.fixture
+def mail(monkeypatch):
+    """Messages wait far less than they do in service."""
+    monkeypatch.setattr("damstream.notify.people.LINGER", 0.1)
+    monkeypatch.setattr("damstream.notify.people.FIRST_GAP", 0.02)
+    with MailServer() as server:
         yield server

@@ -4,17 +4,14 @@ import pytest
 from prometheus_client import generate_latest
 
 from damstream.errors import InputError
-from damstream.notify.notifier import Destinations
+from damstream.notify.destinations import Destinations
+from tests.notify.changes import received
 from tests.notify.waiting import eventually
 from tests.servers import free_port
 from tests.servers.receiver import Receiver
 
 
-def received(receiver):
-    return [(body["id"], body["state"]) for body in receiver.bodies]
-
-
-@pytest.mark.parametrize("status", [302, 404, 500])
+@pytest.mark.parametrize("status", [302, 400, 500])
 async def test_changes_refused_meanwhile_arrive_in_order_after_a_restart(outbox, people, status):
     async with outbox.delivering(webhooks=[people.url]):
         outbox.change("a", "raised")

@@ -9,12 +9,13 @@ from tests.servers.process import Server, program
 class AlertmanagerServer(Server):
     """Its timers are the defaults scaled down: one second here stands for five minutes."""
 
-    def __init__(self, folder, receiver, *, group_wait="1s"):
+    def __init__(self, folder, receiver, *, group_wait="1s", group_by=("...",), inhibit_rules=()):
         super().__init__(folder)
         self.url = f"http://{self.address}"
         config = {
             "global": {"resolve_timeout": "1s"},
-            "route": {"receiver": "people", "group_by": ["..."], "group_wait": group_wait, "group_interval": "1s"},
+            "route": {"receiver": "people", "group_by": group_by, "group_wait": group_wait, "group_interval": "1s"},
+            "inhibit_rules": inhibit_rules,
             "receivers": [{"name": "people", "webhook_configs": [{"url": receiver, "send_resolved": True}]}],
         }
         (self.folder / "config.yml").write_text(json.dumps(config))

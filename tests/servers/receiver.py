@@ -6,7 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Receiver:
-    """Set `status` to make it refuse, or clear `answering` to make it hang. It keeps only what it accepts."""
+    """Set `status` to make it refuse, or clear `answering` to make it hang. It keeps only what it accepts.
+
+    `status` may be a function of the decoded body.
+    """
 
     def __init__(self):
         self.bodies, self.requests, self.status = [], [], 200
@@ -20,6 +23,8 @@ class Receiver:
                 receiver.requests.append((self.command, self.path, self.headers))
                 receiver.answering.wait()
                 status = receiver.status
+                if callable(status):
+                    status = status(json.loads(body)) if body else 200
                 if body and status == 200:
                     receiver.bodies.append(json.loads(body))
                 self.send_response(status)

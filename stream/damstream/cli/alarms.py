@@ -13,23 +13,26 @@ from damstream import clock
 from damstream.cli.operating import NamedSite, carry_out, named_site
 from damstream.cli.options import option
 from damstream.cli.options.client import client_options, http_client_options
+from damstream.cli.options.notify import notify_options
 from damstream.cli.terminal import printable
-from damstream.errors import InputError
+from damstream.errors import InputError, Unreachable
 from damstream.types import commands
-from damstream.types.records import AlarmChange, AuditEntry
+from damstream.types.records import AlarmChange, AuditEntry, Level
 from damstream.writers.csv import CsvWriter
 
 if TYPE_CHECKING:
     from damstream.client.http import HttpClient
+    from damstream.notify.destinations import Destinations
 
 Record = TypeVar("Record")
 
+_VERDICTS = {True: "arrived", False: "FAILED", None: "skipped"}
 _OUT = click.File("w", encoding="utf-8", atomic=True, lazy=True)
 
 
 @click.group("alarms")
 def command() -> None:
-    """List alarms, act on them and export the audit trail.
+    """List alarms, act on them, test their delivery and export the audit trail.
 
     SITE is a site's id, or its site file.
     """
@@ -77,6 +80,27 @@ async def _fetch(client: "HttpClient", site: str | None, log: str, kind: type[Re
             else:
                 records += await client.latest(name, log, kind)
     return records
+
+
+@command.command("test")
+@click.argument("site", required=False)
+@click.option("--level", type=click.Choice(["critical", "warning"]), default="critical", show_default=True)
+@notify_options
+def test_routes(site: str | None, level: Level, destinations: "Destinations") -> None:
+    """Send a test alarm down every route, and say for each whether it arrived.
+
+    It takes the service's own options and DAMSTREAM_ variables, and needs no running service. With SITE, it goes
+    only where that site's alarms go. The exit status is 1 if a route fails.
+    """
+    from damstream.notify.drill import drill
+
+    results = asyncio.run(drill(destinations, site and named_site(site).id, level))
+    for route, arrived, detail in results:
+        click.echo(printable(f"{route}: {_VERDICTS[arrived]}: {detail}"))
+    if all(result.arrived is None for result in results):
+        raise InputError("this alarm would reach nobody: give --notify, --alertmanager or --webhook")
+    if failed := [result.route for result in results if result.arrived is False]:
+        raise Unreachable(f"the test alarm did not arrive by {', '.join(failed)}")
 
 
 def _action(name: str, kind: type[commands.Action], subject: str, summary: str, *options: Callable) -> None:

@@ -1,17 +1,45 @@
-"""What one Alertmanager should have firing for one site. No I/O: the time is an argument."""
+"""The alerts that one Alertmanager should have for one site. No I/O: the time is an argument."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
 
-from msgspec import Struct, field
-from msgspec.structs import replace
+import msgspec
+from msgspec import Raw, Struct
 
 from damstream import clock
 from damstream.types.records import AlarmChange
 
+NAME = "DamAlarm"
 # Alertmanager resolves an alert at its `endsAt`. Prometheus sends a few minutes, so its alerts resolve when it dies.
 # A dam's alarm must outlast an outage of the service.
 LIFETIME = 30 * clock.DAY
+
+Labels = dict[str, str]
+
+
+class PostableAlert(Struct, rename="camel"):
+    labels: Labels
+    annotations: dict[str, str]
+    starts_at: str
+    ends_at: str
+
+
+def postable(labels: Labels, notes: dict[str, str], started: int, now: int, *, firing: bool) -> PostableAlert:
+    return PostableAlert(labels, notes, clock.rfc3339(min(started, now)), clock.rfc3339(now + LIFETIME * firing))
+
+
+def level_labels(site: str, level: str) -> Labels:
+    """The usual inhibition rules mute a warning that has the `instance`, or the `service`, of a critical alert.
+
+    With the level in both, none has. They say no more than that, because Debian's configuration groups by `service`,
+    and each group is a message. Alertmanager sorts a message's alerts by `instance`, which puts the critical first.
+    """
+    return {"site": site, "severity": level, "instance": f"{level}/{site}", "service": f"damstream-{level}"}
+
+
+def relabelled(labels: Labels, now: int) -> PostableAlert:
+    """Resolves an alert of 0.1.0, which had no `instance` or `service`."""
+    summary = "damstream was upgraded. If this alarm still stands, it goes on as a new alert with more labels."
+    return postable(labels, {"summary": summary}, now, now, firing=False)
 
 
 class Alert(Struct):
@@ -21,12 +49,13 @@ class Alert(Struct):
     started: int  # by Alertmanager's clock: a reading's time may be years back, or ahead of it
     over: bool = False
     accepted: int | None = None  # when Alertmanager first took it
+    old_labels: bool = True  # as 0.1.0 stored it: it may still be firing without `instance` and `service`
 
     @property
-    def labels(self) -> dict[str, str]:
+    def labels(self) -> Labels:
         change = self.change
-        labels = {"alertname": "DamAlarm", "site": change.site, "kind": change.kind, "severity": change.level}
-        return labels | {"alarm": change.id} | ({"point": change.point} if change.point else {})
+        labels = {"alertname": NAME, "kind": change.kind, "alarm": change.id} | level_labels(change.site, change.level)
+        return labels | ({"point": change.point} if change.point else {})
 
     @property
     def annotations(self) -> dict[str, str]:
@@ -47,18 +76,29 @@ class Alert(Struct):
         return clock.from_rfc3339(until) if until else clock.NEVER
 
 
-class AlertSet(Struct):
-    alerts: dict[str, Alert] = field(default_factory=dict)
+class AlertSet:
+    def __init__(self, memory: Mapping[str, Raw]) -> None:
+        self.alerts = {key: msgspec.json.decode(value, type=Alert) for key, value in memory.items()}
+        for alert in self.alerts.values():
+            if alert.old_labels:
+                alert.accepted = None
 
-    def enter(self, changes: Iterable[AlarmChange], now: int) -> None:
+    def enter(self, changes: Iterable[AlarmChange], now: int) -> list[str]:
+        """Gives the keys of the alerts that these change."""
+        changed = {}
         for change in changes:
             for level in ("warning", "critical"):
                 key = f"{level}/{change.id}"
                 alert = self.alerts.get(key)
                 if change.state != "cleared" and level == change.level:
-                    self.alerts[key] = replace(alert, change=change, over=False) if alert else Alert(change, now)
+                    alert = changed[key] = self.alerts[key] = alert or Alert(change, now, old_labels=False)
+                    alert.change, alert.over = change, False
                 elif alert:
-                    alert.over = True  # its message stays: people need to read what was wrong
+                    alert.over, changed[key] = True, alert  # its message stays: people need to read what was wrong
+        return list(changed)
+
+    def shelved(self) -> dict[str, str]:
+        return {key: until for key, alert in self.alerts.items() if (until := alert.change.shelved_until)}
 
     def resolvable(self, told_before: int) -> set[str]:
         """The alerts that are over, and that Alertmanager has had time to pass on.
@@ -69,23 +109,18 @@ class AlertSet(Struct):
             key for key, alert in self.alerts.items() if alert.over and (alert.accepted or clock.FOREVER) <= told_before
         }
 
-    def postable(self, resolved: set[str], now: int) -> list[dict[str, Any]]:
-        return [
-            postable(alert.labels, alert.annotations, alert.started, now, firing=key not in resolved)
-            for key, alert in self.alerts.items()
-        ]
+    def postable(self, key: str, now: int, *, firing: bool) -> list[PostableAlert]:
+        alert = self.alerts[key]
+        labels = alert.labels
+        alerts = [postable(labels, alert.annotations, alert.started, now, firing=firing)]
+        if alert.old_labels:
+            alerts.append(relabelled({name: labels[name] for name in labels.keys() - {"instance", "service"}}, now))
+        return alerts
 
-    def settle(self, resolved: set[str], now: int) -> None:
+    def taken(self, key: str, now: int, *, firing: bool) -> None:
         """Record that Alertmanager took what `postable` gave."""
-        self.alerts = {key: alert for key, alert in self.alerts.items() if key not in resolved}
-        for alert in self.alerts.values():
-            alert.accepted = alert.accepted or now
-
-
-def postable(labels: dict[str, str], notes: dict[str, str], started: int, now: int, *, firing: bool) -> dict[str, Any]:
-    return {
-        "labels": labels,
-        "annotations": notes,
-        "startsAt": clock.rfc3339(min(started, now)),
-        "endsAt": clock.rfc3339(now + LIFETIME if firing else now),
-    }
+        if firing:
+            alert = self.alerts[key]
+            alert.accepted, alert.old_labels = alert.accepted or now, False
+        else:
+            del self.alerts[key]

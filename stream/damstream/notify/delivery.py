@@ -1,118 +1,261 @@
-"""Carries one site's alarm changes from the outbox to one sink, at least once and in order."""
+"""Delivers one site's outbox to one sink: at least once, and the most urgent alarms first."""
 
 import asyncio
 import logging
+import math
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import msgspec
-from prometheus_client import Counter, Gauge
+from prometheus_client import Counter
 
-from damstream import clock
 from damstream.backoff import Backoff
-from damstream.notify.alerts import AlertSet
-from damstream.notify.endpoint import Undelivered
-from damstream.notify.sink import Delivered, Sink
-from damstream.store import Store, StoreError
-from damstream.types.records import AlarmChange
+from damstream.notify import service_alarms
+from damstream.notify.backlog import Backlog, Pending
+from damstream.notify.cursors import BEFORE_START, FORMAT, Cursor, starting_again
+from damstream.notify.outbox import PAGE, Numbered, Outbox
+from damstream.notify.sink import RecordRefused, Route, Undelivered
+from damstream.store import StoreError
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-_FIRST_RETRY, _LAST_RETRY = 0.5, 15.0  # seconds
-_GATHER = 0.1  # seconds between rounds, so that a burst of alarms is not one round each
-_MOST_CHANGES = 5000  # in a round
+_FIRST_RETRY = 0.5  # seconds
+_TRIES = 3  # of a record, before later ones may pass it
+_RETRIES_A_SECOND = 100  # of refused records, on average: a sink may refuse all of a storm
+# Bytes a second. A storm makes the cursor large, and storing it after each record would cost the square of the storm.
+_CURSOR_RATE = 200_000
 
 
-class Cursor(msgspec.Struct):
-    position: int  # in the site's alarm log
-    standing: list[AlarmChange]  # from before the sink was first configured, and still to be sent
-    ledger: AlertSet
-    format: int = FORMAT
-
-
-@dataclass
 class Delivery:
-    store: Store
-    site: str
-    name: str
-    sink: Sink
-    first_position: int  # for a sink that has no cursor yet
-    backlog: Gauge
-    failures: Counter
-    woken: asyncio.Event = field(default_factory=asyncio.Event)
-    _trouble: str | None = None
+    """`patience` is the seconds that the sink may fail before an alarm says so. `wake_all` wakes the site's sinks."""
+
+    def __init__(
+        self,
+        outbox: Outbox,
+        route: Route,
+        cursor: Cursor,
+        failures: Counter,
+        patience: float,
+        wake_all: Callable[[], None],
+    ) -> None:
+        self.route = route
+        try:
+            self.sink = route.open(outbox.site, cursor.memory)
+        except ValueError as error:
+            cursor = starting_again(outbox.site, route.key, error)
+            self.sink = route.open(outbox.site, cursor.memory)
+        self._outbox, self._failures, self._patience, self._wake_all = outbox, failures, patience, wake_all
+        self._backlog, self._position, self._end = Backlog(), cursor.position, cursor.position
+        self._unloaded: list[int] | None = cursor.pending
+        self._woken, self._unread = asyncio.Event(), True
+        self._stored, self._store_at, self._changed = msgspec.json.encode(cursor), 0.0, False
+
+        self._retry = Backoff(_FIRST_RETRY, self.sink.longest_retry)
+        self._retry_refused, self._take_back_at = Backoff(_FIRST_RETRY, self.sink.longest_retry), math.inf
+        self._failed_tries = 0  # in a row
+        self._failure: str | None = None
+        self._refused: set[int] = set()  # the numbers of records that have been set aside and not delivered since
+        self._refusal = ""  # the latest reason
+
+        self.trouble: str | None = None  # for people
+        self._trouble_since = math.inf
+        self._alarm, self._alarm_logged = cursor.alarm, False
+
+    @property
+    def backlog(self) -> int:
+        return len(self._backlog) + max(self._end - self._position, 0)
+
+    @property
+    def alarmed(self) -> bool:
+        """Its trouble has outlasted the patience."""
+        return time.monotonic() - self._trouble_since >= self._patience
+
+    def wake(self) -> None:
+        self._unread = True
+        self._woken.set()
 
     async def run(self) -> None:
-        backoff = Backoff(_FIRST_RETRY, _LAST_RETRY)
         while True:
-            self.woken.clear()
+            self._woken.clear()
             try:
-                delivery = await self._round()
-            except Exception as error:  # whatever a sink answers, it must not stop the scoring
-                if not backoff.delay and not isinstance(error, Undelivered | StoreError):
-                    log.exception("Alarms of %s to %s: an unforeseen failure", self.site, self.name)
-                self._report(f"{error}; they are kept and will be sent again")
-                await asyncio.sleep(backoff.failed())
+                wait = await self._step()
+            except Exception as error:  # whatever a sink does, it must not stop the scoring
+                self._note_failure(error)
+                await self._record()
+                await asyncio.sleep(_FIRST_RETRY)  # new changes cut the rest of the wait short
+                wait = self._retry.failed() - _FIRST_RETRY
+            wait = min(wait, await self._record())
+            if wait <= 0:
+                await asyncio.sleep(0)
                 continue
-            self._report(delivery.trouble)
-            backoff.succeeded()
-            await asyncio.sleep(_GATHER)
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(delivery.again_in, clock.HOUR) / clock.SECOND):
-                    await self.woken.wait()
+                async with asyncio.timeout(None if wait == math.inf else wait):
+                    await self._woken.wait()
 
-    async def _round(self) -> Delivered:
-        # Read afresh each time: the site may have been restored, or another worker may have had it meanwhile.
-        cursor, changes, end = await asyncio.to_thread(self._load)
-        while True:
-            self.backlog.set(len(cursor.standing) + end - cursor.position)
-            before = msgspec.json.encode(cursor)
-            if cursor.standing:
-                batch, cursor.standing = cursor.standing[: self.sink.batch], cursor.standing[self.sink.batch :]
+    async def _step(self) -> float:
+        """Send one batch if one is due. Gives the seconds until the next step."""
+        await self._read()
+        if time.monotonic() >= self._take_back_at:
+            self._backlog.take_back()
+            self._take_back_at = math.inf
+        if not (first := self._backlog.first(1)):
+            wait = await self._maintain()
+            self._note_success()
+            return min(wait, self._take_back_at - time.monotonic())
+        if (delay := self.sink.delay(first[0].change)) > 0:
+            return min(delay, await self._maintain())
+        await self._send_or_pass(self._backlog.first(self.sink.batch))
+        self._note_success()
+        return 0.0
+
+    async def _maintain(self) -> float:
+        wait = await self.sink.maintain()
+        self._changed |= wait < math.inf
+        return wait
+
+    async def _read(self) -> None:
+        if self._unloaded is not None:
+            for record in await asyncio.to_thread(self._load, self._unloaded):
+                self._backlog.add(*record)
+            self._unloaded = None
+        if not self._unread:
+            return
+        # Refused records do not count, or enough of them would block the rest.
+        if len(self._backlog) - len(self._refused) >= PAGE:
+            self._end = await asyncio.to_thread(self._outbox.end)
+            return
+        self._unread = False  # first, as a commit may come during the read
+        try:
+            records, last = await asyncio.to_thread(self._outbox.read, self._position)
+        except Exception:
+            self._unread = True
+            raise
+        for record in records:
+            self._backlog.add(*record)
+        if last - self._position >= PAGE:
+            self.wake()
+        self._position = last
+
+    def _load(self, pending: Sequence[int]) -> list[Numbered]:
+        outbox, wanted, start = self._outbox, set(pending), self._outbox.start()
+        first = min([number for number in pending if number > BEFORE_START], default=self._position + 1)
+        records = [record for record in outbox.scan(max(first, start) - 1, self._position) if record[0] in wanted]
+        if first < start:
+            log.critical(
+                "The alarm log of %s was cut before %s had records %d to %d. It gets the alarms that stand",
+                *(outbox.site, self.route.name, first, start - 1),
+            )
+        if start > 1 and min([first, *pending]) < start:
+            older = outbox.standing_before_start()
+            return [*enumerate(older, -len(older)), *records]
+        return records
+
+    async def _send_or_pass(self, batch: list[Pending]) -> None:
+        """A sink that keeps failing may be down, or may fail on this record alone. Trying another tells which."""
+        try:
+            await self._send(batch)
+        except Undelivered as error:
+            suspect = self.sink.batch == 1 and self._failed_tries + 1 >= _TRIES
+            if not (suspect and (other := self._backlog.other_than(batch[0], self._failed_tries))):
+                raise
+            await self._send([other])
+            self._set_aside(batch[0], error, whole_alarm=True)
+
+    async def _send(self, batch: list[Pending]) -> None:
+        try:
+            await self.sink.deliver([record.change for record in batch])
+        except RecordRefused as error:
+            if len(batch) > 1:
+                raise
+            batch[0].refusals += 1
+            self._set_aside(batch[0], error, whole_alarm=batch[0].refusals < _TRIES)
+            return
+        overtaken = self._backlog.delivered(batch)
+        for record in overtaken:
+            log.error(
+                "%s never took record %d of alarm %s at %s, and now has a later one",
+                *(self.route.name, record.change.seq, record.change.id, self._outbox.site),
+            )
+        self._changed = True
+        self._refused.difference_update(record.number for record in [*batch, *overtaken])
+        if not self._refused:
+            self._retry_refused.succeeded()
+
+    def _set_aside(self, record: Pending, error: Undelivered, *, whole_alarm: bool) -> None:
+        self._failures.inc()
+        self._backlog.set_aside(record, whole_alarm=whole_alarm)
+        self._refused.add(record.number)
+        self._refusal = str(error)
+        if self._take_back_at == math.inf:
+            self._take_back_at = time.monotonic() + self._retry_refused.failed()
+        self._take_back_at += 1 / _RETRIES_A_SECOND
+
+    def _note_failure(self, error: Exception) -> None:
+        foreseen = isinstance(error, Undelivered | StoreError)
+        if not foreseen and not self._failure:
+            log.exception("Alarms of %s to %s: an unforeseen failure", self._outbox.site, self.route.name)
+        self._failures.inc()
+        self._failed_tries += 1
+        self._failure = str(error) if foreseen else type(error).__name__
+
+    def _note_success(self) -> None:
+        self._failure, self._failed_tries = None, 0
+        self._retry.succeeded()
+
+    async def _record(self) -> float:
+        """Report the sink's trouble, and store the cursor. Gives the seconds until either is next due."""
+        self._update_trouble()
+        try:
+            return min(await self._update_alarm(), await self._store_cursor())
+        except StoreError:  # the host reports that. Until the cursor is stored, a crash only repeats records
+            return self.sink.longest_retry
+
+    def _update_trouble(self) -> None:
+        if self._failure:
+            trouble = f"alarms are not getting through ({self._failure}); they are kept and will be sent again"
+        elif self._refused:
+            trouble = f"some alarm records are refused ({self._refusal}); the others go on, and these are tried again"
+        else:
+            trouble = self.sink.trouble or ""
+        if trouble and trouble != self.trouble:
+            log.warning("Alarms of %s to %s: %s", self._outbox.site, self.route.name, trouble)
+        elif self.trouble and not trouble:
+            log.info("Alarms of %s reach %s again", self._outbox.site, self.route.name)
+        self.trouble = trouble or None
+        self._trouble_since = min(self._trouble_since, time.monotonic()) if trouble else math.inf
+
+    async def _update_alarm(self) -> float:
+        site, name = self._outbox.site, self.route.name
+        if self.trouble and not self._alarm_logged:
+            if (wait := self._trouble_since + self._patience - time.monotonic()) > 0:
+                return wait
+            message = f"People may not hear of the alarms of {site} by {name}: {self.trouble}."
+            if self._alarm:  # from before a restart, which may have come before it was logged
+                self._alarm = service_alarms.following(self._alarm, "changed", message)
             else:
-                numbered, changes = changes[: self.sink.batch], changes[self.sink.batch :]
-                batch = [change for _, change in numbered]
-                cursor.position = numbered[-1][0] if numbered else cursor.position
-            delivery = await self.sink.deliver(self.site, batch, cursor.ledger)
-            if (after := msgspec.json.encode(cursor)) != before:
-                await asyncio.to_thread(self.store.set_cursor, self.site, self.name, after)
-            if not (cursor.standing or changes):
-                self.backlog.set(end - cursor.position)
-                return delivery._replace(again_in=0) if cursor.position < end else delivery
+                self._alarm = service_alarms.failure(site, message)
+            await self._store_cursor(at_once=True)  # first, or a crash could leave an alarm that nothing clears
+            await asyncio.to_thread(self._outbox.append, [self._alarm])
+            self._alarm_logged = True
+            self._wake_all()
+        elif self._alarm and not self.trouble and (self._alarm_logged or not self.backlog):
+            cleared = service_alarms.following(self._alarm, "cleared", f"The alarms of {site} reach {name} again.")
+            await asyncio.to_thread(self._outbox.append, [cleared])
+            self._alarm, self._alarm_logged = None, False
+            self._wake_all()
+            await self._store_cursor(at_once=True)
+        return math.inf
 
-    def _load(self) -> tuple[Cursor, list[tuple[int, AlarmChange]], int]:
-        stored = self.store.cursors(self.site).get(self.name)
-        if stored and stored.isdigit():  # the topic's cursor in 0.1.0
-            stored = msgspec.json.encode(Cursor(int(stored), [], AlertSet()))
-        cursor = msgspec.json.decode(stored, type=Cursor) if stored else self._enrol()
-        if cursor.format > FORMAT:
-            raise Undelivered(f"the cursor has format {cursor.format}, newer than this damstream's {FORMAT}")
-        changes = self._changes(cursor.position, _MOST_CHANGES)
-        end = self.store.log_end(self.site, "alarms")
-        if cursor.position > end:  # the log was replaced by an older one
-            self.first_position = end
-            return self._enrol(), [], end
-        return cursor, changes, end
-
-    def _enrol(self) -> Cursor:
-        """A new sink gets the alarms that stand and all that follows, not years of history."""
-        latest = {change.id: change for number, change in self._changes(0, None) if number <= self.first_position}
-        cursor = Cursor(
-            self.first_position, [change for change in latest.values() if change.state != "cleared"], AlertSet()
-        )
-        self.store.set_cursor(self.site, self.name, msgspec.json.encode(cursor))
-        return cursor
-
-    def _changes(self, after: int, limit: int | None) -> list[tuple[int, AlarmChange]]:
-        records = self.store.read_log(self.site, "alarms", after, limit)
-        return [(number, msgspec.json.decode(record, type=AlarmChange)) for number, record in records]
-
-    def _report(self, trouble: str | None) -> None:
-        if trouble:
-            self.failures.inc()
-        if trouble and trouble != self._trouble:
-            log.warning("Alarms of %s to %s: %s", self.site, self.name, trouble)
-        elif self._trouble and not trouble:
-            log.info("Alarms of %s reach %s again", self.site, self.name)
-        self._trouble = trouble
+    async def _store_cursor(self, *, at_once: bool = False) -> float:
+        if not (self._changed or at_once):
+            return math.inf
+        if not at_once and (wait := self._store_at - time.monotonic()) > 0:
+            return wait
+        pending = self._backlog.numbers() if self._unloaded is None else self._unloaded
+        memory = {key: msgspec.Raw(msgspec.json.encode(value)) for key, value in self.sink.memory().items()}
+        cursor = msgspec.json.encode(Cursor(FORMAT, self._position, pending, memory, self._alarm))
+        if cursor != self._stored:
+            await asyncio.to_thread(self._outbox.store.set_cursor, self._outbox.site, self.route.key, cursor)
+        self._stored, self._store_at, self._changed = cursor, time.monotonic() + len(cursor) / _CURSOR_RATE, False
+        return math.inf

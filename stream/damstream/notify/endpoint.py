@@ -1,7 +1,7 @@
 """An HTTP address that may hold secrets. No part of it gets into an error."""
 
 from email.utils import parsedate_to_datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
@@ -9,13 +9,11 @@ from yarl import URL
 
 from damstream import clock
 from damstream.errors import InputError
+from damstream.notify.sink import RecordRefused, Undelivered
 
 TIMEOUT = aiohttp.ClientTimeout(total=15)
+_OF_THE_BODY = {400, 409, 413, 415, 422}  # statuses that object to what was sent, and not to the sender or the URL
 T = TypeVar("T")
-
-
-class Undelivered(Exception):
-    """Worth another try. The message holds no part of the URL or the reply, so it is safe to log."""
 
 
 class Reply(NamedTuple):
@@ -34,7 +32,7 @@ def parse_url(text: str, option: str) -> URL:
     return url
 
 
-async def call(session: aiohttp.ClientSession, method: str, url: URL, body: Any = None) -> Reply:
+async def call(session: aiohttp.ClientSession, method: str, url: URL, body: object = None) -> Reply:
     try:
         async with session.request(
             method,
@@ -45,7 +43,8 @@ async def call(session: aiohttp.ClientSession, method: str, url: URL, body: Any 
             allow_redirects=False,  # a redirected POST becomes a GET, which succeeds and delivers nothing
         ) as response:
             if not 200 <= response.status < 300:
-                raise Undelivered(f"HTTP status {response.status}")
+                failure = RecordRefused if body and response.status in _OF_THE_BODY else Undelivered
+                raise failure(f"HTTP status {response.status}")
             return Reply(await response.read(), response.headers.get("Date", ""))
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise Undelivered(type(error).__name__) from None  # aiohttp's own messages quote the URL

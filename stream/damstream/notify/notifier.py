@@ -2,78 +2,64 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Self
 
 import aiohttp
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import CollectorRegistry, Counter
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 from yarl import URL
 
 from damstream import clock
-from damstream.errors import InputError
-from damstream.notify.alertmanager import Alertmanager
+from damstream.notify import cursors
+from damstream.notify.alertmanager import RENEWALS
+from damstream.notify.cursors import Cursor
 from damstream.notify.delivery import Delivery
-from damstream.notify.endpoint import Undelivered, call, parse_url
-from damstream.notify.sink import Sink
-from damstream.notify.webhook import Webhook
+from damstream.notify.destinations import Destinations
+from damstream.notify.endpoint import call
+from damstream.notify.outbox import Outbox
+from damstream.notify.sink import Route, Undelivered
 from damstream.store import Store
 
 log = logging.getLogger(__name__)
 
-_HEARTBEATS = 5  # within `silent_after`
+_GAUGES: dict[str, tuple[str, Callable[[Delivery], float]]] = {
+    "backlog": ("Alarm changes not yet delivered.", lambda delivery: delivery.backlog),
+    "failing": (
+        "1 while a sink fails, refuses a record or inhibits an alert.",
+        lambda delivery: bool(delivery.trouble),
+    ),
+    "inhibited": ("Alerts that an inhibition rule mutes.", lambda delivery: delivery.sink.inhibited),
+}
 
 
-@dataclass(frozen=True)
-class Destinations:
-    alertmanagers: Sequence[URL] = field(default=(), repr=False)
-    webhooks: Sequence[URL] = field(default=(), repr=False)
-    heartbeat: URL | None = field(default=None, repr=False)
-    silent_after: int = 5 * clock.MINUTE
-
-    @classmethod
-    def parse(
-        cls, alertmanagers: Sequence[str], webhooks: Sequence[str], heartbeat: str | None, silent_after: str = "5m"
-    ) -> "Destinations":
-        if not 5 * clock.SECOND <= (span := clock.duration(silent_after)) <= clock.DAY:
-            raise InputError(f"--silent-after is {silent_after}; it must be between 5s and 1d")
-        return cls(
-            [parse_url(url, "--alertmanager") for url in alertmanagers],
-            [parse_url(url, "--webhook") for url in webhooks],
-            parse_url(heartbeat, "--heartbeat") if heartbeat else None,
-            span,
-        )
-
-
-class Notifier:
-    """Use it as `async with`, entered before any reading is scored."""
+class Notifier(Collector):
+    """Use it as `async with`. For each site, `enrol` it before its first commit, and then `run` it."""
 
     def __init__(
         self, store: Store, registry: CollectorRegistry, destinations: Destinations, healthy: Callable[[], bool]
     ) -> None:
         self._store, self._destinations, self._healthy = store, destinations, healthy
+        self._interval = destinations.silent_after / RENEWALS / clock.SECOND
+        self._routes: dict[str, Route] = {}
         self._deliveries: dict[str, list[Delivery]] = {}
-        self.backlog = Gauge(
-            "damstream_notify_backlog", "Alarm changes not yet delivered.", ["site", "sink"], registry=registry
+        self._warnings: dict[str, str] = {}  # those that belong to no one site
+        self._failures = Counter(
+            "damstream_notify_failures", "Failed attempts to deliver.", ["sink"], registry=registry
         )
-        self.failures = Counter("damstream_notify_failures", "Failed attempts to deliver.", ["sink"], registry=registry)
+        registry.register(self)
 
     async def __aenter__(self) -> Self:
         to = self._destinations
-        self._ends = await asyncio.to_thread(
-            lambda: {site: self._store.log_end(site, "alarms") for site in self._store.configs()}
-        )
         # No limit on connections, or a sink that hangs could hold them all.
-        self._session = session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-        self._sinks: dict[str, Sink] = {}
-        # Named by position: a URL may be a secret, and correcting one must keep what is waiting for it.
-        for number, url in enumerate(to.alertmanagers, 1):
-            self._sinks[f"alertmanager-{number}"] = Alertmanager(session, url, self._healthy, to.silent_after)
-        for number, url in enumerate(to.webhooks, 1):
-            self._sinks[f"webhook-{number}"] = Webhook(session, url)
-        if not self._sinks:
-            log.warning("Alarms are sent to nobody: set --alertmanager or --webhook")
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        if not (routes := to.routes(self._session, self._healthy)):
+            log.warning("Alarms are sent to nobody: set --notify, --alertmanager or --webhook")
+        for route in routes:
+            self.add(route)
         self._beating = asyncio.create_task(self._beat(to.heartbeat)) if to.heartbeat else None
         return self
 
@@ -82,24 +68,34 @@ class Notifier:
             self._beating.cancel()
         await self._session.close()
 
-    def add(self, name: str, sink: Sink) -> None:
-        """A sink of the host's own, which gets the whole log."""
-        self._sinks[name] = sink
+    def add(self, route: Route) -> None:
+        """Add a route, or replace the one of its name, for the sites that are run from now on."""
+        self._routes[route.name] = route
+
+    async def enrol(self, sites: Collection[str]) -> None:
+        """Store a cursor for each sink that has none, so that a crash cannot lose what the next commit adds."""
+        if sites:
+            await asyncio.to_thread(lambda: [self._cursors(site) for site in sites])
+            await asyncio.to_thread(self._check_sites)
+
+    def _cursors(self, site: str) -> dict[Route, Cursor]:
+        routes = [route for route in self._routes.values() if route.takes(site)]
+        found = cursors.enrol(Outbox(self._store, site), routes)
+        return {route: found[route.key] for route in routes}
+
+    def _check_sites(self) -> None:
+        for route in self._routes.values():
+            if unknown := route.sites and sorted(route.sites - self._store.configs().keys()):
+                self._warn(route.name, f"{route.name} is for the site {unknown[0]!r}, but there is none of that id")
+            else:
+                self._warnings.pop(route.name, None)
 
     async def run(self, site: str) -> None:
         """Deliver a site's alarms until cancelled."""
-        first = self._ends.get(site, 0)
+        outbox, wake = Outbox(self._store, site), partial(self.wake, site)
         deliveries = self._deliveries[site] = [
-            Delivery(
-                self._store,
-                site,
-                name,
-                sink,
-                0 if name == "kafka" else first,
-                self.backlog.labels(site, name),
-                self.failures.labels(name),
-            )
-            for name, sink in self._sinks.items()
+            Delivery(outbox, route, cursor, self._failures.labels(route.name), self._interval, wake)
+            for route, cursor in (await asyncio.to_thread(self._cursors, site)).items()
         ]
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -108,23 +104,49 @@ class Notifier:
                 await asyncio.Future()
         finally:
             if self._deliveries.get(site) is deliveries:  # and not those of a later run
-                for delivery in self._deliveries.pop(site):
-                    with suppress(KeyError):
-                        self.backlog.remove(site, delivery.name)
+                del self._deliveries[site]
 
     def wake(self, site: str) -> None:
         """Say that the site's outbox has grown."""
         for delivery in self._deliveries.get(site, ()):
-            delivery.woken.set()
+            delivery.wake()
+
+    def warnings(self) -> list[str]:
+        """For /healthz. They do not fail it: the service still scores, and a restart would not help."""
+        sites = defaultdict(list)
+        for site, deliveries in self._deliveries.items():
+            for delivery in deliveries:
+                if delivery.trouble:
+                    sites[delivery.route.name, delivery.trouble].append(site)
+        troubles = [f"{name}, for {', '.join(sorted(ids))}: {trouble}" for (name, trouble), ids in sites.items()]
+        return [*troubles, *self._warnings.values()]
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for name, (meaning, value) in _GAUGES.items():
+            gauge = GaugeMetricFamily(f"damstream_notify_{name}", meaning, labels=["site", "sink"])
+            for site, deliveries in list(self._deliveries.items()):
+                for delivery in deliveries:
+                    gauge.add_metric([site, delivery.route.name], float(value(delivery)))
+            yield gauge
+
+    def _warn(self, name: str, message: str) -> None:
+        if self._warnings.get(name) != message:
+            log.warning("%s", message)
+        self._warnings[name] = message
+
+    def _cut_off(self) -> bool:
+        """Whether all of some site's own routes are failing, so that only the heartbeat's monitor can tell people."""
+        routes = ([each for each in deliveries if not each.route.whole_log] for deliveries in self._deliveries.values())
+        return any(deliveries and all(each.alarmed for each in deliveries) for deliveries in routes)
 
     async def _beat(self, url: URL) -> None:
-        failures = self.failures.labels("heartbeat")
-        pause = self._destinations.silent_after / _HEARTBEATS / clock.SECOND
+        failures = self._failures.labels("heartbeat")
         while True:
             try:
-                if self._healthy():
+                if self._healthy() and not self._cut_off():
                     await call(self._session, "GET", url)
+                    self._warnings.pop("heartbeat", None)
             except Undelivered as error:
                 failures.inc()
-                log.warning("The heartbeat was not taken: %s", error)
-            await asyncio.sleep(pause)
+                self._warn("heartbeat", f"the heartbeat is not taken ({error})")
+            await asyncio.sleep(self._interval)

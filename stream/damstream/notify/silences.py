@@ -53,9 +53,11 @@ async def in_force(session: aiohttp.ClientSession, api: URL, site: str) -> list[
     return sorted((silence for silence in ours if silence.status.state != "expired"), key=lambda silence: silence.id)
 
 
-async def reconcile(
+async def renew(
     session: aiohttp.ClientSession, api: URL, found: list[StoredSilence], wanted: list[WantedSilence], now: int
-) -> None:
+) -> list[StoredSilence]:
+    """Set those that are wanted, and give the rest of those found."""
+    by_labels = {frozenset(silence.labels.items()): silence for silence in reversed(found)}
     kept = set()
     for labels, until, comment in wanted:
         body = {
@@ -65,13 +67,16 @@ async def reconcile(
             "createdBy": AUTHOR,
             "comment": comment,
         }
-        if silence := next((silence for silence in found if silence.labels == labels), None):
+        if silence := by_labels.get(frozenset(labels.items())):
             kept.add(silence.id)
             if abs(silence.until - until) < clock.SECOND:
                 continue
             # With the same id and start it is extended in place. Otherwise each renewal leaves an expired one behind.
             body |= {"id": silence.id, "startsAt": silence.starts_at}
         await call(session, "POST", api / "silences", body)
-    for silence in found:
-        if silence.id not in kept:
-            await call(session, "DELETE", api / "silence" / silence.id)
+    return [silence for silence in found if silence.id not in kept]
+
+
+async def expire(session: aiohttp.ClientSession, api: URL, silences: list[StoredSilence]) -> None:
+    for silence in silences:
+        await call(session, "DELETE", api / "silence" / silence.id)

@@ -1,20 +1,64 @@
-"""What the delivery asks of a place that alarms go to."""
+"""What the outbox's delivery asks of a destination."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from damstream import clock
-from damstream.notify.alerts import AlertSet
-from damstream.types.records import AlarmChange
+from msgspec import Raw
 
-
-class Delivered(NamedTuple):
-    again_in: int = clock.FOREVER  # when to call again, even with no new change
-    trouble: str | None = None  # something went wrong, but the changes were delivered
+from damstream.notify import service_alarms
+from damstream.types.records import AlarmChange, Level
 
 
-class Sink(Protocol):
-    batch: int  # the most changes to hand over at once
+class Undelivered(Exception):
+    """Worth another try. The message holds no part of the URL, so it is safe to log."""
 
-    async def deliver(self, site: str, changes: Sequence[AlarmChange], ledger: AlertSet) -> Delivered:
-        """Deliver them all, or raise `Undelivered`. The ledger is stored with the cursor after a success."""
+
+class RecordRefused(Undelivered):
+    """The destination works, and objects to what it was sent."""
+
+
+class Sink(ABC):
+    """Takes one site's alarm changes to one destination."""
+
+    batch = 1  # the most changes to hand over at once
+    longest_retry = 15.0  # seconds
+    trouble: str | None = None  # the changes are taken, and yet people may not hear of them
+    inhibited = 0  # alerts that the destination holds back
+
+    @abstractmethod
+    async def deliver(self, changes: Sequence[AlarmChange]) -> None:
+        """Deliver them all, or raise `Undelivered`. Any of them may be handed over again later."""
+
+    async def test(self, alarm: AlarmChange) -> str:
+        """Send a test alarm that leaves nothing standing. Say what became of it, or raise `Undelivered`."""
+        await self.deliver([alarm, service_alarms.following(alarm, "cleared", "The test is over.")])
+        return "it took the alarm and its clearing"
+
+    def delay(self, most_urgent: AlarmChange) -> float:
+        """Seconds until it takes another batch."""
+        return 0.0
+
+    async def maintain(self) -> float:
+        """Do any periodic work that is due, and give the seconds until there is more."""
+        return math.inf
+
+    def memory(self) -> Mapping[str, object]:
+        """Stored with the cursor, and given to `Route.open` after a restart."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Route:
+    """One destination, for all sites."""
+
+    name: str  # in logs and metrics, such as `webhook-2`
+    key: str  # of its cursors: the kind of sink, and for a URL a slash and the URL's hash
+    open: Callable[[str, Mapping[str, Raw]], Sink]  # from a site's id and the sink's memory
+    sites: frozenset[str] = frozenset()  # the only ones that it takes; empty for all
+    lowest: Level = "warning"  # the lowest level that its sinks pass on
+    whole_log: bool = False  # it starts with the site's past, and not only with the alarms that stand
+
+    def takes(self, site: str) -> bool:
+        return not self.sites or site in self.sites

@@ -1,23 +1,20 @@
-"""Delivered to a plain webhook: one POST for each alarm record, in order."""
+"""Delivery to a plain webhook: one POST for each alarm record."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import aiohttp
+from msgspec import Raw
 from yarl import URL
 
-from damstream.notify.alerts import AlertSet
 from damstream.notify.endpoint import call
-from damstream.notify.sink import Delivered
+from damstream.notify.sink import Sink
 from damstream.types.records import AlarmChange
 
 
-class Webhook:
-    batch = 1  # so that a retry repeats one record at most
-
-    def __init__(self, session: aiohttp.ClientSession, url: URL) -> None:
+class Webhook(Sink):
+    def __init__(self, session: aiohttp.ClientSession, url: URL, site: str, memory: Mapping[str, Raw]) -> None:
         self._session, self._url = session, url
 
-    async def deliver(self, site: str, changes: Sequence[AlarmChange], ledger: AlertSet) -> Delivered:
+    async def deliver(self, changes: Sequence[AlarmChange]) -> None:
         for change in changes:
             await call(self._session, "POST", self._url, change)
-        return Delivered()

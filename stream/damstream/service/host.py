@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-from damstream.notify.notifier import Destinations, Notifier
+from damstream.notify.destinations import Destinations
+from damstream.notify.notifier import Notifier
 from damstream.service.commit import HostOutput, Step, commit
 from damstream.service.health import Health
 from damstream.service.lease import Lease

@@ -15,7 +15,7 @@ from damstream.errors import InputError
 from damstream.kafka.connection import CLOSE_TIMEOUT, INPUTS, Kafka, consuming, home
 from damstream.kafka.offsets import OffsetProbe
 from damstream.kafka.publisher import Publisher
-from damstream.notify.topic import AlarmTopic
+from damstream.notify.topic import topic_route
 from damstream.service.host import Host
 from damstream.service.lease import GRACE, Lease
 from damstream.store import Fenced, StoreError
@@ -134,7 +134,7 @@ class GroupMember(ConsumerRebalanceListener):
         backoff = Backoff(0.5, 5)
         while True:
             self._host_output = host_output = KafkaOutput(host, self._kafka, self._publisher, self._partitions)
-            host.notifier.add("kafka", AlarmTopic(host_output.send_alarms))
+            host.notifier.add(topic_route(host_output.send_alarms))
             lease = None
             try:
                 await self._check_partitions()

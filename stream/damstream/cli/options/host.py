@@ -12,7 +12,7 @@ from damstream.cli.options.notify import notify_options
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
-    from damstream.notify.notifier import Destinations
+    from damstream.notify.destinations import Destinations
     from damstream.service.host import Settings
     from damstream.store.catalog import SiteFile
 
