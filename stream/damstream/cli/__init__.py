@@ -51,6 +51,12 @@ class _Commands(click.Group):
             raise _Refusal(str(error)) from error
         except Unreachable as error:
             raise click.ClickException(str(error)) from error
+        except Exception as error:
+            from damstream.state import DamagedState  # only now, as it loads NumPy
+
+            if isinstance(error, DamagedState):
+                raise _Refusal(str(error)) from error
+            raise
 
 
 @click.group(cls=_Commands)
