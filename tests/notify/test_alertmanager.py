@@ -119,8 +119,10 @@ async def test_people_are_told_of_a_service_that_runs_but_does_not_score(outbox,
 async def test_alarms_get_through_a_proxy_that_offers_nothing_else(outbox, people):
     async with outbox.delivering([people.url + "/behind/"]):
         outbox.change("a", "raised")
-        [[alert]] = await eventually(lambda: people.bodies)
+        [alert] = await eventually(lambda: next(filter(None, people.bodies), None))
         await eventually(lambda: outbox.backlog("alertmanager-1") == 0 and outbox.failures("alertmanager-1"))
+        assert "shelving and the dead-man alert do not work" in outbox.notifier.warnings()[0]
+        assert outbox.gauge("failing", "alertmanager-1") == 0  # or an alarm would stand on it for ever
     assert alert["labels"]["alarm"] == "a"
     assert {path for method, path, _ in people.requests if method == "POST"} == {"/behind/api/v2/alerts"}
 

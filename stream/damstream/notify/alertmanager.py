@@ -83,10 +83,14 @@ class Alertmanager(Sink):
         self._resolve_at = self._inspect_at = math.inf
         self._silences_due, self._old_labels_sought = True, False
         self._refused: set[str] = set()
-        self._troubles: dict[str, str] = {}
 
     def memory(self) -> Mapping[str, Alert]:
         return self._set.alerts
+
+    def trouble(self) -> str | None:
+        if self.inhibited:
+            return "it inhibits some of the site's alerts; change its `inhibit_rules` so that they leave those alone"
+        return "it refuses some of the site's alerts; its log says why" if self._refused else None
 
     def delay(self, most_urgent: AlarmChange) -> float:
         return self._deliver_at - time.monotonic()
@@ -151,9 +155,9 @@ class Alertmanager(Sink):
         if self._silences_due:  # first, or what the silences cover would be notified
             try:
                 dead_man, unwanted = await self._silence(now)
-                self._note("silences", None)
+                self.limitation = None
             except Undelivered as error:
-                self._note("silences", f"its silences cannot be set ({error}), so shelving and the dead-man alert fail")
+                self.limitation = f"silences cannot be set ({error}), so shelving and the dead-man alert do not work"
                 if not keys:
                     await self._post([])  # raises if it is down altogether
         # What it took before a restart may never have been passed on.
@@ -161,7 +165,6 @@ class Alertmanager(Sink):
         keys = list(dict.fromkeys([*keys, *resolved]))
         for first in range(0, len(keys), _AT_ONCE):
             await self._post_alarms(keys[first : first + _AT_ONCE], resolved, now)
-        self._note("refused", f"it refuses {len(self._refused):,} alerts" if self._refused else None)
         if dead_man:
             await self._post(dead_man)
         await silences.expire(self._session, self._api, unwanted)  # last, as one may cover an alert just resolved
@@ -214,19 +217,12 @@ class Alertmanager(Sink):
         """Count our inhibited alerts. The first time, also resolve any that 0.1.0 left and no cursor tells of."""
         with suppress(Undelivered):  # the next renewal reports that
             ours = f'alertname=~"{alerts.NAME}|{deadman.NAME}"'
-            muted = [alert for alert in await self._present(ours, active="false") if alert.status.inhibited_by]
-            self.inhibited = len(muted)
-            fix = "change its `inhibit_rules` so that they leave damstream's alerts alone"
-            self._note("inhibited", f"it inhibits some of the site's alerts; {fix}" if muted else None)
+            self.inhibited = sum(bool(alert.status.inhibited_by) for alert in await self._present(ours, active="false"))
             if not self._old_labels_sought:
                 if old := await self._present(f'alertname="{alerts.NAME}"', 'service=""'):
                     now = (await self._timing()).now
                     await self._post([alerts.relabelled(alert.labels, now) for alert in old])
                 self._old_labels_sought = True
-
-    def _note(self, name: str, trouble: str | None) -> None:
-        self._troubles[name] = trouble or ""
-        self.trouble = "; ".join(filter(None, self._troubles.values())) or None
 
 
 @lru_cache(maxsize=16)

@@ -60,6 +60,7 @@ class Delivery:
 
         self.trouble: str | None = None  # for people
         self._trouble_since = math.inf
+        self._limitation: str | None = None  # as last logged
         self._alarm, self._alarm_logged = cursor.alarm, False
 
     @property
@@ -111,7 +112,11 @@ class Delivery:
 
     async def _maintain(self) -> float:
         wait = await self.sink.maintain()
-        self._changed |= wait < math.inf
+        self._changed |= wait < math.inf  # periodic work may change the sink's memory
+        if self.sink.limitation and self.sink.limitation != self._limitation:
+            self._failures.inc()
+            log.warning("Alarms of %s to %s: %s", self._outbox.site, self.route.name, self.sink.limitation)
+        self._limitation = self.sink.limitation
         return wait
 
     async def _read(self) -> None:
@@ -217,7 +222,7 @@ class Delivery:
         elif self._refused:
             trouble = f"some alarm records are refused ({self._refusal}); the others go on, and these are tried again"
         else:
-            trouble = self.sink.trouble or ""
+            trouble = self.sink.trouble() or ""
         if trouble and trouble != self.trouble:
             log.warning("Alarms of %s to %s: %s", self._outbox.site, self.route.name, trouble)
         elif self.trouble and not trouble:

@@ -88,7 +88,8 @@ def _is_shelved(change: AlarmChange, now: int) -> bool:
 
 def most_urgent_first(news: Sequence[News]) -> list[News]:
     """Among equals the latest comes first, so that a message which is repeated still shows what is new."""
-    return sorted(news[::-1], key=lambda each: (each.event not in ("standing", "brief"), urgency(each.change)))
+    latest_first = news[::-1]
+    return sorted(latest_first, key=lambda each: (each.event not in ("standing", "brief"), urgency(each.change)))
 
 
 def headline(news: Sequence[News]) -> str:

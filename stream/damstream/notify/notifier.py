@@ -116,8 +116,8 @@ class Notifier(Collector):
         sites = defaultdict(list)
         for site, deliveries in self._deliveries.items():
             for delivery in deliveries:
-                if delivery.trouble:
-                    sites[delivery.route.name, delivery.trouble].append(site)
+                if trouble := delivery.trouble or delivery.sink.limitation:
+                    sites[delivery.route.name, trouble].append(site)
         troubles = [f"{name}, for {', '.join(sorted(ids))}: {trouble}" for (name, trouble), ids in sites.items()]
         return [*troubles, *self._warnings.values()]
 

@@ -24,7 +24,7 @@ class Sink(ABC):
 
     batch = 1  # the most changes to hand over at once
     longest_retry = 15.0  # seconds
-    trouble: str | None = None  # the changes are taken, and yet people may not hear of them
+    limitation: str | None = None  # a feature that does not work there, though alarms get through
     inhibited = 0  # alerts that the destination holds back
 
     @abstractmethod
@@ -35,6 +35,10 @@ class Sink(ABC):
         """Send a test alarm that leaves nothing standing. Say what became of it, or raise `Undelivered`."""
         await self.deliver([alarm, service_alarms.following(alarm, "cleared", "The test is over.")])
         return "it took the alarm and its clearing"
+
+    def trouble(self) -> str | None:
+        """Why people may not hear of changes that it has taken."""
+        return None
 
     def delay(self, most_urgent: AlarmChange) -> float:
         """Seconds until it takes another batch."""
