@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from damstream import clock
 from damstream.errors import InputError
+from damstream.gateway.file_process import FileProcess
 from damstream.gateway.folder import Folder
 from damstream.intake.files import read_files
 from damstream.intake.messages import Decoder
@@ -38,14 +40,15 @@ def values(first, last):
 class Watched:
     """A folder, and a destination that keeps what comes of it."""
 
-    def __init__(self, root, grace=60):
+    def __init__(self, root, process, grace=60):
+        self._process = process
         self.path, self._bookmarks, self._grace = root / "loggers", root / "bookmarks.json", grace
         self.path.mkdir()
         self.readings, self.rejected, self.crashing = [], [], False
         self.restart()
 
     def restart(self):
-        self.folder = Folder(SITE, self.path, self._bookmarks, self, self._grace)
+        self.folder = Folder(SITE, self.path, self._bookmarks, self, self._grace, self._process)
 
     def append(self, text, name="hourly.dat"):
         with (self.path / name).open("ab") as file:
@@ -67,14 +70,20 @@ class Watched:
         self.rejected += rejected
 
 
-@pytest.fixture
-def watched(tmp_path):
-    return Watched(tmp_path)
+@pytest.fixture(scope="module")
+def process():
+    with closing(FileProcess()) as process:
+        yield process
 
 
 @pytest.fixture
-def impatient(tmp_path):
-    return Watched(tmp_path, grace=0)
+def watched(tmp_path, process):
+    return Watched(tmp_path, process)
+
+
+@pytest.fixture
+def impatient(tmp_path, process):
+    return Watched(tmp_path, process, grace=0)
 
 
 def test_a_half_written_line_waits_for_its_end(watched):
@@ -95,8 +104,8 @@ def test_a_line_that_is_never_finished_is_reported_once(impatient):
 
 @settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(1, 120), st.sampled_from(["poll", "restart", "rename", "upload"])), max_size=12))
-def test_however_a_file_grows_each_reading_comes_once(tmp_path_factory, steps):
-    watched, left, name = Watched(tmp_path_factory.mktemp("grows")), TOA5 + rows(0, 20), "0"
+def test_however_a_file_grows_each_reading_comes_once(tmp_path_factory, process, steps):
+    watched, left, name = Watched(tmp_path_factory.mktemp("grows"), process), TOA5 + rows(0, 20), "0"
     for size, event in steps:
         watched.append(left[:size], name)
         left, path = left[size:], watched.path / name
@@ -169,6 +178,14 @@ def test_in_a_long_file_a_bad_row_is_reported_once_with_its_line(watched):
         ("bad_value", "5005"),
         ("not_measured", "5007"),
     ]
+
+
+def test_a_bad_row_is_reported_although_rows_and_lines_are_numbered_apart(watched):
+    watched.append('time,P1,note\n2020-01-01,x,"two\nlines"\n')
+    watched.poll()
+    watched.append("2020-01-02,y,\n")
+    watched.poll()
+    assert [each.input for each in watched.rejected] == ["2020-01-01,P1,x", "2020-01-02,P1,y"]
 
 
 def test_line_by_line_gives_what_the_whole_file_gives(watched):

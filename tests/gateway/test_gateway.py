@@ -96,7 +96,7 @@ def test_a_full_spool_leaves_messages_with_their_senders(gateway, broker, topics
     full = gateway("--kafka", f"127.0.0.1:{free_port()}", *options)
     eventually(lambda: linked(full, "mqtt"))
     publish(broker, range(500))
-    eventually(lambda: "Taking no more readings" in full.output())
+    eventually(lambda: "Readings must wait" in full.output())
     assert full.request("/readings", reading(999))[0] == full.request("/healthz")[0] == 503
     eventually(lambda: broker.output().count("Received PUBACK") == full.metric(SPOOLED) < 500)
     full.kill()
@@ -114,13 +114,27 @@ def test_http_and_files_reach_a_worker_and_what_is_unreadable_is_rejected(gatewa
     status, receipt = service.request("/readings", [reading(0, 5), reading(1, point="P9")])
     assert (status, receipt["readings"], receipt["rejected"]) == (200, 1, 1)
     assert service.request("/readings", b"{")[0] == 422
+    # Telegraf would send these again for ever after any status but 2xx.
+    cpu = {"metrics": [{"name": "cpu", "fields": {"idle": 99}, "timestamp": START}]}
+    for status, receipt in (
+        service.request("/readings", cpu),
+        service.request("/readings", reading(2, 6) | {"time": "2999-01-01"}, User_Agent="Telegraf/1.32.0 Go/1.23.1"),
+    ):
+        assert (status, receipt["readings"], receipt["rejected"]) == (200, 0, 1)
 
     assert {(each["point"], each["value"]) for each in topics.await_records("forecasts", 2)} == {("P1", 5), ("P2", 7)}
-    assert {each["reason"]: each["source"] for each in topics.await_records("rejected", 3)} == {
-        "bad_value": f"{loggers / 'weir.csv'}:3",
-        "unknown_point": "POST from 127.0.0.1",
-        "not_json": "POST from 127.0.0.1",
-    }
+    rejected = [
+        (each["reason"], each["source"], each["point"], each["value"]) for each in topics.await_records("rejected", 5)
+    ]
+    assert sorted(rejected) == [
+        ("bad_value", f"{loggers / 'weir.csv'}:3", "P2", None),
+        ("future", "POST from 127.0.0.1", "P1", 6),
+        ("not_json", "POST from 127.0.0.1", None, None),
+        ("unknown_point", "POST from 127.0.0.1", None, None),
+        ("unknown_point", "POST from 127.0.0.1", None, None),
+    ]
+    relayed = [each for record in topics.read("readings") if "site" in record for each in record["gateway_rejections"]]
+    assert len(relayed) == 4
     assert service.metric('damstream_gateway_rejected_total{reason="not_json"}') == 1
 
     second = CliRunner().invoke(main, [*map(str, service.arguments)])
@@ -150,12 +164,15 @@ def test_serve_takes_mqtt_over_tls_and_a_folder(serve, tmp_path):
         assert eventually(lambda: service.records("/sites/weir/rejected"))[0]["reason"] == "bad_value"
 
 
-@pytest.mark.parametrize(("trusted", "complaint"), [(True, "check the user and the password"), (False, "CERTIFICATE")])
-def test_a_wrong_password_or_certificate_is_named(gateway, tmp_path, trusted, complaint):
+def test_serve_shows_its_broken_sources_and_keeps_the_password_secret(serve, tmp_path):
+    (loggers := tmp_path / "loggers").mkdir()
     with MosquittoServer(tmp_path / "mosquitto", secure=("dam", "right")) as broker:
-        options = ["--mqtt", f"mqtts://dam:s3cret@{broker.address}", *["--mqtt-ca", broker.certificate] * trusted]
-        service = gateway("--kafka", f"127.0.0.1:{free_port()}", *options)
-        eventually(lambda: complaint in str(service.request("/healthz")[1]["warnings"]))
+        options = "--mqtt", f"mqtts://dam:s3cret@{broker.address}", "--mqtt-ca", broker.certificate, "--watch", loggers
+        service = serve(site_file(tmp_path), *options)
+        loggers.rmdir()
+        for complaint in ("check the user and the password", "No such file"):
+            eventually(lambda: complaint in str(service.request("/healthz")[1]["warnings"]))  # noqa: B023
+        assert not linked(service, "mqtt") and not linked(service, "folder-1")
         assert "s3cret" not in service.output() + str(service.request("/healthz")) + service.request("/metrics")[1]
 
 

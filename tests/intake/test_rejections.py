@@ -26,8 +26,7 @@ def facts(rejected):
     [
         ((TOMORROW, "raw", 7), ("future", "P2", TOMORROW, 70)),
         (("1970-01-01T00:03:20Z", "raw", 7), ("unset_clock", "P2", "1970-01-01T00:03:20Z", 70)),
-        (("noon", "raw", 7), ("bad_time", "P2", None, 70)),
-        (("", "raw", 7), ("no_time", "P2", None, 70)),
+        (("31 June", "raw", 7), ("bad_time", "P2", None, 70)),
         (("9999-12-31 24:00", "raw", 7), ("future", "P2", None, 70)),
         ((TOMORROW, "raw", -9999), ("future", "P2", TOMORROW, None)),
         ((TOMORROW, "raw", 11), ("future", "P2", TOMORROW, None)),
@@ -67,6 +66,12 @@ def test_a_value_with_a_wrong_clock_gets_todays_calibration_and_its_temperature(
     """)
     _, rejected = decode({"time": 200, "values": {"P2": 7, "T": 20}}, site=site)
     assert [(each.point, each.value) for each in rejected] == [("P2", 27), (None, None)]
+
+
+@pytest.mark.parametrize(("time", "reason"), [("Total", "bad_time"), ("", "no_time")])
+def test_a_tables_row_of_totals_is_not_offered_to_the_alarms(read, decode, time, reason):
+    assert facts(read(f"time,P1\n{T},1\n{time},900\n").rejected) == [(reason, "P1", None, None)]
+    assert facts(decode({"time": time, "point": "P1", "value": 900})[1]) == [(reason, "P1", None, 900)]
 
 
 def test_a_value_of_history_is_not_offered_to_the_alarms(decode):

@@ -3,11 +3,13 @@
 import getpass
 import subprocess
 
+import trustme
+
 from tests.servers.process import Server, program
 
 
 class MosquittoServer(Server):
-    """`secure=(user, password)` also makes a certificate for 127.0.0.1, at `certificate`."""
+    """`secure=(user, password)` turns TLS on, with a certificate from `authority`, whose own is at `certificate`."""
 
     def __init__(self, folder, *, secure=None, settings=()):
         super().__init__(folder)
@@ -23,12 +25,12 @@ class MosquittoServer(Server):
         (self.folder / "mosquitto.conf").write_text("\n".join(lines) + "\n")
 
     def _secure(self, user, password):
-        key, passwords = self.folder / "key.pem", self.folder / "passwords"
+        own, passwords = self.folder / "broker.pem", self.folder / "passwords"
         subprocess.run([program("mosquitto_passwd", "mosquitto"), "-b", "-c", passwords, user, password], check=True)
-        request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-        command = [program("openssl", "openssl"), *request.split(), "-keyout", key, "-out", self.certificate]
-        subprocess.run(command, check=True, capture_output=True)
-        return [f"certfile {self.certificate}", f"keyfile {key}", f"password_file {passwords}"]
+        self.authority = trustme.CA()
+        self.authority.cert_pem.write_to_path(self.certificate)
+        self.authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+        return [f"cafile {self.certificate}", f"certfile {own}", f"keyfile {own}", f"password_file {passwords}"]
 
     def command(self):
         return [program("mosquitto", "mosquitto"), "-c", self.folder / "mosquitto.conf"]

@@ -29,7 +29,7 @@ def command(
     Each option can also be set as DAMSTREAM_<OPTION>.
     """
     from damstream.clock import FOREVER
-    from damstream.gateway.sources import run_links
+    from damstream.gateway.sources import link_warnings, run_links
     from damstream.serve.standalone import Standalone, sole_user
     from damstream.service.host import Host
     from damstream.service.process import run_until_stopped
@@ -40,6 +40,7 @@ def command(
 
     async def serve(standalone: Standalone) -> None:
         links = sources.links([file.site for file in files], data, standalone)
+        standalone.host.health.more_warnings.append(lambda: link_warnings(links))
         async with listener.serving(standalone.routes()):
             await asyncio.gather(standalone.run(), run_links(links, standalone.host.metrics.registry))
 

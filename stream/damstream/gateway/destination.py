@@ -3,34 +3,36 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
+from damstream.backoff import Backoff
 from damstream.errors import Unreachable
-from damstream.intake.messages import Decoded
+from damstream.intake.messages import Decoded, Received, Source
 from damstream.types.records import Rejection
 
 log = logging.getLogger(__name__)
 
-_RETRY = 1.0  # seconds
+_Result = TypeVar("_Result")
 
 
 class Destination(Protocol):
     """Each call returns once its input is on disk, or raises `Unreachable`."""
 
-    async def take_messages(self, payloads: Sequence[bytes], source: Callable[[int], str]) -> Decoded: ...
+    async def take_messages(
+        self, payloads: Sequence[bytes], source: Source, received: Received | None = None, together: bool = False
+    ) -> Decoded:
+        """The arguments are those of `Decoder.decode`."""
 
     async def take_rejections(self, rejected: list[Rejection]) -> None: ...
 
 
-async def retry_until_stored(take: Callable[..., Awaitable[object]], *given: Any) -> None:
-    """Try for as long as it takes. Meanwhile the broker or the file still has the readings."""
-    warned = False
+async def keep_trying(call: Callable[[], Awaitable[_Result]]) -> _Result:
+    """Try for as long as it takes. Meanwhile the broker, the file or the spool still has the readings."""
+    backoff = Backoff(0.25, 2)
     while True:
         try:
-            await take(*given)
-            return
+            return await call()
         except Unreachable as error:
-            if not warned:
-                log.error("Taking no more readings for now: %s", error)
-            warned = True
-            await asyncio.sleep(_RETRY)
+            if not backoff.delay:
+                log.error("Readings must wait: %s", error)
+            await asyncio.sleep(backoff.failed())

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +13,11 @@ from urllib.parse import quote, unquote_to_bytes
 
 from damstream.errors import InputError
 from damstream.gateway.bookmarks import Bookmarks
-from damstream.gateway.destination import Destination, retry_until_stored
+from damstream.gateway.destination import Destination, keep_trying
+from damstream.gateway.file_process import FileProcess
 from damstream.gateway.tail import Chunk, Tail, UnfinishedLine
 from damstream.intake.messages import encode
+from damstream.intake.rejections import Reason, reject
 from damstream.types.readings import Readings
 from damstream.types.records import Rejection
 from damstream.types.site import Site
@@ -25,6 +27,8 @@ log = logging.getLogger(__name__)
 _POLL = 1.0  # seconds
 _SORTED_TOGETHER = 500_000  # readings of several files that are put in time order, so that loads meet their points
 _MESSAGES_AT_ONCE = 8  # some 12,000 readings
+_DEEPEST = 32  # folders within folders
+_MOST_WARNINGS = 10
 _IN_TRANSIT = (".tmp", ".part", ".filepart", ".partial", ".crdownload", "~")
 
 
@@ -35,25 +39,47 @@ class _FileStatus(NamedTuple):
     touched: int
 
 
+_UNLISTED = _FileStatus(0, 0, 0, 0)
+
+
 class Folder:
     """The bookmarks are saved only after the readings are safe, so a crash can repeat some and cannot lose any.
 
     `grace` is the seconds for which a file that is unreadable or has shrunk may just be in mid-upload.
     """
 
-    def __init__(self, site: Site, path: Path, bookmarks: Path, destination: Destination, grace: float = 60) -> None:
+    def __init__(
+        self,
+        site: Site,
+        path: Path,
+        bookmarks: Path,
+        destination: Destination,
+        grace: float = 60,
+        process: FileProcess | None = None,
+    ) -> None:
         self.problem: str | None = None
         self._site, self._path, self._destination, self._grace = site, path, destination, grace
-        self._tail, self._kept_in, self._bookmarks = Tail(site), bookmarks, Bookmarks.load(bookmarks)
+        self._process = process or FileProcess()
+        self._tail, self._kept_in, self._bookmarks = Tail(site, self._process), bookmarks, Bookmarks.load(bookmarks)
         self._listed: dict[str, _FileStatus] = {}
         self._read: dict[str, _FileStatus] = {}
         self._shrunk: dict[str, float] = {}  # since when
         self._unreadable: dict[str, tuple[Rejection, float | None]] = {}  # since when, unless it has been reported
 
+    @property
+    def warnings(self) -> list[str]:
+        """The files that have been reported, and are still not read to their end."""
+        stuck = [rejection for rejection, since in list(self._unreadable.values()) if since is None]
+        more = [f"{len(stuck) - _MOST_WARNINGS} more files cannot be read"] * (len(stuck) > _MOST_WARNINGS)
+        return [f"{each.source}: {each.message}" for each in stuck[:_MOST_WARNINGS]] + more
+
     async def run(self) -> None:
-        while True:
-            await self.poll()
-            await asyncio.sleep(_POLL)
+        try:
+            while True:
+                await self.poll()
+                await asyncio.sleep(_POLL)
+        finally:
+            self._process.close()
 
     async def poll(self) -> None:
         try:
@@ -110,13 +136,11 @@ class Folder:
                     bookmarks.files[name] = chunk.mark
                     yield chunk
         except OSError as error:  # perhaps locked by its writer: try again at the next poll
-            self._note_unreadable(
-                name, Rejection(self._site.id, "unreadable_file", shown, "", error.strerror or str(error))
-            )
+            self._note_unreadable(name, Reason.UNREADABLE_FILE, shown, error.strerror or str(error))
             return
         except InputError as error:
-            reason = "unfinished_line" if isinstance(error, UnfinishedLine) else "unreadable_file"
-            self._note_unreadable(name, Rejection(self._site.id, reason, shown, "", str(error)))
+            reason = Reason.UNFINISHED_LINE if isinstance(error, UnfinishedLine) else Reason.UNREADABLE_FILE
+            self._note_unreadable(name, reason, shown, str(error))
         else:
             self._unreadable.pop(name, None)
         self._read[name] = self._listed[name]
@@ -125,19 +149,27 @@ class Folder:
         readings = Readings.join([chunk.readings for chunk in chunks])
         messages = encode(self._site, readings.in_time_order())  # stable: a correction follows what it corrects
         while payloads := list(islice(messages, _MESSAGES_AT_ONCE)):
-            await retry_until_stored(self._destination.take_messages, payloads, lambda _: str(self._path))
+            await keep_trying(partial(self._destination.take_messages, payloads, lambda _: str(self._path)))
         if rejected := [rejection for chunk in chunks for rejection in chunk.rejected]:
-            await retry_until_stored(self._destination.take_rejections, rejected)
+            await keep_trying(partial(self._destination.take_rejections, rejected))
 
-    def _note_unreadable(self, name: str, rejection: Rejection) -> None:
-        if name not in self._unreadable or self._unreadable[name][0] != rejection:
-            self._unreadable[name] = rejection, time.monotonic()
+    def _note_unreadable(self, name: str, reason: Reason, source: str, why: str) -> None:
+        """A file that grows and stays unreadable keeps its first time, although the message may change with it."""
+        rejection = reject(self._site.id, reason, source, "", why)
+        earlier, since = self._unreadable.get(name, (None, None))
+        # An unfinished line that has changed is another line, or one that is still being written.
+        same = (
+            earlier
+            and earlier.reason == rejection.reason
+            and (earlier == rejection or reason != Reason.UNFINISHED_LINE)
+        )
+        self._unreadable[name] = rejection, since if same else time.monotonic()
 
     async def _report_unreadable(self) -> None:
         for name, (rejection, since) in self._unreadable.items():
             if since is not None and time.monotonic() - since >= self._grace:
                 log.warning("%s: %s", rejection.source, rejection.message)
-                await retry_until_stored(self._destination.take_rejections, [rejection])
+                await keep_trying(partial(self._destination.take_rejections, [rejection]))
                 self._unreadable[name] = rejection, None
 
 
@@ -146,10 +178,16 @@ def _files(folder: str | Path, within: str = "") -> Iterator[tuple[str, _FileSta
         if entry.name.startswith((".", "~$")) or entry.name.lower().endswith(_IN_TRANSIT):
             continue
         name = within + quote(os.fsencode(entry.name))  # a name need not be UTF-8, and the bookmarks must be
-        with suppress(FileNotFoundError):  # rotated away since it was listed
-            folder_within = entry.is_dir(follow_symlinks=False)
-            if folder_within and os.access(entry, os.R_OK | os.X_OK):
+        try:
+            if not entry.is_dir(follow_symlinks=False):
+                if entry.is_file():
+                    status = entry.stat()
+                    yield name, _FileStatus(status.st_mtime_ns, status.st_size, status.st_ino, status.st_ctime_ns)
+            elif name.count("/") < _DEEPEST:
                 yield from _files(entry.path, f"{name}/")
-            elif folder_within or entry.is_file():  # a closed folder is reported like a closed file
-                status = entry.stat()
-                yield name, _FileStatus(status.st_mtime_ns, status.st_size, status.st_ino, status.st_ctime_ns)
+            else:
+                yield name, _UNLISTED
+        except FileNotFoundError:
+            pass  # rotated away since it was listed
+        except OSError:  # such as a closed folder or a loop of links: opening it will fail too, and be reported
+            yield name, _UNLISTED

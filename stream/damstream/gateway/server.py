@@ -1,6 +1,8 @@
 """`gateway`: input is decoded, put in the spool, and only then acknowledged."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -9,11 +11,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, G
 
 from damstream import clock
 from damstream.gateway.forwarder import SpoolForwarder
-from damstream.gateway.sources import Sources, link_warnings, run_links
+from damstream.gateway.sources import Link, Sources, link_warnings, run_links
 from damstream.gateway.spool import Spool, SpooledMessage
 from damstream.http.readings import readings_route
 from damstream.http.replies import reply
-from damstream.intake.messages import Decoded, Decoder, encode
+from damstream.intake.messages import Decoded, Decoder, Received, Source, encode, encode_rejections
+from damstream.intake.rejections import Reason
 from damstream.kafka.connection import Kafka
 from damstream.types.records import Rejection
 from damstream.types.site import Site
@@ -23,15 +26,21 @@ class Gateway:
     def __init__(self, sites: Sequence[Site], sources: Sources, data: Path, spool: Spool, kafka: Kafka) -> None:
         self._sites, self._spool = {site.id: site for site in sites}, spool
         self._decoder = Decoder(self._sites)
-        self._links = {"kafka": SpoolForwarder(kafka, spool), **sources.links(sites, data, self)}
+        self._decoding = asyncio.Lock()  # one input at a time, which bounds the memory
+        self._forwarder = SpoolForwarder(kafka, spool)
+        self._links: dict[str, Link] = {"kafka": self._forwarder, **sources.links(sites, data, self)}
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._readings = Counter(
             "damstream_gateway_readings", "Readings put in the spool.", ["site"], registry=registry
         )
-        self._rejected = Counter("damstream_gateway_rejected", "Input turned away.", ["reason"], registry=registry)
+        self._rejected = Counter(
+            "damstream_gateway_rejected", "Input that was rejected.", ["reason"], registry=registry
+        )
         for site in sites:
             self._readings.labels(site.id)
+        for reason in Reason:  # Prometheus sees no increase in a series that starts at 1
+            self._rejected.labels(reason.name.lower())
         for name, meaning, value in [
             ("spool_bytes", "Size of the messages that wait for Kafka.", lambda: spool.bytes),
             ("spool_messages", "Messages that wait for Kafka.", lambda: spool.messages),
@@ -42,28 +51,43 @@ class Gateway:
     async def run(self) -> None:
         await run_links(self._links, self._registry)
 
-    async def take_messages(self, payloads: Sequence[bytes], source: Callable[[int], str]) -> Decoded:
-        decoded = self._decoder.decode(payloads, clock.wall(), source)
-        await self._store(decoded)
-        return decoded
+    async def take_messages(
+        self, payloads: Sequence[bytes], source: Source, received: Received | None = None, together: bool = False
+    ) -> Decoded:
+        return await self._store(
+            lambda: self._decoder.decode(payloads, clock.wall(), source, received=received, together=together)
+        )
 
     async def take_rejections(self, rejected: list[Rejection]) -> None:
-        await self._store(Decoded([], rejected))
+        await self._store(lambda: Decoded([], rejected))
 
-    async def _store(self, decoded: Decoded) -> None:
-        messages = [
-            SpooledMessage("readings", batch.site, payload)
-            for batch in decoded.batches
-            for payload in encode(self._sites[batch.site], batch.readings, history=batch.history)
-        ]
-        messages += [
-            SpooledMessage("rejected", each.site or "", msgspec.json.encode(each)) for each in decoded.rejected
-        ]
+    async def _store(self, decode: Callable[[], Decoded]) -> Decoded:
+        def prepare() -> tuple[Decoded, list[SpooledMessage]]:
+            decoded = decode()
+            return decoded, list(self._messages(decoded))
+
+        async with self._decoding:
+            decoded, messages = await asyncio.to_thread(prepare)  # so that /healthz answers meanwhile
         await self._spool.append(messages)
         for batch in decoded.batches:
             self._readings.labels(batch.site).inc(batch.readings.size)
         for rejection in decoded.rejected:
             self._rejected.labels(rejection.reason).inc()
+        return decoded
+
+    def _messages(self, decoded: Decoded) -> Iterator[SpooledMessage]:
+        """A site's rejections go with its readings, for its alarms; the worker then writes them to their topic."""
+        for batch in decoded.batches:
+            for payload in encode(self._sites[batch.site], batch.readings, history=batch.history):
+                yield SpooledMessage("readings", batch.site, payload)
+        by_site: dict[str, list[Rejection]] = defaultdict(list)
+        for rejection in decoded.rejected:
+            if rejection.site is None:
+                yield SpooledMessage("rejected", "", msgspec.json.encode(rejection))
+            else:
+                by_site[rejection.site].append(rejection)
+        for site, rejected in by_site.items():
+            yield from (SpooledMessage("readings", site, payload) for payload in encode_rejections(site, rejected))
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [
@@ -75,7 +99,7 @@ class Gateway:
 
     async def _healthz(self, request: web.Request) -> web.Response:
         """A link that is down is only a warning: to outlast that is the gateway's job, and a restart would not help."""
-        problems = [self._spool.problem] if self._spool.problem else []
+        problems = [each for each in (self._spool.problem, self._forwarder.blocked and self._forwarder.problem) if each]
         warnings = link_warnings(self._links)
         return reply({"ok": not problems, "problems": problems, "warnings": warnings}, 503 if problems else 200)
 

@@ -1,4 +1,4 @@
-"""The sources that are fetched from, for the gateway and for `serve` alike. HTTP input comes by itself."""
+"""The MQTT broker and the watched folders that the gateway or `serve` fetches readings from."""
 
 import asyncio
 import hashlib
@@ -24,6 +24,10 @@ class Link(Protocol):
 
     problem: str | None  # why it cannot be used at all
 
+    @property
+    def warnings(self) -> list[str]:
+        """What it has missed, or cannot read, although it works."""
+
     async def run(self) -> None: ...
 
 
@@ -33,12 +37,14 @@ class Sources(NamedTuple):
     folders: Sequence[str] = ()  # each DIR or SITE=DIR
 
     def links(self, sites: Sequence[Site], data: Path, destination: Destination) -> dict[str, Link]:
-        """Each is imported only if it is used: the file readers alone would double a process's memory."""
+        """Each is imported only if it is used, to spare the others' memory."""
         links: dict[str, Link] = {}
         if self.broker:
+            from damstream.gateway.gaps import GapDetector
             from damstream.gateway.mqtt import Subscriber
 
-            links["mqtt"] = Subscriber(self.broker, self.client_id or _client_id(data), destination)
+            gaps = GapDetector(data / "mqtt-gaps.json", [site.id for site in sites])
+            links["mqtt"] = Subscriber(self.broker, self.client_id or _client_id(data), destination, gaps)
         for number, given in enumerate(dict.fromkeys(self.folders), 1):
             from damstream.gateway.folder import Folder
 
@@ -51,15 +57,26 @@ class Sources(NamedTuple):
 async def run_links(links: dict[str, Link], registry: CollectorRegistry) -> None:
     """Run them until cancelled."""
     up = Gauge("damstream_gateway_link_up", "1 while Kafka, MQTT or a folder can be used.", ["link"], registry=registry)
+    warnings = Gauge(
+        "damstream_gateway_link_warnings",
+        "Unreadable files and recent gaps; see /healthz.",
+        ["link"],
+        registry=registry,
+    )
+
+    async def run(name: str, link: Link) -> None:
+        up.labels(name).set_function(lambda: not link.problem)
+        warnings.labels(name).set_function(lambda: len(link.warnings))
+        await link.run()
+
     async with asyncio.TaskGroup() as tasks:
         for name, link in links.items():
-            up.labels(name).set_function(lambda link=link: not link.problem)  # type: ignore[misc]
-            tasks.create_task(link.run())
+            tasks.create_task(run(name, link))
 
 
 def link_warnings(links: dict[str, Link]) -> list[str]:
     """For /healthz."""
-    return [f"{name}: {link.problem}" for name, link in links.items() if link.problem]
+    return [f"{name}: {text}" for name, link in links.items() for text in (link.problem, *link.warnings) if text]
 
 
 def _client_id(data: Path) -> str:

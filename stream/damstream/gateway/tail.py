@@ -9,16 +9,14 @@ import logging
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol, Self
 
-import numpy as np
+import msgspec
 
-from damstream import clock
 from damstream.errors import InputError
-from damstream.intake.file_decoder import FileDecoder
-from damstream.intake.files import FileReadings, combine
+from damstream.gateway.file_process import Added, Addition, FileProcess
+from damstream.intake.native import LARGEST_MESSAGE
+from damstream.intake.rejections import Reason, reject
 from damstream.types.readings import Readings
 from damstream.types.records import Rejection
 from damstream.types.site import Site
@@ -27,7 +25,8 @@ log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 4 << 20
 _LARGEST_WHOLE = 100 << 20  # bytes of a file that cannot be read in chunks
-_HEAD_LINES = 110  # hold any header that the reader would find
+_HEAD_LINES = 110  # more than the title rows among which a header is looked for
+_MOST_NOTES = 1000
 _CONTEXT_BYTES = 64 << 10
 
 
@@ -45,13 +44,21 @@ class Chunk(NamedTuple):
     mark: Bookmark  # once it has been taken in
 
 
+class _Digest(Protocol):
+    def update(self, data: bytes, /) -> None: ...
+
+    def hexdigest(self) -> str: ...
+
+    def copy(self) -> Self: ...
+
+
 class UnfinishedLine(InputError):
     """A number cut short is another number, so a line counts only once it has its end."""
 
 
 class Tail:
-    def __init__(self, site: Site) -> None:
-        self._site, self._decoder = site, FileDecoder(site)
+    def __init__(self, site: Site, process: FileProcess) -> None:
+        self._site_id, self._site_json, self._process = site.id, msgspec.json.encode(site), process
         self._noted: set[str] = set()
 
     def chunks(self, file: BinaryIO, name: str, marks: Iterable[Bookmark]) -> Iterator[Chunk]:
@@ -69,62 +76,64 @@ class Tail:
         if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and not data.endswith((b"\n\0", b"\0\n")):
             raise UnfinishedLine("its last line may be half written; end it with a line break")
         if len(data) > mark.size:
-            table = self._read(data, name, clock.wall(), 0)
+            table = self._read(Addition(name, b"", data, 0))
             yield Chunk(table.readings, table.rejected, Bookmark(len(data), 0, _digest(data).hexdigest()))
 
-    def _lines(self, file: BinaryIO, name: str, mark: Bookmark, digest: Any) -> Iterator[Chunk]:
+    def _lines(self, file: BinaryIO, name: str, mark: Bookmark, digest: _Digest) -> Iterator[Chunk]:
         while True:
             file.seek(mark.size)
             data = file.read(_CHUNK_BYTES)
-            if not (whole := data[: data.rfind(b"\n") + 1]):
+            if b"\n" not in data:
+                data += file.readline(LARGEST_MESSAGE + 1 - len(data))
+            if whole := data[: data.rfind(b"\n") + 1]:
+                readings, rejected, _ = self._added(file, name, mark, whole)
+                digest.update(whole)
+                size, lines = len(whole), whole.count(b"\n")
+            elif len(data) > LARGEST_MESSAGE and (size := _pass_line(file, data, digest)):
+                why = f"the line is over {LARGEST_MESSAGE >> 20} MiB, and was passed over"
+                rejected = [reject(self._site_id, Reason.TOO_LARGE, f"{name}:{mark.lines + 1}", data, why)]
+                readings, lines = Readings.join([]), 1
+            else:
                 break
-            readings, rejected = self._added(file, name, mark, whole)
-            digest.update(whole)
-            mark = Bookmark(mark.size + len(whole), mark.lines + whole.count(b"\n"), digest.hexdigest())
+            mark = Bookmark(mark.size + size, mark.lines + lines, digest.hexdigest())
             yield Chunk(readings, rejected, mark)
         if rest := data[:200].strip(b" \t\r\0\x1a").decode(errors="replace"):
             raise UnfinishedLine(f"line {mark.lines + 1}, {rest!r}, may be half written; end it with a line break")
 
-    def _added(self, file: BinaryIO, name: str, mark: Bookmark, new: bytes) -> tuple[Readings, list[Rejection]]:
-        """What the file gives with the new lines, less what it gave without them.
-
-        Lines do not stand alone: they need the header, and their neighbours settle the order of day and month, the
-        decimal sign and the hour that comes twice.
-        """
+    def _added(self, file: BinaryIO, name: str, mark: Bookmark, new: bytes) -> Added:
         old = _abridged(file, mark.size)
         try:
-            return self._difference(old, new, name, mark.lines - old.count(b"\n"))
+            return self._read(Addition(name, old, new, mark.lines - old.count(b"\n")))
         except InputError:
-            if len(old) == mark.size:
+            if len(old) == mark.size or mark.size > _LARGEST_WHOLE:
                 raise
         file.seek(0)
-        return self._difference(file.read(mark.size), new, name, 0)  # the lines left out may settle it
+        return self._read(Addition(name, file.read(mark.size), new, 0))  # the lines left out may settle it
 
-    def _difference(self, old: bytes, new: bytes, name: str, skipped: int) -> tuple[Readings, list[Rejection]]:
-        now = clock.wall()
-        readings, rejected, *_ = self._read(old + new, name, now, skipped)
-        with suppress(InputError):  # it gave nothing before
-            before = self._read(old, name, now, skipped)
-            known = {(each.source, each.input) for each in before.rejected}
-            rejected = [each for each in rejected if (each.source, each.input) not in known]
-            readings = readings.take(~_among(readings, before.readings))
-        return readings, rejected
-
-    def _read(self, data: bytes, name: str, now: int, skipped: int) -> FileReadings:
-        parts = self._decoder.read(data, name, now, skipped)
-        notes = [note for part in parts for note in part.notes]
-        if not any(part.understood or part.rejected for part in parts):
-            raise InputError(f"no channel of the site {self._site.id!r} is in it: {'; '.join(notes)}")
-        for note in notes:
+    def _read(self, addition: Addition) -> Added:
+        added = self._process.read(self._site_json, addition)
+        for note in added.notes:
             # A logger that starts a file each hour would have the same said of each.
-            if (gist := re.sub(r"\d+", "", note)) not in self._noted:
-                log.warning("%s", note)
+            if (gist := re.sub(r"\d+", "", note[:500])) not in self._noted and len(self._noted) < _MOST_NOTES:
+                log.warning("%s", note[:500])
                 self._noted.add(gist)
-        return combine(self._site, parts)
+        return added
 
 
-def _digest(data: bytes = b"") -> Any:
+def _digest(data: bytes = b"") -> _Digest:
     return hashlib.sha1(data, usedforsecurity=False)  # the quickest in hashlib
+
+
+def _pass_line(file: BinaryIO, start: bytes, digest: _Digest) -> int:
+    """Add to the digest the line whose `start` has just been read. Gives its size, or 0 if it has no end yet."""
+    part, size = start, 0
+    while part:
+        digest.update(part)
+        size += len(part)
+        if part.endswith(b"\n"):
+            return size
+        part = file.readline(_CHUNK_BYTES)
+    return 0
 
 
 def _grows_by_lines(file: BinaryIO, name: str) -> bool:
@@ -135,7 +144,7 @@ def _grows_by_lines(file: BinaryIO, name: str) -> bool:
     return b"\0" not in start[:64] and not document
 
 
-def _resume(file: BinaryIO, marks: Iterable[Bookmark]) -> tuple[Bookmark, Any]:
+def _resume(file: BinaryIO, marks: Iterable[Bookmark]) -> tuple[Bookmark, _Digest]:
     """The longest mark that the file starts with, and the digest to carry on from it."""
     digest = _digest()
     found = Bookmark(), digest.copy()
@@ -153,18 +162,8 @@ def _resume(file: BinaryIO, marks: Iterable[Bookmark]) -> tuple[Bookmark, Any]:
 def _abridged(file: BinaryIO, size: int) -> bytes:
     """The first and the last lines among the first `size` bytes, so that a new line costs the same in any file."""
     file.seek(0)
-    head = b"".join(islice(file, _HEAD_LINES))[:size]
-    if size - _CONTEXT_BYTES > len(head):
-        file.seek(size - _CONTEXT_BYTES)
-        file.readline()
-    return head + file.read(max(size - file.tell(), 0))
-
-
-def _among(readings: Readings, others: Readings) -> np.ndarray:
-    def rows(these: Readings) -> Iterator[tuple]:
-        return zip(*(column.tolist() for column in these._replace(value=np.nan_to_num(these.value))), strict=True)
-
-    found = np.isin(readings.time, others.time)
-    known = set(rows(others))
-    found[found] = [row in known for row in rows(readings.take(found))]
-    return found
+    start = file.read(min(size, _CHUNK_BYTES))
+    head = start[: len(start) - len(start.split(b"\n", _HEAD_LINES)[-1])]  # whole lines only
+    file.seek(max(size - _CONTEXT_BYTES, len(head)))
+    end = file.read(size - file.tell())
+    return head + (end if len(head) + len(end) == size else end.partition(b"\n")[2])

@@ -43,7 +43,7 @@ class Api:
     async def _healthz(self, request: web.Request) -> web.Response:
         health = self._host.health
         problems = health.problems()
-        body = {"ok": not problems, "problems": problems, "warnings": list(health.warnings.values())}
+        body = {"ok": not problems, "problems": problems, "warnings": health.all_warnings()}
         return reply(body, 503 if problems else 200)
 
     async def _readyz(self, request: web.Request) -> web.Response:

@@ -4,18 +4,21 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 
+from damstream import clock
 from damstream.http.replies import refusal, reply
-from damstream.intake.messages import Decoded
+from damstream.intake.messages import Decoded, Received, Source
+from damstream.intake.third_party import is_from_forwarder
 from damstream.types.records import Receipt
 
-Take = Callable[[Sequence[bytes], Callable[[int], str]], Awaitable[Decoded]]
+Take = Callable[[Sequence[bytes], Source, Received, bool], Awaitable[Decoded]]
 
 _MOST_WAITING = 64 << 20  # bytes of requests not yet stored; beyond it, senders are told to come back
+_MOST_LINES = 250_000
 _LISTED = 100  # rejections in a receipt
 
 
 def readings_route(take: Take) -> web.RouteDef:
-    """`take` gets the messages and a function that names each one's source, and returns once they are on disk."""
+    """`take` gets the arguments of `Decoder.decode`, and returns once the readings are on disk."""
     waiting = 0
 
     async def post(request: web.Request) -> web.Response:
@@ -23,7 +26,10 @@ def readings_route(take: Take) -> web.RouteDef:
         if waiting > _MOST_WAITING:
             return refusal(503, "the service is behind with its input; try again")
         body = await request.read()
+        arrived = clock.wall()
         lines = request.content_type == "application/x-ndjson"
+        if lines and body.count(b"\n") > _MOST_LINES:
+            return refusal(413, f"the body has over {_MOST_LINES:,} lines; send it in parts")
         payloads = [line for line in body.split(b"\n") if line.strip()] if lines else [body]
 
         def source(index: int) -> str:
@@ -31,11 +37,20 @@ def readings_route(take: Take) -> web.RouteDef:
 
         waiting += len(body)
         try:
-            decoded = await take(payloads, source)
+            decoded = await take(payloads, source, lambda _: arrived, True)
         finally:
             waiting -= len(body)
         readings = sum(batch.readings.size for batch in decoded.batches)
-        receipt = Receipt(readings, len(decoded.rejected), decoded.rejected[:_LISTED])
-        return reply(receipt, 422 if decoded.rejected and not readings else 200)
+        receipt = Receipt(readings, len(decoded.rejected) + decoded.unlisted, decoded.rejected[:_LISTED])
+        failed = decoded.rejected and not readings and not _retries_every_error(request, body)
+        return reply(receipt, 422 if failed else 200)
 
     return web.post("/readings", post)
+
+
+def _retries_every_error(request: web.Request, body: bytes) -> bool:
+    """Telegraf and The Things Stack take any status but 2xx to mean "send it again", which cannot mend a rejection.
+
+    Telegraf holds its later readings back meanwhile.
+    """
+    return request.headers.get("User-Agent", "").startswith("Telegraf/") or is_from_forwarder(body)

@@ -129,7 +129,7 @@ class ChannelMap:
         if self._dated:
             # A reading with a wrong clock was most likely taken just now.
             row, link, connected = self._links_at(raw.tag, np.where(np.isin(time_fault, _WRONG_CLOCK), now, time))
-            time, time_fault, value, status, fault = (each[row] for each in (time, time_fault, value, status, fault))
+            time, time_fault, value, status, fault = time[row], time_fault[row], value[row], status[row], fault[row]
             _set_reason(fault, ~connected, Reason.NOT_CONNECTED)
         if not raw.tag.all():
             unknown = (raw.tag[row] == UNKNOWN) & (fault != Reason.UNKNOWN_SITE)

@@ -1,12 +1,15 @@
 """One file's bytes to a site's readings."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
+from math import nan
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from damstream.clock import FOREVER
 from damstream.errors import InputError
 from damstream.intake.cells import each_cell
 from damstream.intake.channel_map import ChannelMap, RawReadings
@@ -23,6 +26,7 @@ from damstream.types.readings import Readings
 from damstream.types.records import Rejection
 from damstream.types.site import Site
 
+_DIGIT = re.compile(r"\d")
 _NOTHING = Readings.of([], [], [])
 
 
@@ -36,6 +40,7 @@ class SheetReadings(NamedTuple):
     line: NDArray[np.intp] = np.zeros(0, np.intp)  # of each reading
     rejected: tuple[Rejection, ...] = ()
     empty: int = 0
+    end_line: int = FOREVER  # after a table's last row. A row counts as one line, whatever it takes in the file
 
 
 class FileDecoder:
@@ -113,9 +118,8 @@ class FileDecoder:
         wrong, unlisted = wrong.shortened(self._site.id, sheet.place) if self._limited else (wrong, [])
         rejected = (*self._rejections(sheet, roles, columns, cells, wrong), *unlisted)
         line = cells.row[mapped.row] + sheet.first_line
-        return SheetReadings(
-            sheet.place, notes, bool(tags.any() or not cells.row.size), mapped.readings, line, rejected, cells.empty
-        )
+        understood, end_line = bool(tags.any() or not cells.row.size), sheet.first_line + len(sheet.columns[0])
+        return SheetReadings(sheet.place, notes, understood, mapped.readings, line, rejected, cells.empty, end_line)
 
     def _tag(self, header: str, device: str | None) -> int:
         """A header may end in a unit, which must then be the channel's: "PZ1 (Hz)" is not "PZ1 (m)"."""
@@ -142,7 +146,8 @@ class FileDecoder:
             ):
                 name, source = cells.names[cells.name[cell]], f"{sheet.place}:{sheet.first_line + row}"
                 why = explain(Reason(code), name, time, value)
-                reading = RejectedReading.of(self._site, channel, instant, number)
+                # A row with no digit for a time is more likely a total or a limit than a reading.
+                reading = RejectedReading.of(self._site, channel, instant, number if _DIGIT.search(time) else nan)
                 yield reject(self._site.id, Reason(code), source, f"{time},{name},{value}", why, reading)
 
     @cached_property

@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from damstream.errors import InputError
 from damstream.intake.charset import decode_text
 from damstream.intake.timestamps import is_date
+from damstream.intake.workbook_size import MOST_CELLS, check_workbook_size
 
 if TYPE_CHECKING:
     import polars as pl
@@ -97,6 +98,7 @@ def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
     else:
         header = find_header(text, recognise)
     body = "".join(text.split("\n", header.line)[header.line :])
+    _check_density(body.count("\n"), len(header.names), len(text), name)
     schema = {str(number): pl.String for number in range(len(header.names) + 1)}
     # A first row of full width, since polars takes the number of columns from it.
     data = (header.separator.join(schema) + "\n" + body).encode()
@@ -107,6 +109,12 @@ def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
         rows = [(split_line(line, header.separator) + [""] * len(schema))[: len(schema)] for line in body.split("\n")]
         frame = pl.DataFrame(rows, schema, orient="row")
     return Sheet(name, title, header.names, frame.get_columns(), header.line + 1, header.separator, device)
+
+
+def _check_density(rows: int, columns: int, written: int, name: str) -> None:
+    """Short rows are filled out to the header's width, so a small file can stand for an enormous table."""
+    if rows * columns > max(MOST_CELLS // 10, 2 * written):
+        raise InputError(f"{name} has {columns:,} columns, but its {rows:,} rows leave nearly all of them out")
 
 
 def binary_sheets(data: bytes, name: str, title: str, recognise: Recognise) -> list[Sheet]:
@@ -126,6 +134,8 @@ def _workbook(data: bytes, name: str, title: str, recognise: Recognise) -> Itera
     import fastexcel
     import polars as pl
 
+    if data.startswith(b"PK"):
+        check_workbook_size(data, name)
     book = fastexcel.read_excel(data)
     for tab in book.sheet_names:
         cells, numbers = (
@@ -146,10 +156,16 @@ def _workbook(data: bytes, name: str, title: str, recognise: Recognise) -> Itera
         yield Sheet(place, label, names, [column[line:] for column in columns], line + 1)
 
 
-def json_sheet(records: list[dict[str, Any]], name: str, title: str) -> Sheet:
+def json_sheet(records: list[dict[str, object]], name: str, title: str) -> Sheet:
     """JSON objects that are the rows of a table, as data-frame libraries write them."""
     import polars as pl
 
     keys = list({key: None for record in records for key in record})
-    cells = [[None if record.get(key) is None else str(record[key]) for record in records] for key in keys]
-    return Sheet(name, title, keys, [pl.Series(each, dtype=pl.String) for each in cells], 1)
+    _check_density(len(records), len(keys), 5 * sum(map(len, records)), name)
+    cells = [[None if record.get(key) is None else _whole(str(record[key])) for record in records] for key in keys]
+    return Sheet(name, title, list(map(_whole, keys)), [pl.Series(each, dtype=pl.String) for each in cells], 1)
+
+
+def _whole(text: str) -> str:
+    """JSON can spell half a surrogate pair, which no other text can hold."""
+    return text.encode(errors="replace").decode()

@@ -20,7 +20,7 @@ from damstream.client.base import ANSWER_WAIT
 from damstream.errors import InputError
 from damstream.http.api import Api
 from damstream.http.readings import readings_route
-from damstream.intake.messages import Decoded, SiteBatch
+from damstream.intake.messages import Decoded, Received, SiteBatch, Source
 from damstream.service.host import Host
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
@@ -170,8 +170,12 @@ class Standalone:
             if not (stored := inputs.pop().stored).done():
                 stored.set_exception(StoreError(f"the readings could not be stored ({str(error) or 'stopping'})"))
 
-    async def take_messages(self, payloads: Sequence[bytes], source: Callable[[int], str]) -> Decoded:
-        decoded = await self.take(lambda lease, now: lease.decoder.decode(payloads, now, source))
+    async def take_messages(
+        self, payloads: Sequence[bytes], source: Source, received: Received | None = None, together: bool = False
+    ) -> Decoded:
+        decoded = await self.take(
+            lambda lease, now: lease.decoder.decode(payloads, now, source, received=received, together=together)
+        )
         self.host.metrics.messages.inc(len(payloads))
         return decoded
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Gauge
 
@@ -21,6 +22,7 @@ class Health:
         self.patience = patience
         self.ready = False
         self.warnings: dict[str, str] = {}
+        self.more_warnings: list[Callable[[], list[str]]] = []  # of parts that keep their own
         self._troubles: dict[str, tuple[float, str]] = {}
         gauge = Gauge("damstream_warning", "1 while a warning stands; see /healthz.", ["kind"], registry=registry)
         for kind in WARNINGS:
@@ -37,6 +39,9 @@ class Health:
 
     def clear(self, name: str) -> None:
         self._troubles.pop(name, None)
+
+    def all_warnings(self) -> list[str]:
+        return [*self.warnings.values(), *(text for part in self.more_warnings for text in part())]
 
     def ok(self) -> bool:
         return not self.problems()

@@ -1,0 +1,96 @@
+"""The child process of `FileProcess`, which finds the readings that new lines add to a file.
+
+Lines do not stand alone: they need the header, and their neighbours settle the order of day and month, the decimal sign
+and the hour that comes twice. So the file is read with and without them, and the difference is taken.
+"""
+
+import math
+import os
+import pickle
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream import clock
+from damstream.errors import InputError
+from damstream.gateway.file_process import Added, Addition
+from damstream.intake.file_decoder import FileDecoder, SheetReadings
+from damstream.intake.files import combine
+from damstream.types.readings import Readings
+from damstream.types.site import Site
+
+_MOST_READINGS = 5_000_000  # of one file that is read whole; about 100 MB as arrays
+
+
+class IncrementReader:
+    def __init__(self, site: Site) -> None:
+        self._site, self._decoder = site, FileDecoder(site, limited=True)
+
+    def read(self, addition: Addition) -> Added:
+        name, old, new, skipped = addition
+        now, before, new_from = clock.wall(), Readings.join([]), 0
+        with suppress(InputError):  # it gave nothing before
+            parts = self._decoder.read(old, name, now, skipped, clock.FOREVER)
+            before = self._combined(parts, clock.FOREVER).readings
+            new_from = min(skipped + old.count(b"\n") + 1, parts[0].end_line)
+        added = self._combined(self._decoder.read(old + new, name, now, skipped, new_from), new_from)
+        if added.readings.size > _MOST_READINGS:
+            raise InputError(f"it has over {_MOST_READINGS:,} readings; load it with `damstream send`")
+        return added._replace(readings=added.readings.take(~_among(added.readings, before)))
+
+    def _combined(self, parts: list[SheetReadings], new_from: int) -> Added:
+        notes = [note for part in parts for note in part.notes]
+        if not any(part.understood or part.rejected for part in parts):
+            raise InputError(f"no channel of the site {self._site.id!r} is in it: {'; '.join(notes)}")
+        readings, rejected, *_ = combine(self._site, parts, new_from)
+        return Added(readings, rejected, notes)
+
+
+def _among(readings: Readings, others: Readings) -> NDArray[np.bool_]:
+    def rows(these: Readings) -> Iterator[tuple[float, ...]]:
+        return zip(*(column.tolist() for column in these._replace(value=np.nan_to_num(these.value))), strict=True)
+
+    found = np.isin(readings.time, others.time)
+    known = set(rows(others))
+    found[found] = [row in known for row in rows(readings.take(found))]
+    return found
+
+
+@cache
+def _reader(site: bytes) -> IncrementReader:
+    return IncrementReader(msgspec.json.decode(site, type=Site))
+
+
+def _serve_parent(memory: int, seconds: int) -> None:
+    """Answer each job on standard input until it closes, as it does however the parent ends."""
+    jobs, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing a library prints gets among the answers
+    _set_limit(resource.RLIMIT_CORE, 0)
+    _set_limit(resource.RLIMIT_DATA, memory)
+    while jobs.peek(1):
+        site, addition = pickle.load(jobs)
+        _set_limit(resource.RLIMIT_CPU, math.ceil(time.process_time()) + seconds)
+        answer: Added | InputError
+        try:
+            answer = _reader(site).read(addition)
+        except InputError as error:
+            answer = InputError(str(error))
+        pickle.dump(answer, answers)
+        answers.flush()
+
+
+def _set_limit(kind: int, limit: int) -> None:
+    """Set the soft limit, as far as the hard one allows."""
+    hard = resource.getrlimit(kind)[1]
+    resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
+
+
+if __name__ == "__main__":
+    _serve_parent(*map(int, sys.argv[1:]))
