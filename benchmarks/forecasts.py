@@ -1,25 +1,22 @@
-"""Floods, planted trends and the outlook's band. Prints the second table of figures in docs/forecasts.md.
+"""Floods, planted trends and the outlook's band. Prints their figures for docs/forecasts.md.
 
-The first table comes from `../shared/tools/score.py`. No default was chosen on these seeds.
+No default was chosen on these seeds.
 """
-
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.real_dams import real_dam
 from dammodels.flags import EXTRAPOLATED
 from dammodels.forecast.forecaster import STATE_WIDTH
 from damstream.clock import DAY, rfc3339
 from damstream.engine.history import history_of
 from damstream.engine.output import BAND
-from damstream.intake.files import read_files
 from damstream.predict import fitted
 from damstream.replay import Replay
 from damstream.simulate import simulate
-from damstream.site.file import load_site
 
 SEEDS = range(101, 106)
-ICOLD = Path(__file__).parents[2] / "shared/dams/icold-arch"
+FIRST_SCORED_YEAR = "2006"  # of icold-arch
 FLOOD_DAYS = 35
 
 
@@ -48,17 +45,14 @@ def floods_and_trends():
     )
 
 
-def outlook():
-    site = load_site(ICOLD / "site.toml")
-    readings = read_files(site, [ICOLD / "readings.csv"]).readings
+def outlook(site, readings):
     read = {
         (site.channels[c].id, rfc3339(t)): v for c, t, v in zip(*(each.tolist() for each in readings[:3]), strict=True)
     }
     inside = {days: [] for days in site.model.outlook_days}
-    first_year = (ICOLD / "scored-years.txt").read_text().split()[0]
     for output in Replay(site, readings, accept_after=180 * DAY):
         for row in output.outlook:
-            if row.time >= first_year and (value := read.get((row.point, row.time))) is not None:
+            if row.time >= FIRST_SCORED_YEAR and (value := read.get((row.point, row.time))) is not None:
                 days = (np.datetime64(row.time[:10]) - np.datetime64(row.issued[:10])).astype(int)
                 inside[days].append(row.lower <= value <= row.upper)
     for days, hits in inside.items():
@@ -67,7 +61,5 @@ def outlook():
 
 if __name__ == "__main__":
     floods_and_trends()
-    if ICOLD.is_dir():
-        outlook()
-    else:
-        print("The outlook was not measured: ../shared/dams/icold-arch is absent.")
+    if dam := real_dam("icold-arch"):
+        outlook(*dam)

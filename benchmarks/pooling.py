@@ -3,20 +3,16 @@
 Errors are geometric means over points and starting dates, relative to that of a 90-day-old point fitted alone.
 """
 
-from pathlib import Path
-
 import msgspec
 import numpy as np
 
+from benchmarks.real_dams import real_dam
 from damstream.clock import DAY, YEAR
 from damstream.engine.history import history_of
-from damstream.intake.files import read_files
 from damstream.predict import fitted
 from damstream.refresh.regroup import regroup
 from damstream.simulate import END, simulate
-from damstream.site.file import load_site
 
-CLAY = Path(__file__).parents[2] / "shared/dams/clay-core"
 METHODS = {"none": "No pooling", "one": "One pool", "isodata-gmm": "ISODATA-GMM groups", "npa": "NPA regions"}
 YOUNG_DAYS = 90
 # One point in this many is made young, or broken.
@@ -38,7 +34,7 @@ def errors(site, readings, past, end, method):
 
 
 def trial(site, readings, end, turn):
-    """By method: the errors of young points, of the same points when grown, and of a broken sensor's neighbours."""
+    """By method: the errors of young points, of the same points when mature, and of a broken sensor's neighbours."""
     past = readings.take(readings.time < end)
     number = np.arange(len(site.points))
     young, broken = number % YOUNG_SHARE == turn % YOUNG_SHARE, number % BROKEN_SHARE == turn
@@ -52,13 +48,13 @@ def trial(site, readings, end, turn):
         value[rows] += np.nanstd(past.value[point == each]) * damage
     results = {}
     for method in METHODS:
-        grown, regions = errors(site, readings, past, end, method)
+        mature, regions = errors(site, readings, past, end, method)
         spoiled = errors(site, readings, past._replace(value=value), end, method)[0]
         neighbours = ~broken & (np.isin(regions, regions[broken]) | (method == "none"))
         results[method] = (
             errors(site, readings, shortened, end, method)[0][young],
-            grown[young],
-            (spoiled / grown)[neighbours],
+            mature[young],
+            (spoiled / mature)[neighbours],
         )
     return results
 
@@ -69,17 +65,13 @@ def show(name, trials):
 
     print(f"\n| {name} | 90 days of history | Whole history | A broken sensor's neighbours |\n|---|---|---|---|")
     for method, title in METHODS.items():
-        young, grown = (mean(method, column) / mean("none", 0) for column in (0, 1))
-        print(f"| {title} | {young:.2f} | {grown:.2f} | {mean(method, 2) - 1:+.1%} |", flush=True)
+        young, mature = (mean(method, column) / mean("none", 0) for column in (0, 1))
+        print(f"| {title} | {young:.2f} | {mature:.2f} | {mean(method, 2) - 1:+.1%} |", flush=True)
 
 
 if __name__ == "__main__":
     dams = [simulate(96, 4, seed) for seed in (101, 102, 103)]
     show("Simulated", [trial(dam.site, dam.readings, END - YEAR - 120 * n * DAY, n) for n, dam in enumerate(dams)])
-    if CLAY.is_dir():
-        site = load_site(CLAY / "site.toml")
-        readings = read_files(site, [CLAY / "readings.csv"]).readings
+    if clay := real_dam("clay-core"):
         ends = np.array(["2016-01-01", "2017-07-01", "2018-01-01", "2018-07-01"], "datetime64[us]").astype(np.int64)
-        show("clay-core", [trial(site, readings, end, turn) for turn, end in enumerate(ends.tolist())])
-    else:
-        print("clay-core was not measured: ../shared/dams/clay-core is absent.")
+        show("clay-core", [trial(*clay, end, turn) for turn, end in enumerate(ends.tolist())])
