@@ -75,19 +75,23 @@ def planted():
         for method, label in comparison.labels.items():
             quality[method].append((agreement(truth, label).ari, len(set(label)), *comparison.compactness[method]))
 
-        steadiness["Stay after one more month"].append([np.mean(first.label == second.label)])
+        steadiness["Stay in their region after one more month"].append([np.mean(first.label == second.label)])
         for days in (384, 180):
             changed, source = exchanged(later, dam, first.label, days, rng)
             moved = source != np.arange(len(source))
             label = partition(changed, previous=first).label
-            steadiness[f"Moved, {days} days after a change"].append([np.mean((label == first.label[source])[moved])])
+            steadiness[f"Have moved, {days} days after their change"].append(
+                [np.mean((label == first.label[source])[moved])]
+            )
 
         young = rng.random(964) < 0.1
         readings = later.readings.copy()
         readings[young, :-90] = np.nan
         without = second._replace(label=np.where(young, -1, second.label), core=second.core & ~young)
         label = extend(later._replace(readings=readings), without).label
-        steadiness["Placed from 90 days as from a year"].append([np.mean((label == second.label)[young])])
+        steadiness["Get the same region from 90 days of readings as from a year"].append(
+            [np.mean((label == second.label)[young])]
+        )
     show("Method", ("ARI", "Regions", "Silhouette", "Calinski-Harabasz"), quality)
     show("Points that", ("Share",), steadiness)
     show("CPU seconds", ("First partition", "Refresh"), seconds)

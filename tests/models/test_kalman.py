@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy.linalg import expm
 
 from dammodels.fit.default.shrinkage import posterior, solve_each
-from dammodels.statespace import estimation, kalman
+from dammodels.statespace import estimation, kalman, model
 
 
 def test_whitening_matches_the_processes_own_covariance():
@@ -46,3 +47,20 @@ def test_the_posterior_is_ridge_regression():
     assert mean == pytest.approx(covariance @ gram[:-1, -1] / 0.3)
     assert root @ root.T == pytest.approx(covariance)
     assert solve_each(gram[None], prior, np.array([0.3]))[0] == pytest.approx(mean)
+
+
+@pytest.mark.parametrize("days", [0.01, 0.5, 40])
+def test_the_matrices_solve_the_differential_equations(days):
+    """By Van Loan's method, from the equations in docs/equations.md."""
+    _, ou, ou_days, walk, slope, slope_days = noise = np.array([0.5, 2, 30, 0.01, 0.002, 12])
+    drift = np.array([[0, 0, 1], [0, -1 / ou_days, 0], [0, 0, -1 / slope_days]])
+    diffusion = np.diag([walk, 2 * ou / ou_days, 2 * slope / slope_days])
+    both = expm(days * np.block([[-drift, diffusion], [np.zeros((3, 3)), drift.T]]))
+    f, upper = both[3:, 3:].T, np.triu_indices(3)
+    p = np.cov(np.random.default_rng(0).normal(size=(3, 9))) * 1e-6
+
+    step = model.transition(noise, days)
+
+    assert model.predict_mean((1.0, 2.0, 3.0), step) == pytest.approx(f @ [1, 2, 3])
+    predicted = model.predict_covariance(tuple(p[upper]), step, noise, days)
+    assert predicted == pytest.approx((f @ p @ f.T + f @ both[:3, 3:])[upper], rel=1e-6)

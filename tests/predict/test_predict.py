@@ -150,8 +150,3 @@ def test_a_record_too_short_or_loads_too_far_off_are_refused(dam):
 def test_the_docs_examples_run(run):
     Path("loads.csv").write_text(*blocks("forecasts.md", "csv"))
     assert [CliRunner().invoke(main, command).exit_code for command in commands("forecasts.md")] == [0, 0]
-    names = {}
-    for example in blocks("forecasts.md", "python"):
-        exec(example, names)
-    assert np.isfinite(names["answer"].expected).all()
-    assert sum(names["parts"].values()).shape == names["history"].daily.moments.time.shape

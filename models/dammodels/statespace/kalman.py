@@ -114,7 +114,7 @@ def innovations(time: Floats, residual: Floats, noise: Floats, extra: Floats) ->
 
 @compiled(error_model="numpy")
 def ahead(noise: Floats, covariance: Floats, horizons: Floats) -> tuple[Floats, Floats]:
-    """The error so many days after a row with this P: HF as (horizons, 3), to apply to the state, and its variance."""
+    """The error so many days after a row with this P: ZF as (horizons, 3), to apply to the state, and its variance."""
     weights, variance = np.ones((len(horizons), 3)), np.empty(len(horizons))
     for h in range(len(horizons)):
         f = transition(noise, horizons[h])

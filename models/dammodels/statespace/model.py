@@ -79,19 +79,19 @@ def add_jump(p: Covariance, variance: float) -> Covariance:
 
 @compiled(inline="always")
 def innovation(x: Mean, error: float) -> float:
-    """e - Hx, with H = (1, 1, 0)."""
+    """e - Zx, with Z = (1, 1, 0)."""
     return error - x[0] - x[1]
 
 
 @compiled(inline="always")
 def error_variance(p: Covariance, noise: Floats) -> float:
-    """HPH' + var ε: the variance of an error that has not been read yet."""
+    """ZPZ' + var ε: the variance of an error that has not been read yet."""
     return p[0] + 2 * p[1] + p[3] + noise[WHITE]
 
 
 @compiled(inline="always")
 def update_covariance(p: Covariance, white: float) -> tuple[Covariance, Gain, float]:
-    """After a reading whose white noise has this variance: P - KSK', the gain K = PH'/S, and S = HPH' + white."""
+    """After a reading whose white noise has this variance: P - KSK', the gain K = PZ'/S, and S = ZPZ' + white."""
     w, u, s = p[0] + p[1], p[1] + p[3], p[2] + p[4]
     variance = w + u + white
     inverse = 1 / variance
