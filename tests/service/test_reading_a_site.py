@@ -6,7 +6,8 @@ import pytest
 from damstream.clock import DAY
 from damstream.engine import Engine
 from damstream.service.refresh_process import read_site
-from damstream.store import StoreError, Write, open_store
+from damstream.state import DamagedState
+from damstream.store import Write, open_store
 from damstream.types.readings import Readings
 from damstream.types.site import Point, Site
 
@@ -40,9 +41,9 @@ def test_a_commit_made_meanwhile_is_seen_whole(store, monkeypatch, meanwhile):
     assert read_site(store, SITE.id) == store.snapshot(SITE.id)
 
 
-def test_a_page_that_has_gone_is_an_error_of_the_store(store):
+def test_a_page_that_has_gone_is_damage_and_no_outage(store):
     commit(store, engine := Engine.create(SITE), range(1000))
     held = {key: page for key, page in store.snapshot(SITE.id).items() if key in engine.pages([0])}
     assert store.pages(SITE.id, list(held)) == list(held.values())
-    with pytest.raises(StoreError, match="has gone"):
+    with pytest.raises(DamagedState, match="has gone"):
         store.pages(SITE.id, [*held, "page/daily/999"])

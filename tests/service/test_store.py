@@ -1,5 +1,7 @@
 """One suite for both stores."""
 
+from itertools import islice
+
 import pytest
 import redis
 from msgspec.structs import replace
@@ -141,12 +143,6 @@ def test_one_damaged_configuration_hides_no_other_and_its_site_file_replaces_it(
     assert sorted(catalog.sites(store)) == [*"abcd"]
 
 
-def test_a_page_that_has_gone_is_damage_and_no_outage(store):
-    write(store, put={"page/1": b"1"})
-    with pytest.raises(DamagedState, match="of a cannot be used"):
-        store.pages("a", ["page/1", "page/2"])
-
-
 @pytest.mark.parametrize(
     "damage",
     [
@@ -189,3 +185,23 @@ def test_a_corrupt_part_of_the_file_is_the_damage_of_the_site_that_it_holds(tmp_
         assert dict(store.entries("a")) == {"doc/x": b"a"}
         with pytest.raises(DamagedState, match=r"of b cannot be used.*malformed"):
             list(store.entries("b"))
+
+
+def test_a_load_that_is_given_up_half_way_leaves_the_store_usable(store):
+    write(store, put={"doc/a": b"a", "page/1": b"1", "page/2": b"2"})
+    for taken in (1, 2):
+        entries = store.entries("a")
+        assert len(list(islice(entries, taken))) == taken
+        write(store, "b", put={"doc/b": b"b"})
+
+
+def test_a_commit_made_while_a_site_is_being_read_is_no_damage(store, monkeypatch):
+    read_log = store.read_log
+
+    def overtaken(site, log, *where):
+        write(store, append={log: lines(1, 1)})
+        return read_log(site, log, *where)
+
+    write(store, put={"doc/a": b"a"})
+    monkeypatch.setattr(store, "read_log", overtaken)
+    assert dict(store.entries("a")) == {"doc/a": b"a"}

@@ -1,6 +1,7 @@
 """How stored records and documents are matched, field by field, to the types that the code has now."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -41,10 +42,16 @@ def copy_fields(source: Records, target: Records) -> None:
             target[name] = source[name]
 
 
+@cache
+def _attributes(struct: type[msgspec.Struct]) -> dict[str, str]:
+    """By their keys in JSON."""
+    return {field.encode_name: field.name for field in msgspec.structs.fields(struct)}
+
+
 def lost_keys(stored: object, decoded: object) -> Iterator[str]:
     """The keys of plain JSON that msgspec passed over in making `decoded` of it."""
     if isinstance(decoded, msgspec.Struct) and isinstance(stored, dict):
-        names = {field.encode_name: field.name for field in msgspec.structs.fields(decoded)}
+        names = _attributes(type(decoded))
         for key, value in stored.items():
             if key in names:
                 yield from lost_keys(value, getattr(decoded, names[key]))

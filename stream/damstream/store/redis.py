@@ -125,7 +125,8 @@ class RedisStore(Store):
                     raise DamagedState(site, f"the Redis key {key} holds another kind of value")
         self.revision(site)
         for name in LOGS:
-            if self.read_log(site, name, self.log_end(site, name), 1):
+            beyond = self.read_log(site, name, self.log_end(site, name), 1)
+            if beyond and beyond[0][0] > self.log_end(site, name):  # asked again, as a commit may have come between
                 raise DamagedState(
                     site, f"its {name} log is longer than the Redis key {self._key('counts', site)} says"
                 )

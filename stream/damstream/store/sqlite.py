@@ -122,13 +122,22 @@ class SqliteStore(Store):
                     _append(db, site, log, db.execute(_LOG_END, (site, log)).fetchone()[0], records)
 
     def entries(self, site: str) -> Iterator[tuple[str, bytes]]:
-        with self._transaction(site) as db:
-            yield from db.execute("SELECT key, value FROM entries WHERE site = ? ORDER BY page, key", (site,))
+        # No transaction is open at a yield: a caller that gave up there would block this thread's connection.
+        yield from self.snapshot(site, ()).items()
+        query = "SELECT key, value FROM entries WHERE site = ? AND page = 1 AND key > ? ORDER BY key LIMIT 500"
+        last = ""
+        while True:
+            with self._transaction(site) as db:
+                rows = db.execute(query, (site, last)).fetchall()
+            if not rows:
+                return
+            yield from rows
+            last = rows[-1][0]
 
     def snapshot(self, site: str, pages: Iterable[str] | None = None) -> dict[str, bytes]:
-        if pages is None:
-            return dict(self.entries(site))
         with self._transaction(site) as db:
+            if pages is None:
+                return dict(db.execute("SELECT key, value FROM entries WHERE site = ? ORDER BY page, key", (site,)))
             found = dict(db.execute("SELECT key, value FROM entries WHERE site = ? AND page = 0", (site,)))
             for key in pages:
                 found.update(
