@@ -73,7 +73,8 @@ def _serve_parent(memory: int, seconds: int) -> None:
     jobs, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing a library prints gets among the answers
     _set_limit(resource.RLIMIT_CORE, 0)
-    _set_limit(resource.RLIMIT_DATA, memory)
+    if sys.platform == "linux":  # elsewhere this limit does not cover mapped memory
+        _set_limit(resource.RLIMIT_DATA, memory)
     while jobs.peek(1):
         site, addition = pickle.load(jobs)
         _set_limit(resource.RLIMIT_CPU, math.ceil(time.process_time()) + seconds)
