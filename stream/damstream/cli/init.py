@@ -1,6 +1,5 @@
 import csv
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -21,7 +20,12 @@ _MOST_IN_TOML = 60  # more points than this are easier to edit in a spreadsheet
 @click.option("--decimal", type=click.Choice([".", ","]), help="For numbers such as 1,234.")
 @click.option("--encoding", help="Of text that is not UTF-8, UTF-16 or Latin-1.")
 def command(
-    files: tuple[Path, ...], out: Path | None, site_id: str | None, structure: str | None, timezone: str, **how: Any
+    files: tuple[Path, ...],
+    out: Path | None,
+    site_id: str | None,
+    structure: str | None,
+    timezone: str,
+    **how: str | None,
 ) -> None:
     """Draft a site file from FILES of readings."""
     from damstream.intake.inventory import list_channels

@@ -15,7 +15,7 @@ _MOST_FORMER = 1000
 
 class Bookmarks(msgspec.Struct):
     files: dict[str, Bookmark] = {}
-    former: list[tuple[str, Bookmark]] = []  # content that has left its name, and may turn up under another
+    former: list[tuple[str, Bookmark]] = []  # of files that are gone or rewritten, and may turn up under another name
     format: int = FORMAT
 
     @classmethod
@@ -33,7 +33,7 @@ class Bookmarks(msgspec.Struct):
 
     def candidates(self, name: str, changed: Collection[str]) -> list[Bookmark]:
         """The marks that a file may start with: its own, and those of any file that may have been renamed to it."""
-        # Not what it held before an edit: undoing the edit is news too.
+        # Leave out what this file held before an edit, so that undoing the edit is read as a change too.
         former = [mark for was, mark in self.former if was != name or name not in self.files]
         return former + [self.files[other] for other in changed if other in self.files]
 

@@ -109,7 +109,7 @@ class Subscriber:
         return events
 
     async def _note_connection(self, session_present: bool) -> None:
-        # A broker sends its retained messages at each subscription. They are news only if we may have missed them.
+        # A broker sends its retained messages at each subscription. They are taken only if we may have missed them.
         self._take_retained = self._gaps.connected(session_present)
         await asyncio.to_thread(self._gaps.save)
         if gap := self._gaps.unreported(self._source):
@@ -118,15 +118,15 @@ class Subscriber:
             await asyncio.to_thread(self._gaps.save)
 
     async def _store(self, arrivals: list[_Arrival]) -> None:
-        news = [each for each in arrivals if each.received is not None or self._take_retained]
-        for each in news:
+        fresh = [each for each in arrivals if each.received is not None or self._take_retained]
+        for each in fresh:
             if each.received is not None:
                 self._gaps.note_qos(each.topic, each.qos, each.received)
-        if news:
-            payloads = [each.payload for each in news]
+        if fresh:
+            payloads = [each.payload for each in fresh]
             decoded = await keep_trying(
                 lambda: self._destination.take_messages(
-                    payloads, lambda index: f"mqtt:{news[index].topic}", lambda index: news[index].received
+                    payloads, lambda index: f"mqtt:{fresh[index].topic}", lambda index: fresh[index].received
                 )
             )
             if missed := self._gaps.missed_uplinks(decoded.frames, self._source):
@@ -168,9 +168,9 @@ class Subscriber:
         self, client: paho.Client, userdata: object, flags: paho.ConnectFlags, reason: ReasonCode, properties: object
     ) -> None:
         if reason == "Unsupported protocol version":
-            self._note("the broker does not speak this version of MQTT; set --mqtt-version")
+            self._set_problem("the broker does not speak this version of MQTT; set --mqtt-version")
         elif reason.is_failure:
-            self._note(f"the broker refused us ({reason}); check the user and the password, or --mqtt-cert")
+            self._set_problem(f"the broker refused us ({reason}); check the user and the password, or --mqtt-cert")
         else:
             self._hand_over(_Connected(flags.session_present))
             # Not QoS 2: there paho confirms receipt before it shows us the message.
@@ -180,18 +180,18 @@ class Subscriber:
         self, client: paho.Client, userdata: object, mid: int, reasons: list[ReasonCode], properties: object
     ) -> None:
         refused = [topic for topic, reason in zip(self._broker.topics, reasons, strict=False) if reason.is_failure]
-        self._note(f"the broker refused the subscription to {', '.join(refused)}" if refused else None)
+        self._set_problem(f"the broker refused the subscription to {', '.join(refused)}" if refused else None)
 
     def _on_connect_fail(self, *_: object) -> None:
-        self._note(f"cannot connect ({sys.exception()})")  # paho calls this while it handles the error
+        self._set_problem(f"cannot connect ({sys.exception()})")  # paho calls this while it handles the error
 
     def _on_disconnect(self, *_: object) -> None:
         if self.problem in (None, "not yet connected"):
-            self._note(
+            self._set_problem(
                 "the connection was closed; if it recurs, check TLS, --mqtt-cert, --mqtt-version and --mqtt-client-id"
             )
 
-    def _note(self, problem: str | None) -> None:
+    def _set_problem(self, problem: str | None) -> None:
         if problem != self.problem:
             level = logging.WARNING if problem else logging.INFO
             log.log(level, "MQTT at %s:%d: %s", self._broker.host, self._broker.port, problem or "subscribed")

@@ -98,7 +98,7 @@ class Gateway:
         ]
 
     async def _healthz(self, request: web.Request) -> web.Response:
-        """A link that is down is only a warning: to outlast that is the gateway's job, and a restart would not help."""
+        """A link that is down is only a warning: the spool is there for that, and a restart would not help."""
         problems = [each for each in (self._spool.problem, self._forwarder.blocked and self._forwarder.problem) if each]
         warnings = link_warnings(self._links)
         return reply({"ok": not problems, "problems": problems, "warnings": warnings}, 503 if problems else 200)

@@ -53,7 +53,7 @@ class _Digest(Protocol):
 
 
 class UnfinishedLine(InputError):
-    """A number cut short is another number, so a line counts only once it has its end."""
+    """The last line has no line break yet. It is not read, since `20` may be the start of `204.1`."""
 
 
 class Tail:
@@ -137,7 +137,7 @@ def _pass_line(file: BinaryIO, start: bytes, digest: _Digest) -> int:
 
 
 def _grows_by_lines(file: BinaryIO, name: str) -> bool:
-    """Not so workbooks, Parquet and UTF-16, which all start with zero bytes in them, nor a JSON document."""
+    """False for a JSON document, and for workbooks, Parquet and UTF-16, which have zero bytes near their start."""
     file.seek(0)
     start = file.read(_CONTEXT_BYTES)
     document = name.lower().endswith(".json") and not re.match(rb".*\}\r?\n", start)

@@ -1,11 +1,11 @@
-"""Whole columns of times and values: plain cells by polars, and each distinct other one by the shared rules."""
+"""Parsing whole columns of times and values. Polars parses the plain cells, and Python each distinct other one."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from damstream.clock import SECOND
 from damstream.intake.rejections import Reason
@@ -37,7 +37,8 @@ def distinct(column: pl.Series) -> tuple[list[str], NDArray[np.intp]]:
     return cells.to_list(), column.cast(pl.Enum(cells)).to_physical().to_numpy().astype(np.intp)
 
 
-def each_cell(column: pl.Series, read: Callable[[str], Any], dtype: Any) -> NDArray:
+def each_cell(column: pl.Series, read: Callable[[str], object], dtype: DTypeLike) -> NDArray:
+    """`read` of every cell, called once for each distinct one."""
     cells, which = distinct(column)
     return np.array([read(cell) for cell in cells], dtype)[which]
 

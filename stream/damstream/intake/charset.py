@@ -7,7 +7,7 @@ from damstream.errors import InputError
 
 # Left to choose among all code pages, the library takes Portuguese for Polish. Others are named in the site file.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-# A table is not prose: judged by how natural it reads, "µ°" in good UTF-8 loses to its own garbling.
+# Take the first encoding that decodes. The library otherwise picks the most natural prose, and garbles "µ°" in UTF-8.
 _FIRST_THAT_FITS: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": 10, "preemptive_behaviour": False}
 
 

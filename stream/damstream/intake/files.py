@@ -73,7 +73,7 @@ def combine(site: Site, parts: list[SheetReadings], new_from: int | None = None)
 
 
 def _precedence(part: SheetReadings) -> tuple[int, int]:
-    """A later export, or a short file of corrections, starts after the record that it amends."""
+    """The part that starts later wins a conflict, since it is likely a newer export or a file of corrections."""
     time = part.readings.time
     return (int(time.min()), int(time.max())) if time.size else (0, 0)
 

@@ -17,7 +17,7 @@ _DRIFT = 15 * MINUTE  # what a logger's clock may gain in years without being se
 # correct ones after it late until its time has come.
 MOST_AHEAD = HOUR + _DRIFT
 
-_EARLIEST = -69 * YEAR  # 1901: what is earlier is some program's zero, such as 0001-01-01 or Excel's 1899-12-30
+_EARLIEST = -69 * YEAR  # 1901: what is earlier is a program's empty date, such as 0001-01-01 or Excel's 1899-12-30
 _LATEST = 8000 * YEAR  # the calendar ends in 9999
 _LIVE = 30 * MINUTE  # half a repeated hour: a reading that arrives this soon after its second pass belongs to it
 

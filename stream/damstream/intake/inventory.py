@@ -94,7 +94,7 @@ def _unit_under_header(sheet: Sheet, roles: ColumnRoles, column: int) -> str:
 
 
 def _is_numeric(column: pl.Series) -> bool:
-    """Quantities are not written with leading zeros, as the id 001 is."""
+    """Whether a column holds measurements. One with leading zeros, such as 001, holds ids."""
     cells = sample(column, _SAMPLE)
     numbers = sum(not read_value(cell, {}, Notation(grouped=True)).reason for cell in cells)
     return 5 * numbers > len(cells) and not any(re.match(r"0\d+$", cell) for cell in cells)  # the rest may be "dry"
@@ -123,7 +123,7 @@ def _with_columns(sheet: Sheet, settings: FileSettings) -> FileSettings:
 
 
 def _point_column(sheet: Sheet, roles: ColumnRoles, worded: list[int]) -> int | None:
-    """A column of names is filled in every row. Names are numbered, or else several share each time."""
+    """The column that names the points: filled in every row, and with digits in it unless the times repeat."""
     times = sheet.columns[roles.time]
     full = {each: distinct(sheet.columns[each])[0] for each in worded if sheet.columns[each].count() >= times.count()}
     numbered = [each for each, cells in full.items() if re.search(r"\d", "".join(cells))]
@@ -132,7 +132,7 @@ def _point_column(sheet: Sheet, roles: ColumnRoles, worded: list[int]) -> int | 
 
 
 def _statuses(sheet: Sheet, value: int, worded: list[int], settings: FileSettings) -> Iterator[tuple[str, str]]:
-    """A column of statuses has a word that never stands beside a value."""
+    """The settings for each column of statuses, which is known by a word that never stands beside a value."""
     values = read_values(sheet.columns[value], {}, settings.decimal, sheet.separator, sheet.place)
     known = status_words(settings)
     for number in worded:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import nan
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -22,13 +22,14 @@ from damstream.types.site import Site
 
 _ENCODED_BYTES = 250_000  # a quarter of what a Kafka broker takes by default
 MOST_FAULTS = 100_000  # malformed messages and readings in one request or chunk of a file
-_PLAINLY_SMALL = MOST_READINGS  # bytes, within which no limit can be passed
+_SURELY_SMALL = MOST_READINGS  # bytes, within which no limit can be passed
 
+_Parsed = Message | list[Message]
 _FAULTS = Refusal, FaultyMessage
 _NO_MESSAGES: list[Message] = []
 
 # Not strict, so that numbers may be in quotes.
-_decode_native: Callable[[Any], Any] = msgspec.json.Decoder(Message | list[Message], strict=False).decode
+_decode_native: Callable[[bytes], _Parsed] = msgspec.json.Decoder(Message | list[Message], strict=False).decode
 
 
 class SiteBatch(NamedTuple):
@@ -167,14 +168,15 @@ class Decoder:
         ]
 
 
-def _parse(payloads: Sequence[Any], translate: Callable[[int], list[Message]]) -> list[Any]:
+def _parse(payloads: Sequence[bytes | None], translate: Callable[[int], list[Message]]) -> list[_Parsed]:
     """Each payload as a message or a list of them. Each is parsed alone, so none can disturb another."""
+    bodies = cast(Sequence[bytes], payloads)
     try:
-        small = max(map(len, payloads), default=0) <= _PLAINLY_SMALL
+        small = max(map(len, bodies), default=0) <= _SURELY_SMALL
     except TypeError:  # a tombstone
         small = False
-    remaining = iter(payloads if small else [each if _within_limits(each) else b"" for each in payloads])
-    parsed: list[Any] = []
+    remaining = iter(bodies if small else [each if _within_limits(each) else b"" for each in bodies])
+    parsed: list[_Parsed] = []
     while len(parsed) < len(payloads):
         try:
             parsed.extend(map(_decode_native, remaining))  # keeps what came before a failure
@@ -184,15 +186,15 @@ def _parse(payloads: Sequence[Any], translate: Callable[[int], list[Message]]) -
 
 
 def _within_limits(payload: bytes | None) -> bool:
-    """True if that is sure without parsing: readings are parted by commas. The translator counts the others."""
+    """Whether counting commas shows that it has few enough readings. If not, the translator counts them exactly."""
     return payload is not None and len(payload) <= LARGEST_MESSAGE and payload.count(b",") < MOST_READINGS
 
 
-def _flatten(parsed: list[Any]) -> tuple[list[Message], NDArray[np.intp]]:
+def _flatten(parsed: list[_Parsed]) -> tuple[list[Message], NDArray[np.intp]]:
     """All the messages, and the index of each one's payload."""
     if list not in set(map(type, parsed)):
-        return parsed, np.arange(len(parsed))
-    lists = [each if type(each) is list else [each] for each in parsed]
+        return cast(list[Message], parsed), np.arange(len(parsed))
+    lists = [each if isinstance(each, list) else [each] for each in parsed]
     return [each for inner in lists for each in inner], np.repeat(np.arange(len(lists)), list(map(len, lists)))
 
 

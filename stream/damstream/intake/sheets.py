@@ -1,4 +1,4 @@
-"""A file of any tabular format as named columns, with its title rows left behind."""
+"""A file of any tabular format as named columns, without its title rows."""
 
 import csv
 import io

@@ -45,7 +45,7 @@ class Tags:
         found = np.fromiter([self.exact.get(name) or self[name] for name in names], np.intp, len(names))
         if self._remembered > _SCAN_MEMORY:
             self._scans, self._remembered = {}, 0
-        if key.count("\0") == len(names) - 1:  # or the key would stand for other names too
+        if key.count("\0") == len(names) - 1:  # a name with a NUL in it would make the key ambiguous
             self._scans[key] = found
             self._remembered += len(key) + 100  # what an entry costs however short
         return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from damstream.clock import SECOND
 from damstream.intake.native import MOST_READINGS
@@ -13,6 +13,7 @@ _SENML_RELATIVE = 2**28  # RFC 8428 §4.5.3: smaller times count from the time o
 _SENML_VERSION = 10
 _LONGEST_NAME = 300  # a name is repeated for each reading, so a long one would multiply the work
 
+JsonObject = dict[str, Any]  # as it came: each value is checked where it is used
 _Item = TypeVar("_Item")
 
 
@@ -23,11 +24,11 @@ class Refused(Exception):
 
 
 class DeviceReport(NamedTuple):
-    """What one device said at one time."""
+    """The fields that one device sent at one time."""
 
-    devices: list[str]  # every name that it goes by
-    time: Any
-    fields: dict[str, Any]
+    devices: list[str]  # all its names, such as its EUI and its label
+    time: object
+    fields: JsonObject
     names: tuple[str, ...] = ()  # other names of its one field
     named_by_user: bool = False  # the user named the fields, not a vendor
     site: str | None = None
@@ -48,7 +49,7 @@ def at_most(items: Iterable[_Item]) -> list[_Item]:
     return taken
 
 
-def split(document: Any) -> list[Any]:
+def split(document: object) -> list[object]:
     """A payload's parts, each of which can be read alone."""
     if isinstance(document, dict):
         # Telegraf wraps a batch, and the storage integration of The Things Stack each uplink.
@@ -61,7 +62,7 @@ def is_from_forwarder(payload: bytes) -> bool:
     return any(key in payload for key in (b'"fields"', b'"deviceInfo"', b'"end_device_ids"'))
 
 
-def report(part: dict[str, Any], received: int | None) -> DeviceReport | None:
+def report(part: JsonObject, received: int | None) -> DeviceReport | None:
     """None if the part is in no form known here. `received` is when it first arrived, if that is known."""
     if "deviceInfo" in part:
         return _chirpstack(part)
@@ -72,7 +73,7 @@ def report(part: dict[str, Any], received: int | None) -> DeviceReport | None:
     return _senml(part, received) if is_senml(part) else None
 
 
-def _chirpstack(event: dict[str, Any]) -> DeviceReport:
+def _chirpstack(event: JsonObject) -> DeviceReport:
     devices = _texts(event["deviceInfo"], "devEui", "deviceName")
     if not event.keys() & {"object", "data", "fPort"}:
         raise Refused(Reason.BAD_MESSAGE, "this ChirpStack event is not an uplink; send only the `up` events")
@@ -80,7 +81,7 @@ def _chirpstack(event: dict[str, Any]) -> DeviceReport:
     return found._replace(counter=_counter(event.get("fCnt")), has_data=bool(event.get("fPort")))
 
 
-def _things_stack(event: dict[str, Any]) -> DeviceReport:
+def _things_stack(event: JsonObject) -> DeviceReport:
     devices = _texts(event["end_device_ids"], "dev_eui", "device_id")
     uplink = event.get("uplink_message")
     if not isinstance(uplink, dict):
@@ -95,14 +96,14 @@ def _counter(written: object) -> int:
     return written if type(written) is int and 0 <= written < 2**32 else 0
 
 
-def _uplink(devices: list[str], time: Any, decoded: Any, codec: str) -> DeviceReport:
+def _uplink(devices: list[str], time: object, decoded: object, codec: str) -> DeviceReport:
     found = DeviceReport(devices, time, dict(at_most(_leaves(decoded))) if isinstance(decoded, dict) else {})
     if found.fields:
         return found
     return found._replace(no_codec=f"the uplink of {found.label} has no decoded payload; set {codec}")
 
 
-def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(node: object, path: str = "") -> Iterator[tuple[str, object]]:
     """Nested fields under dotted names. Many codecs write a field as {"value": 1.2, "unit": "bar"}."""
     if not isinstance(node, dict | list):
         yield path, node
@@ -113,7 +114,7 @@ def _leaves(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from _leaves(child, f"{path[:_LONGEST_NAME]}.{key}" if path else str(key))
 
 
-def _telegraf(metric: dict[str, Any]) -> DeviceReport:
+def _telegraf(metric: JsonObject) -> DeviceReport:
     tags = metric.get("tags") or {}
     if not isinstance(metric["fields"], dict) or not isinstance(tags, dict):
         raise Refused(Reason.BAD_MESSAGE, "a Telegraf metric's `fields` and `tags` are objects")
@@ -124,16 +125,16 @@ def _telegraf(metric: dict[str, Any]) -> DeviceReport:
     )
 
 
-def is_senml(part: Any) -> bool:
+def is_senml(part: object) -> TypeGuard[JsonObject]:
     return isinstance(part, dict) and not _SENML_KEYS.isdisjoint(part) and "time" not in part
 
 
-def _with_senml_bases(parts: list[Any]) -> Iterator[Any]:
+def _with_senml_bases(parts: list[object]) -> Iterator[object]:
     """A SenML base field holds for its record and the later ones, until another replaces it."""
-    bases: dict[str, Any] = {}
+    bases: JsonObject = {}
     for part in parts:
         if is_senml(part):
-            given = {key: part[key] for key in ("bn", "bt", "bv", "bs", "bver") if key in part}
+            given: JsonObject = {key: part[key] for key in ("bn", "bt", "bv", "bs", "bver") if key in part}
             if not all(_is_name(value) if key == "bn" else _is_number(value) for key, value in given.items()):
                 raise Refused(Reason.BAD_MESSAGE, "in SenML, `bn` is a name, and `bt`, `bv` and `bs` are numbers")
             bases |= given
@@ -143,7 +144,7 @@ def _with_senml_bases(parts: list[Any]) -> Iterator[Any]:
         yield part
 
 
-def _senml(record: dict[str, Any], received: int | None) -> DeviceReport:
+def _senml(record: JsonObject, received: int | None) -> DeviceReport:
     base, name = record.get("bn", ""), record.get("n", "")
     numbers = [record.get(key, 0) for key in ("bt", "t", "bv", "bs", "bver")]
     if not (_is_name(base) and _is_name(name) and all(map(_is_number, numbers))):
@@ -166,13 +167,13 @@ def _senml(record: dict[str, Any], received: int | None) -> DeviceReport:
     return DeviceReport([device] if device else [], time, {name: value}, (whole,), named_by_user=not device)
 
 
-def _is_name(value: Any) -> bool:
+def _is_name(value: object) -> bool:
     return isinstance(value, str) and len(value) <= _LONGEST_NAME
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 1e300
+def _is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
-def _texts(holder: Any, *keys: str) -> list[str]:
+def _texts(holder: object, *keys: str) -> list[str]:
     return [holder[key] for key in keys if isinstance(holder, dict) and _is_name(holder.get(key))]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from math import nan
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ from damstream.intake.native import DEEPEST_NESTING, LARGEST_MESSAGE, FaultyMess
 from damstream.intake.rejections import Reason, RejectedReading, reject
 from damstream.intake.spelling import fold
 from damstream.intake.tags import UNKNOWN, on_device
-from damstream.intake.third_party import DeviceReport, Refused, at_most
+from damstream.intake.third_party import DeviceReport, JsonObject, Refused, at_most
 from damstream.intake.timestamps import Written
 from damstream.intake.values import OVERFLOW, Value, read_value, status_words
 from damstream.types.listing import listing
@@ -96,7 +96,7 @@ class Translator:
         except Refused as refused:
             yield Refusal(refused.site, refused.reason, part, str(refused))
 
-    def _from_gateway(self, part: dict[str, Any]) -> list[Rejection]:
+    def _from_gateway(self, part: JsonObject) -> list[Rejection]:
         """The records are checked like any other input, since their fields become metric labels and reach alarms."""
         try:
             message = msgspec.convert(part, GatewayRejections)
@@ -114,7 +114,7 @@ class Translator:
             raise Refused(Reason.UNKNOWN_SITE, f"{what}; the sites are {listing(self._tags)}")
         return str(name)
 
-    def _native(self, part: dict[str, Any], default: str | None) -> Iterator[Translated]:
+    def _native(self, part: JsonObject, default: str | None) -> Iterator[Translated]:
         site = self._site(default if part.get("site") is None else part["site"])
         words, point, values = self._words[site], part.get("point"), part.get("values") or {}
         if not isinstance(values, dict) or not (values or type(point) in (str, int)):
@@ -189,9 +189,9 @@ def _faulty(
     return FaultyMessage(site, time, name, nan, None, "not_read", False, calibrated, reason, written, why)
 
 
-def _time(written: Any) -> Written:
-    """Anything but text or a number becomes text, which is then rejected as no time."""
-    return written if written is None or type(written) in (str, int, float) else str(written)[:100]
+def _time(written: object) -> Written:
+    """Anything but text or a number becomes text, which is then rejected as `bad_time`."""
+    return written if isinstance(written, Written) and not isinstance(written, bool) else str(written)[:100]
 
 
 def _of(rejection: Rejection, channels: dict[str, int]) -> RejectedReading:

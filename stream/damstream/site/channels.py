@@ -4,7 +4,7 @@ import re
 from datetime import date
 from difflib import get_close_matches
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,7 +14,7 @@ from damstream import clock
 from damstream.errors import InputError
 from damstream.intake.spelling import fold
 from damstream.intake.timestamps import UNREADABLE, in_utc, stamp
-from damstream.site.keys import Kinds, checked, kinds_of, tables
+from damstream.site.keys import Kinds, TomlTable, checked, kinds_of, tables
 from damstream.types.site import Bounds, Calibration, Channel, Feed
 
 QUANTITIES = (
@@ -50,7 +50,7 @@ def keys_of(kind: type[Channel]) -> Kinds:
     return kinds_of(kind, "feeds", "role") | FEED_KEYS
 
 
-def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def merged(base: TomlTable, over: TomlTable) -> TomlTable:
     """Keys of `over` replace those of `base`. Limits and rates are merged bound by bound, and changes add up."""
     both = base | over
     for key in base.keys() & over.keys():
@@ -61,7 +61,7 @@ def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return both
 
 
-def channel(kind: type[_Channel], given: dict[str, Any], zone: str, where: str, **fixed: Any) -> _Channel:
+def channel(kind: type[_Channel], given: TomlTable, zone: str, where: str, **fixed: str) -> _Channel:
     keys = check_keys({key: value for key, value in given.items() if key != "changes"}, keys_of(kind), where)
     feeds = [Feed(**{key: keys.pop(key) for key in FEED_KEYS if key in keys})]
     changes = [(_instant(each.get("from"), zone, where), each) for each in tables(given.get("changes", []), "changes")]
@@ -70,12 +70,12 @@ def channel(kind: type[_Channel], given: dict[str, Any], zone: str, where: str, 
             raise InputError(f"{where}: two changes are from {change['from']}; make them one")
         news = {key: value for key, value in change.items() if key != "from"}
         feeds.append(structs.replace(feeds[-1], since=since, **check_keys(news, FEED_KEYS, f"{where}, change")))
-    made = kind(**keys, **fixed, feeds=tuple(feeds))
+    made = kind(**(keys | fixed), feeds=tuple(feeds))
     check_id(made.id, where)
     return made
 
 
-def check_keys(given: dict[str, Any], kinds: Kinds, where: str) -> dict[str, Any]:
+def check_keys(given: TomlTable, kinds: Kinds, where: str) -> TomlTable:
     if isinstance(given.get("valid"), list) and len(given["valid"]) == 2:
         given = given | {"valid": dict(zip(("low", "high"), given["valid"], strict=True))}
     keys = checked(given, kinds, where)
@@ -111,8 +111,8 @@ def check_duration(text: str, where: str, *, zero: bool = False) -> None:
         raise InputError(f"{where} must be longer than zero")
 
 
-def quantity(name: Any, where: str) -> str:
-    """Any name will do, but for a slip of a usual one: its point would be cut off from its kind."""
+def quantity(name: object, where: str) -> str:
+    """Any name is allowed but a near miss of a usual one, whose point would not be pooled with the others."""
     name = fold(str(name)).replace(" ", "_")
     if not any(usual in name for usual in QUANTITIES) and (near := get_close_matches(name, QUANTITIES, 1, 0.85)):
         raise InputError(f"{where}: unknown `quantity` {name!r}; did you mean {near[0]!r}?")
@@ -133,7 +133,7 @@ def _check_bounds(bounds: Bounds, where: str) -> None:
                 )
 
 
-def _check_calibration(calibration: Calibration, given: dict[str, Any], where: str) -> None:
+def _check_calibration(calibration: Calibration, given: TomlTable, where: str) -> None:
     thermal = ("temperature_channel", "thermal_factor", "zero_temperature")
     if (lacking := [key for key in thermal if key not in given]) and len(lacking) < len(thermal):
         raise InputError(f"{where}: a temperature correction also needs {' and '.join(lacking)}")
@@ -141,7 +141,7 @@ def _check_calibration(calibration: Calibration, given: dict[str, Any], where: s
         raise InputError(f"{where} gives the same value for every reading; check its factors")
 
 
-def _instant(written: Any, zone: str, where: str) -> int:
+def _instant(written: object, zone: str, where: str) -> int:
     found = stamp(written.isoformat() if isinstance(written, date) else written if isinstance(written, str) else None)
     if found <= UNREADABLE or abs(found >> 1) > 1000 * clock.YEAR:
         raise InputError(f"{where}: each change needs a date, such as from = 2019-05-01, not {written!r}")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -97,9 +97,9 @@ def as_toml(draft: Draft, head: dict[str, str], files: FileSettings, spreadsheet
     return "\n".join(lines) + "\n"
 
 
-def _line(key: str, value: Any, hint: str | None = None) -> str:
+def _line(key: str, value: object, hint: str | None = None) -> str:
     return f"{key} = {_value(value)}" + (f"  # {hint}" if hint else "")
 
 
-def _value(value: Any) -> str:
+def _value(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)  # TOML reads JSON's strings and lists

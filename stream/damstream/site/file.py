@@ -5,7 +5,6 @@ import re
 import tomllib
 from collections import Counter
 from pathlib import Path
-from typing import Any
 from zoneinfo import available_timezones
 
 from damstream.errors import InputError
@@ -13,7 +12,7 @@ from damstream.intake.charset import contents
 from damstream.intake.sheets import as_text
 from damstream.intake.spelling import did_you_mean
 from damstream.site.channels import channel, check_duration, check_id, check_keys, keys_of, merged, quantity
-from damstream.site.keys import checked, kinds_of, only, require, table, tables
+from damstream.site.keys import TomlTable, checked, kinds_of, only, require, table, tables
 from damstream.types.site import AlarmSettings, FileSettings, Load, ModelSettings, Point, Site
 
 ROLES = ("reservoir_level", "air_temperature", "rainfall", "tailwater_level")
@@ -58,7 +57,7 @@ def parse_site(text: str, folder: Path = Path()) -> Site:
     return site
 
 
-def _toml(text: str) -> dict[str, Any]:
+def _toml(text: str) -> TomlTable:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -78,7 +77,7 @@ def _zone(name: str) -> str:
     return zones[name.lower()]
 
 
-def _loads(document: dict[str, Any], zone: str) -> tuple[Load, ...]:
+def _loads(document: TomlTable, zone: str) -> tuple[Load, ...]:
     usual, others = (table(document.get(name, {}), f"[{name}]") for name in ("loads", "other_loads"))
     for role in usual.keys() - ROLES:
         fix = did_you_mean(role, ROLES) or "."
@@ -98,8 +97,8 @@ def _loads(document: dict[str, Any], zone: str) -> tuple[Load, ...]:
     return tuple(loads)
 
 
-def _points(document: dict[str, Any], zone: str, folder: Path, files: FileSettings) -> tuple[Point, ...]:
-    listed: dict[str, dict[str, Any]] = {}
+def _points(document: TomlTable, zone: str, folder: Path, files: FileSettings) -> tuple[Point, ...]:
+    listed: dict[str, TomlTable] = {}
     for spec in tables(document.get("point_tables", []), "point_tables"):
         from damstream.site.spreadsheet import read_points
 
@@ -132,7 +131,7 @@ def _points(document: dict[str, Any], zone: str, folder: Path, files: FileSettin
     return tuple(points)
 
 
-def file_settings(given: Any) -> FileSettings:
+def file_settings(given: object) -> FileSettings:
     files = FileSettings(**checked(given, kinds_of(FileSettings), "[files]"))
     try:
         codecs.lookup(files.encoding or "utf-8")
@@ -141,7 +140,7 @@ def file_settings(given: Any) -> FileSettings:
     return files
 
 
-def _model(given: Any) -> ModelSettings:
+def _model(given: object) -> ModelSettings:
     model = ModelSettings(**checked(given, kinds_of(ModelSettings), "[model]"))
     for key in ("refit_every", "regroup_every", "load_wait"):
         check_duration(getattr(model, key), f"[model]: `{key}`", zero=key == "load_wait")
@@ -156,7 +155,7 @@ def _model(given: Any) -> ModelSettings:
     return model
 
 
-def _alarms(given: Any) -> AlarmSettings:
+def _alarms(given: object) -> AlarmSettings:
     alarms = AlarmSettings(**checked(given, kinds_of(AlarmSettings), "[alarms]"))
     if alarms.response:
         from damstream.alarms.rules import kinds  # which loads Numba

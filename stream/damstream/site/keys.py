@@ -1,5 +1,6 @@
 """Checking a site file's tables against the types that they fill, with messages that name the key and the fix."""
 
+from collections.abc import Collection
 from functools import cache
 from math import isfinite
 from typing import Any
@@ -12,6 +13,7 @@ from damstream.intake.spelling import did_you_mean, fold
 from damstream.intake.values import read_value
 from damstream.types.listing import listing
 
+TomlTable = dict[str, Any]  # as it was written, or as `checked` has converted it
 Kinds = dict[str, inspect.Type]
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -19,42 +21,45 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 @cache
 def kinds_of(struct: type, *without: str) -> Kinds:
-    info: Any = inspect.type_info(struct)
+    """The type of each field of a struct."""
+    info = inspect.type_info(struct)
+    assert isinstance(info, inspect.StructType)
     return {field.name: field.type for field in info.fields if field.name not in without}
 
 
-def table(given: Any, where: str) -> dict[str, Any]:
+def table(given: object, where: str) -> TomlTable:
     if not isinstance(given, dict):
         raise InputError(f"{where} must be a table of keys and values, not {given!r}")
     return given
 
 
-def tables(given: Any, name: str) -> list[dict[str, Any]]:
+def tables(given: object, name: str) -> list[TomlTable]:
     if not isinstance(given, list) or not all(isinstance(each, dict) for each in given):
         raise InputError(f"each of `{name}` must be a table that starts with [[{name}]], in double brackets")
     return given
 
 
-def only(given: dict[str, Any], known: Any, where: str) -> None:
+def only(given: TomlTable, known: Collection[str], where: str) -> None:
     for key in given:
         if key not in known:
             fix = did_you_mean(key, known) or f"; the keys here are {listing(known, 20)}"
             raise InputError(f"{where}: unknown key `{key}`{fix}")
 
 
-def require(given: dict[str, Any], where: str, **examples: str) -> None:
+def require(given: TomlTable, where: str, **examples: str) -> None:
     for key, example in examples.items():
         if given.get(key) in (None, ""):
             raise InputError(f'{where}: `{key}` is missing; add a line such as {key} = "{example}"')
 
 
-def checked(given: Any, kinds: Kinds, where: str) -> dict[str, Any]:
+def checked(given: object, kinds: Kinds, where: str) -> TomlTable:
     """The table with every value in the type that its key calls for."""
-    only(table(given, where), kinds, where)
-    return {key: _convert(value, kinds[key], f"{where}: `{key}`") for key, value in given.items()}
+    keys = table(given, where)
+    only(keys, kinds, where)
+    return {key: _convert(value, kinds[key], f"{where}: `{key}`") for key, value in keys.items()}
 
 
-def _convert(value: Any, kind: inspect.Type, where: str) -> Any:
+def _convert(value: object, kind: inspect.Type, where: str) -> object:
     match kind:
         case inspect.UnionType(types=options):
             return _convert(value, next(each for each in options if not isinstance(each, inspect.NoneType)), where)
@@ -91,7 +96,7 @@ def _convert(value: Any, kind: inspect.Type, where: str) -> Any:
     return msgspec.to_builtins(value)
 
 
-def _number(value: Any, whole: bool, where: str) -> float:
+def _number(value: object, whole: bool, where: str) -> float:
     number = read_value(value, {}).number
     if not isfinite(number) or (whole and number % 1):
         raise InputError(f"{where} must be a {'whole ' * whole}number, not {value!r}")

@@ -2,9 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from msgspec import inspect
 
@@ -14,14 +13,14 @@ from damstream.intake.sheets import Sheet, as_text, binary_sheets, find_header, 
 from damstream.intake.spelling import did_you_mean, fold
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.site.channels import FEED_KEYS, check_keys, keys_of, merged
-from damstream.site.keys import kinds_of, only, require, table
+from damstream.site.keys import Kinds, TomlTable, kinds_of, only, require, table
 from damstream.types.listing import listing
 from damstream.types.site import Bounds, Calibration, FileSettings, Point
 
 _AXES = ("x", "y", "z")
 _NUMBER = inspect.FloatType()
 _NESTED = {"limit": Bounds, "rate": Bounds, "calibration": Calibration}
-_COLUMNS: dict[str, Any] = (
+_COLUMNS: Kinds = (
     {key: kind for key, kind in keys_of(Point).items() if key not in (*_NESTED, "valid", "position")}
     | {f"{name}.{key}": kind for name, struct in _NESTED.items() for key, kind in kinds_of(struct).items()}
     | dict.fromkeys((*_AXES, "valid.low", "valid.high"), _NUMBER)
@@ -33,7 +32,7 @@ _SPELLINGS |= {fold(key): f"limit.{key}" for key in kinds_of(Bounds)}
 Row = tuple[str, dict[str, str]]  # where it is, and its cells by key
 
 
-def read_points(spec: dict[str, Any], folder: Path, files: FileSettings) -> dict[str, dict[str, Any]]:
+def read_points(spec: TomlTable, folder: Path, files: FileSettings) -> dict[str, TomlTable]:
     """The keys of each point of one [[point_tables]], as if it had been written under [[points]]."""
     where = "[[point_tables]]"
     only(spec, ["file", "columns", "ignore", *keys_of(Point)], where)
@@ -49,7 +48,7 @@ def read_points(spec: dict[str, Any], folder: Path, files: FileSettings) -> dict
     notation = find_notation(numbers, files.decimal, ";", path.name)
 
     shared = {key: value for key, value in spec.items() if key in keys_of(Point)}
-    points: dict[str, dict[str, Any]] = {}
+    points: dict[str, TomlTable] = {}
     undated = set()
     for where, cells in rows:
         if "id" not in cells:
@@ -82,7 +81,9 @@ def _rows(path: Path, spellings: dict[str, str], needed: set[str], encoding: str
         text = as_text(data, path.name, encoding)
         names, line, separator = find_header(text, recognise)
         try:
-            body: Any = list(csv.reader(io.StringIO(text, newline=None), delimiter=separator))[line:]
+            body: Iterable[Iterable[object]] = list(csv.reader(io.StringIO(text, newline=None), delimiter=separator))[
+                line:
+            ]
         except csv.Error as error:
             raise InputError(f"{path.name}: {error}") from None
     else:
@@ -110,18 +111,18 @@ def _rows(path: Path, spellings: dict[str, str], needed: set[str], encoding: str
             yield f"{path.name}, line {number}", found
 
 
-def _is_number(kind: Any) -> bool:
+def _is_number(kind: inspect.Type) -> bool:
     return any(isinstance(each, inspect.FloatType) for each in getattr(kind, "types", [kind]))
 
 
-def _keys(cells: dict[str, str], notation: Notation, where: str) -> dict[str, Any]:
+def _keys(cells: dict[str, str], notation: Notation, where: str) -> TomlTable:
     def number(cell: str) -> float | str:
         value = read_value(cell, {}, notation)
         return cell if value.reason else value.number
 
-    keys: dict[str, Any] = {}
+    keys: TomlTable = {}
     for column, cell in cells.items():
-        value: Any = cell
+        value: object = cell
         if isinstance(_COLUMNS[column], inspect.VarTupleType):
             value = [number(each) for each in cell.replace(", ", " ").replace(";", " ").split()]
         elif _is_number(_COLUMNS[column]):

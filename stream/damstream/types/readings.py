@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 
 class Status(IntEnum):
@@ -23,12 +23,12 @@ class Readings(NamedTuple):
     status: NDArray[np.uint8]
 
     @classmethod
-    def of(cls, channel: Any, time: Any, value: Any, status: Any = None) -> "Readings":
+    def of(cls, channel: ArrayLike, time: ArrayLike, value: ArrayLike, status: ArrayLike | None = None) -> "Readings":
         return cls(
             np.ascontiguousarray(channel, np.int32),
             np.ascontiguousarray(time, np.int64),
             np.ascontiguousarray(value, np.float64),
-            np.zeros(len(channel), np.uint8) if status is None else np.ascontiguousarray(status, np.uint8),
+            np.zeros(np.size(channel), np.uint8) if status is None else np.ascontiguousarray(status, np.uint8),
         )
 
     @classmethod
@@ -39,7 +39,7 @@ class Readings(NamedTuple):
     def size(self) -> int:
         return len(self.time)
 
-    def take(self, rows: Any) -> "Readings":
+    def take(self, rows: slice | Sequence[int] | NDArray[np.integer] | NDArray[np.bool_]) -> "Readings":
         """The rows picked by a slice, a mask or indices."""
         return Readings(self.channel[rows], self.time[rows], self.value[rows], self.status[rows])
 
