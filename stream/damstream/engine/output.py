@@ -1,28 +1,26 @@
 """What a step of the engine gives its host."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain, repeat
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from damstream.alarms import Scored
 from damstream.clock import rfc3339
+from damstream.engine.forecast_json import ForecastEncoder
 from damstream.types import flags
 from damstream.types.commands import Answer
 from damstream.types.records import AlarmChange, AuditEntry, Forecast, Membership, Outlook, Rejection
 
 BAND = 1.959964  # standard deviations either side that hold 95%
-_ENCODED_AT_ONCE = 500  # forecasts: few enough that their objects stay in the processor's cache
+_ENCODED_AT_ONCE = 1000  # forecasts: few enough that their text stays in the processor's cache
 
-_T = TypeVar("_T")
 _time_text = lru_cache(4096)(rfc3339)
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 @dataclass
@@ -34,36 +32,39 @@ class Labels:
     region: NDArray[np.object_]
     model: NDArray[np.object_]
 
+    @cached_property
+    def encoder(self) -> ForecastEncoder:
+        return ForecastEncoder(self.site, self.point, self.region, self.model)
+
 
 class _Block(NamedTuple):
     labels: Labels
     scored: Scored
     revision: NDArray[np.uint16]
 
-    def records(self, rows: slice = slice(None)) -> Iterator[Forecast]:
+    def numbers(self, rows: slice = slice(None)) -> NDArray[np.float64]:
+        value, expected, sd = self.scored.value[rows], self.scored.expected[rows], self.scored.sd[rows]
+        residual, half, predicted = value - expected, BAND * sd, self.scored.predicted[rows]
+        return np.array([value, expected, expected - half, expected + half, predicted, residual, residual / sd])
+
+    def encoded(self, rows: slice) -> list[bytes]:
+        scored, numbers = self.scored, self.numbers(rows).T
+        encode = self.labels.encoder.encode
+        return encode(scored.channel[rows], scored.time[rows], numbers, self.revision[rows], scored.flags[rows])
+
+    def records(self) -> Iterator[Forecast]:
         labels, scored = self.labels, self.scored
-        channel, value, expected, sd = scored.channel[rows], scored.value[rows], scored.expected[rows], scored.sd[rows]
-        residual, half = value - expected, BAND * sd
-        numbers = value, expected, expected - half, expected + half, scored.predicted[rows], residual, residual / sd
         return map(
             Forecast,
             repeat(labels.site),
-            _map_column(_time_text, scored.time[rows]),
-            labels.point[channel].tolist(),
-            *(column.tolist() for column in numbers),
-            labels.region[channel].tolist(),
-            labels.model[channel].tolist(),
-            self.revision[rows].tolist(),
-            _map_column(flags.names, scored.flags[rows]),
+            map(_time_text, scored.time.tolist()),
+            labels.point[scored.channel].tolist(),
+            *self.numbers().tolist(),
+            labels.region[scored.channel].tolist(),
+            labels.model[scored.channel].tolist(),
+            self.revision.tolist(),
+            map(flags.names, scored.flags.tolist()),
         )
-
-
-def _map_column(function: Callable[[int], _T], column: NDArray[np.integer]) -> Iterator[_T]:
-    """The readings of one scan mostly share their time and flags, and then one call serves them all."""
-    values = column.tolist()
-    if values and values.count(values[0]) == len(values):
-        return repeat(function(values[0]))
-    return map(function, values)
 
 
 class Forecasts:
@@ -84,7 +85,7 @@ class Forecasts:
     def iter_encoded(self) -> Iterator[bytes]:
         """Each record as JSON. They are encoded as they are taken, so a large batch is never in memory whole."""
         return chain.from_iterable(
-            _encode_lines(block.records(slice(start, start + _ENCODED_AT_ONCE))).split(b"\n")[:-1]
+            block.encoded(slice(start, start + _ENCODED_AT_ONCE))
             for block in self._blocks
             for start in range(0, len(block.revision), _ENCODED_AT_ONCE)
         )
