@@ -2,41 +2,27 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 
-from damstream.clock import FOREVER
+from damstream.clock import SECOND
 from damstream.engine import Engine
-from damstream.serve.standalone import Standalone
-from damstream.service.host import Host, Settings
+from damstream.refresh import refresh
+from damstream.service import refresher, site_engines
 from damstream.service.refresher import Refresher
-from damstream.site.file import load_site
-from damstream.store import StoreError, open_store
-from damstream.store.catalog import SiteFile
+from damstream.store import StoreError
 from damstream.types.commands import EndHistory, TakeOutOfService
 from tests.service import faulty
 from tests.service.dams import is_limit, reading, site_file
-
-
-class Serve(Standalone):
-    async def post(self, *messages):
-        await self.take_messages([json.dumps(each).encode() for each in messages], str)
-
-    def log(self, name, site="weir"):
-        return [json.loads(line) for _, line in self.host.store.read_log(site, name)]
+from tests.service.in_process import serving, until
 
 
 @pytest.fixture
 async def serve(tmp_path, monkeypatch):
     monkeypatch.setattr(Engine, "step", faulty.step_and_trip)
-    files = [site_file(tmp_path), site_file(tmp_path, "gauged", load_wait="1s")]
-    with open_store(tmp_path / "data") as store:
-        serve = Serve(Host([SiteFile(load_site(file), FOREVER) for file in files], store, Settings()))
-        running = asyncio.create_task(serve.run())
-        await serve.loaded.wait()
+    async with serving(tmp_path / "data", site_file(tmp_path), site_file(tmp_path, "gauged", load_wait="1s")) as serve:
         yield serve
-        running.cancel()
-        await asyncio.wait([running])
 
 
 def trip(*arguments, **options):
@@ -55,6 +41,51 @@ async def test_only_the_readings_that_trip_it_are_rejected(serve):
     assert "ZeroDivisionError" in serve.host.health.warnings["engine_fault"]
     stored = Engine.restore(serve.host.store.snapshot("weir").items())
     assert stored.record(0)["value"].tolist() == [value for value in values if value != 66]
+
+
+async def test_a_breach_that_trips_it_still_raises_its_alarm_and_people_hear_of_the_fault(serve, monkeypatch):
+    monkeypatch.setattr(Engine, "step", trip)
+    await serve.post(reading(0, 120), reading(0, point="P2"))
+
+    rejected = [(each["reason"], each["point"], each["time"], each["value"]) for each in serve.log("rejected")]
+    assert rejected == [
+        ("engine_fault", point, "2023-11-15T00:00:00Z", value) for point, value in [("P1", 120), ("P2", 50)]
+    ]
+    assert [(each["point"], each["level"], each["value"]) for each in filter(is_limit, serve.log("alarms"))] == [
+        ("P1", "critical", 120)
+    ]
+    (fault,) = serve.service_alarms()
+    assert "ZeroDivisionError" in fault["message"] and not serve.service_alarms("gauged")
+
+
+async def test_rejections_from_the_decoder_and_from_a_folder_reach_the_alarm_rules(serve, monkeypatch):
+    given = []
+    monkeypatch.setattr(Engine, "reject", lambda engine, rejections, now: given.append((engine.site.id, rejections)))
+    decoded = await serve.post(reading(0, "a word"), reading(0, site="nowhere"))
+    await serve.take_rejections(decoded.rejected)
+    assert given == 2 * [("weir", decoded.rejected[:1])]
+
+
+async def test_a_step_that_does_not_end_blocks_neither_the_event_loop_nor_the_metrics(serve, monkeypatch):
+    await serve.post(reading(0, 51))
+    before = await serve.host.render_metrics()
+    began, may_end = threading.Event(), threading.Event()
+
+    def step_slowly(*given, **options):
+        output = faulty.step_and_trip(*given, **options)
+        began.set()
+        assert may_end.wait(60), "only the event loop could have ended the wait"
+        return output
+
+    monkeypatch.setattr(Engine, "step", step_slowly)
+    monkeypatch.setattr("damstream.service.host._SCRAPE_WAIT", 0.05)
+    posting = asyncio.create_task(serve.post(reading(1, 52)))
+    await until(began.is_set)
+    during = await serve.host.render_metrics()
+    may_end.set()
+    await posting
+    assert all(b'damstream_point_value{site="weir",point="P1"} 51.0' in text for text in (before, during))
+    assert [each["value"] for each in serve.log("forecasts")] == [51, 52]
 
 
 async def test_a_point_that_always_trips_it_costs_no_other_point_a_reading(serve):
@@ -88,6 +119,48 @@ async def test_a_timer_that_trips_it_rests_and_holds_up_no_input(serve, monkeypa
     await serve.post(reading(0), reading(0, 200, "gauged", "level"))
     await serve.post(reading(1))
     assert (len(serve.log("forecasts")), len(serve.log("forecasts", "gauged")), len(calls)) == (2, 1, 1)
+
+
+async def test_a_failing_timer_raises_an_alarm_until_it_works_again(serve, monkeypatch):
+    monkeypatch.setattr(site_engines, "TICK_RETRY", SECOND // 20)
+
+    def timer_alarms():
+        return [
+            (each["level"], each["state"]) for each in serve.service_alarms("gauged") if "timers" in each["message"]
+        ]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "tick", trip)
+        await serve.post(reading(0, site="gauged"))
+        await until(timer_alarms)
+    await until(lambda: serve.log("forecasts", "gauged"))
+    assert timer_alarms() == [("critical", "raised"), ("critical", "cleared")]
+
+
+async def test_a_warning_given_between_commits_raises_an_alarm_at_every_site(serve):
+    serve.host.health.warn("input_lost", "Some input was dropped")
+    await serve.post()
+    assert [each["message"] for site in ("weir", "gauged") for each in serve.service_alarms(site)] == 2 * [
+        "Some input was dropped."
+    ]
+
+
+async def test_a_refresh_that_keeps_failing_raises_an_alarm_until_one_succeeds(serve, monkeypatch):
+    attempts = []
+
+    async def fail_thrice(self, site):
+        attempts.append(len(serve.service_alarms()))
+        if len(attempts) <= 3:
+            raise refresher.RefreshFailed("out of memory")
+        return await asyncio.to_thread(lambda: refresh(Engine.restore(serve.host.store.snapshot(site).items())))
+
+    monkeypatch.setattr(refresher, "FIRST_RETRY", 0.01)
+    monkeypatch.setattr(Refresher, "_ask_process", fail_thrice)
+    await serve.post([reading(86_400 * day) | {"history": True} for day in range(30)])
+    await serve.ask(EndHistory(site="weir", id="1"))
+    await until(lambda: len(serve.service_alarms()) == 2)
+    raised, cleared = serve.service_alarms()
+    assert attempts == [0, 0, 0, 1] and "out of memory" in raised["message"] and cleared["state"] == "cleared"
 
 
 async def test_a_command_that_trips_it_is_refused_and_changes_nothing(serve, monkeypatch):

@@ -21,6 +21,7 @@ from damstream.errors import InputError
 from damstream.http.api import Api
 from damstream.http.readings import readings_route
 from damstream.intake.messages import Decoded, Received, SiteBatch, Source
+from damstream.service import set_aside
 from damstream.service.host import Host
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
@@ -135,14 +136,17 @@ class Standalone:
 
         def decode(transaction: Transaction) -> list[SiteBatch]:
             """Take as many of the waiting inputs as fit in one commit."""
+            batches: list[SiteBatch] = []
             size = 0
             for each in waiting:
-                results.append(each.decode(lease, transaction.now))
-                transaction.rejected += results[-1].rejected
-                size += len(results[-1].rejected) + sum(batch.readings.size for batch in results[-1].batches)
+                decoded = each.decode(lease, transaction.now)
+                results.append(_receipt(lease, decoded))
+                batches += decoded.batches
+                transaction.rejected += decoded.rejected
+                size += len(decoded.rejected) + sum(batch.readings.size for batch in decoded.batches)
                 if size >= _TRANSACTION_READINGS:
                     break
-            return _joined(batch for decoded in results for batch in decoded.batches)
+            return _joined(batches)
 
         async def step(transaction: Transaction) -> None:
             waiting.extend(self._inputs)
@@ -181,6 +185,17 @@ class Standalone:
 
     async def take_rejections(self, rejected: list[Rejection]) -> None:
         await self.take(lambda lease, now: Decoded([], rejected))
+
+
+def _receipt(lease: Lease, decoded: Decoded) -> Decoded:
+    """What the sender is told: the readings of a site that is set aside count as rejected."""
+    kept, rejected = [], list(decoded.rejected)
+    for batch in decoded.batches:
+        if batch.site in lease.loader.set_aside:
+            rejected += set_aside.rejected_readings(lease.sites[batch.site], batch.readings)
+        else:
+            kept.append(batch)
+    return decoded._replace(batches=kept, rejected=rejected)
 
 
 def _joined(batches: Iterable[SiteBatch]) -> list[SiteBatch]:

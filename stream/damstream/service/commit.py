@@ -13,8 +13,10 @@ import msgspec
 from damstream import clock
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
-from damstream.store import Fenced, Write
+from damstream.state import DamagedState, decoding
+from damstream.store import Fenced, StoreError, Write
 from damstream.store.base import LOGS, NO_SITE
+from damstream.store.stand_in import site_of
 
 Step = Callable[[Transaction], Awaitable[object]]
 
@@ -35,16 +37,20 @@ async def commit(lease: Lease, step: Step, host_output: HostOutput) -> Transacti
             raise Fenced("the sites are being loaded again")
         transaction = Transaction(clock.wall())
         try:
-            # 1. Decode, and step the engines.
+            # 1. Decode, step the engines, and let the alarm rules see what was rejected or has gone wrong.
             await step(transaction)
+            await lease.conclude(transaction)
             # 2. Publish forecasts, rejections and forwards, and wait until they are acknowledged.
             await host_output.publish(transaction)
             # 3. Atomically: check the claims, then write the state, the input's positions and the alarms to deliver.
-            next_ticks = await lease.compute(_save, lease, transaction, host_output.logs)
-            for site, due in next_ticks.items():
-                lease.schedule_tick(site, due)
+            lease.next_ticks |= await lease.compute(_save, lease, transaction, host_output.logs)
             # 4. Answer the commands, and let Kafka know the offsets.
             await host_output.confirm(transaction)
+        except DamagedState as error:
+            # The transaction is given up. The next lease sets the site aside, and the input is taken again.
+            lease.damage[site_of(error.site)] = error
+            lease.end(failure := StoreError(str(error)))
+            raise failure from error
         except BaseException as error:
             lease.end(error)
             raise
@@ -58,21 +64,27 @@ def _save(lease: Lease, transaction: Transaction, logs: tuple[str, ...]) -> dict
         for rejection in transaction.rejected[-LOGS["rejected"] :]:
             for site in (NO_SITE, rejection.site) if rejection.site in lease.engines else (NO_SITE,):
                 appends[site]["rejected"].append(msgspec.json.encode(rejection))
-    writes = {site: Write(append=records) for site, records in appends.items()}
+    writes = transaction.writes | {site: Write(append=records) for site, records in appends.items()}
+    changed = appends.keys() - {NO_SITE}
     for site in transaction.outputs:
         append = {log: records for log in logs if log != "rejected" and (records := transaction.records(site, log))}
-        put, delete = lease.engines[site].changes()
+        with decoding(site, "what has changed in it"):
+            put, delete = lease.engines[site].changes()
         if put or delete or append:
-            writes[site] = Write(put, delete, append | appends.get(site, {}))
+            changed.add(site)
+            other = writes.get(name := lease.loader.state_name(site), Write())
+            put = {**put, **other.put}
+            writes[name] = Write(put, [key for key in (*delete, *other.delete) if key not in put])
+            writes[site] = writes.get(site, Write())._replace(append=append | appends.get(site, {}))
 
-    homes = {lease.home(site) for site in writes if site != NO_SITE}
+    homes = set(map(lease.home, changed))
     claims = [
         claim._replace(position=transaction.positions.get(partition, claim.position))
         for partition, claim in lease.claims.items()
         if partition in transaction.positions or partition in homes
     ]
     if claims or writes:
-        lease.store.commit(claims, writes)
+        lease.loader.commit(claims, writes)
         # A new dict, since the event loop may be reading the old one.
         lease.claims = lease.claims | {claim.partition: claim._replace(commits=claim.commits + 1) for claim in claims}
-    return {site: lease.engines[site].next_tick() for site in transaction.outputs}
+    return {site: lease.site_engines.next_tick(site) for site in transaction.outputs}

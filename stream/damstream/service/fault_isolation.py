@@ -4,6 +4,7 @@ Were the process to end instead, each worker in turn would take the partition ov
 """
 
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -12,6 +13,7 @@ from damstream.engine import Engine, Output
 from damstream.intake.rejections import as_json
 from damstream.service.health import Health
 from damstream.service.transaction import Transaction
+from damstream.state import DamagedState
 from damstream.store import StoreError
 from damstream.types.readings import Readings
 from damstream.types.records import Rejection
@@ -26,7 +28,7 @@ _MOST_FAILURES = 36
 class FaultIsolation:
     """Makes every call that changes an engine, on the engine thread. `load` gives an engine as of its last commit."""
 
-    def __init__(self, engines: dict[str, Engine], load: Callable[[str], Engine], health: Health) -> None:
+    def __init__(self, engines: dict[str, Engine], load: Callable[[Site], Engine], health: Health) -> None:
         self._engines, self._load, self._health = engines, load, health
 
     def attempt(self, site: str, transaction: Transaction, call: Callable[[Engine], Output | None]) -> str | None:
@@ -35,6 +37,8 @@ class FaultIsolation:
             output = call(self._engines[site])
         except (MemoryError, OSError, StoreError):
             raise  # not the input's doing, so it will pass later
+        except DamagedState as error:
+            raise DamagedState(site, error.reason, error.fix) from error
         except Exception as error:
             why = f"{type(error).__name__}: {error}"[:200]
             if "engine_fault" not in self._health.warnings:
@@ -43,13 +47,14 @@ class FaultIsolation:
                 "engine_fault",
                 f"The engine failed at {site} ({why}), and what tripped it was set aside: see the rejected input. "
                 "Please report this, with the traceback in the log",
+                site,
             )
         else:
             transaction.calls[site].append(call)
             transaction.add(site, output or Output())
             return None
         # The engine may be half changed. It is deterministic, so a new one can be brought to where it was.
-        engine = self._engines[site] = self._load(site)
+        engine = self._engines[site] = self._load(self._engines[site].site)
         for earlier in transaction.calls[site]:
             earlier(engine)
         return why
@@ -76,18 +81,19 @@ class FaultIsolation:
                     part = Readings.join([part, *(each.take(each.channel == channel) for each in parts[::-1])])
                     parts = [each.take(each.channel != channel) for each in parts]
                 failing.add(channel)
-            transaction.rejected += _rejections(self._engines[site].site, part, why)
+            message = (
+                f"The service failed on this reading, or on one next to it ({why}). It was checked against its "
+                "limits, but not kept: send it again once the fault is mended."
+            )
+            transaction.rejected += rejections(self._engines[site].site, part, "engine_fault", message)
 
 
-def _rejections(site: Site, readings: Readings, why: str) -> list[Rejection]:
-    message = f"The service failed on this reading, or on one next to it ({why}). Check it by hand, and send it again."
-    return [
-        Rejection(
-            site.id,
-            "engine_fault",
-            "engine",
-            as_json(site.id, site.channels[channel].id, rfc3339(time), value),
-            message,
+def rejections(site: Site, readings: Readings, reason: str, message: str) -> list[Rejection]:
+    """For readings that are not at fault themselves, so that their values can be trusted."""
+    found = []
+    for channel, time, value in zip(*(column.tolist() for column in readings[:3]), strict=True):
+        point, when, known = site.channels[channel].id, rfc3339(time), None if math.isnan(value) else value
+        found.append(
+            Rejection(site.id, reason, "engine", as_json(site.id, point, when, known), message, point, when, known)
         )
-        for channel, time, value in zip(*(column.tolist() for column in readings[:3]), strict=True)
-    ]
+    return found

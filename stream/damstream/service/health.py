@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Gauge
 
 log = logging.getLogger(__name__)
 
-WARNINGS = ("store_unsafe", "state_lost", "input_lost", "output_dropped", "engine_fault")
+WARNINGS = ("store_unsafe", "state_lost", "input_lost", "output_dropped", "engine_fault", "site_set_aside")
 
 
 class Health:
@@ -23,12 +23,15 @@ class Health:
         self.ready = False
         self.warnings: dict[str, str] = {}
         self.more_warnings: list[Callable[[], list[str]]] = []  # of parts that keep their own
+        self.first_warnings: dict[tuple[str, str | None], str] = {}  # by kind and site, for the sites' alarms
         self._troubles: dict[str, tuple[float, str]] = {}
         gauge = Gauge("damstream_warning", "1 while a warning stands; see /healthz.", ["kind"], registry=registry)
         for kind in WARNINGS:
             gauge.labels(kind).set_function(lambda kind=kind: kind in self.warnings)  # type: ignore[misc]
 
-    def warn(self, kind: str, message: str) -> None:
+    def warn(self, kind: str, message: str, site: str | None = None) -> None:
+        """Without a `site`, the warning concerns every site that this process runs."""
+        self.first_warnings.setdefault((kind, site), message)
         if self.warnings.get(kind) != message:
             log.critical("%s", message)
         self.warnings[kind] = message

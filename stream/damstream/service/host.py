@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from damstream.notify.destinations import Destinations
 from damstream.notify.notifier import Notifier
+from damstream.service import set_aside
 from damstream.service.commit import HostOutput, Step, commit
 from damstream.service.health import Health
 from damstream.service.lease import Lease
@@ -18,6 +19,7 @@ from damstream.service.metrics import Metrics
 from damstream.service.refresher import Refresher
 from damstream.service.transaction import Transaction
 from damstream.service.warm_up import warm_up
+from damstream.state import DamagedState
 from damstream.store import Store, catalog
 from damstream.store.catalog import SiteFile
 
@@ -40,6 +42,7 @@ class Host:
         self.files, self.store, self._settings = list(files), store, settings
         self.lease: Lease | None = None
         self._engine_thread = ThreadPoolExecutor(1, "engine")  # see `Lease.compute`
+        self._damage: dict[str, tuple[tuple[int, int], DamagedState]] = {}  # each with its partition and epoch
         self._site_series = b""  # as last rendered
         self.metrics = Metrics(lambda: list(self.lease.engines.values()) if self.lease else [])
         self.health = Health(settings.stall_timeout, self.metrics.registry)
@@ -54,14 +57,18 @@ class Host:
         """Claim partitions and load their sites. On leaving, raises the error that ended the lease, if any."""
         await asyncio.to_thread(self._offer_files)
         claims = await asyncio.to_thread(lambda: [self.store.claim(partition) for partition in partitions])
-        lease = Lease(self.store, claims, home, self.health, self._engine_thread)
+        # Had the site been restored since, or been run by another worker, its partition would have skipped an epoch.
+        epochs = {(claim.partition, claim.epoch - 1) for claim in claims}
+        found = {site: damage for site, (epoch, damage) in self._damage.items() if epoch in epochs}
+        lease = Lease(self.store, claims, home, self.health, self._engine_thread, found)
         self._host_output, self._notified = host_output, set[str]()
         self._refresher = Refresher(
             lease, lambda step: self.commit(lease, step), self._settings.refresh_timeout, self.metrics
         )
-        self.lease = lease
+        self.lease, loaded = lease, False
         try:
             await self.commit(lease, lease.follow_catalog)
+            loaded = True
             lease.spawn(self._refresher.run())
             log.info("Scoring %s", ", ".join(lease.engines) or "no site for now")
             self.health.clear("lease")
@@ -71,6 +78,13 @@ class Host:
             self.lease, self.health.ready, self._site_series = None, False, b""
             self.health.trouble("lease", "the sites have not been loaded")
             await lease.finish()
+            self.health.warnings.pop(set_aside.REASON, None)
+            self._damage = {
+                site: ((claim.partition, claim.epoch), damage)
+                for site, damage in (found | lease.damage).items()
+                for claim in claims
+                if claim.partition == home(site) and (site in lease.damage or not loaded)
+            }
             if not lease.lock.locked():  # free the engines before the next lease loads its own
                 self._engine_thread.submit(lease.engines.clear)
                 self._engine_thread.submit(gc.collect)
@@ -81,8 +95,8 @@ class Host:
         """The body of /metrics. While a slow batch keeps the engines busy, the sites' series are the previous ones."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_SCRAPE_WAIT):
-                loop = asyncio.get_running_loop()
-                self._site_series = await loop.run_in_executor(self._engine_thread, self.metrics.render_sites)
+                loop, aside = asyncio.get_running_loop(), self.lease.loader.set_aside if self.lease else {}
+                self._site_series = await loop.run_in_executor(self._engine_thread, self.metrics.render_sites, aside)
         return self.metrics.render_service() + self._site_series
 
     def _offer_files(self) -> None:
@@ -109,7 +123,8 @@ class Host:
         return transaction
 
     def _follow_up(self, lease: Lease, site: str, alarms: bool) -> None:
-        self._refresher.consider(site)
+        if site not in lease.loader.set_aside:
+            self._refresher.consider(site)
         if site not in self._notified:
             self._notified.add(site)
             lease.spawn(self.notifier.run(site))

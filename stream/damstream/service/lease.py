@@ -3,19 +3,21 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Callable, Collection, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
-from itertools import chain
 from typing import ParamSpec, TypeVar
 
 from damstream import clock
 from damstream.engine import Engine, Output
 from damstream.intake.messages import Decoder, SiteBatch
-from damstream.service.fault_isolation import FaultIsolation
+from damstream.service import set_aside
 from damstream.service.health import Health
+from damstream.service.loader import SiteLoader
+from damstream.service.site_engines import SiteEngines
 from damstream.service.transaction import Transaction
+from damstream.state import DamagedState
 from damstream.store import Claim, Fenced, Store, catalog
 from damstream.types.commands import Answer, Command, Configure
 from damstream.types.site import Site
@@ -26,7 +28,6 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 GRACE = 4  # seconds. Well inside the ten that Docker and a Kafka rebalance allow
-_TICK_RETRY = clock.MINUTE  # after a timer has tripped a fault
 
 
 class Lease:
@@ -43,6 +44,7 @@ class Lease:
         home: Callable[[str], int | None],
         health: Health,
         engine_thread: Executor,
+        found_damage: Mapping[str, DamagedState],
     ) -> None:
         self._engine_thread = engine_thread
         self.store, self.home, self._health = store, home, health
@@ -50,9 +52,11 @@ class Lease:
         self.engines: dict[str, Engine] = {}
         self.sites: dict[str, Site] = {}  # those of other workers too
         self.decoder = Decoder({})
-        self._isolation = FaultIsolation(self.engines, lambda name: self._load(self.sites[name]), health)
-        self._next_ticks: dict[str, int] = {}
-        self._no_tick_before: dict[str, int] = {}
+        self.loader = SiteLoader(store, health, found_damage)
+        self.damage: dict[str, DamagedState] = {}  # come upon while scoring, by site; it ends the lease
+        self.site_engines = SiteEngines(self.engines, store, self.loader, health)
+        self._warnings_reported = 0
+        self.next_ticks: dict[str, int] = {}  # by site, as of its last commit
         self.lock = asyncio.Lock()  # held through each commit
         self.grace: float | None = GRACE  # how long `finish` waits for a commit under way; None for no limit
         self.ended = False
@@ -75,36 +79,46 @@ class Lease:
 
     async def call(self, site: str, transaction: Transaction, call: Callable[[Engine], Output | None]) -> str | None:
         """Add the output of a call to a site's engine to the transaction. If the call fails, undo it and say why."""
-        return await self.compute(self._isolation.attempt, site, transaction, call)
+        return await self.compute(self.site_engines.call, site, transaction, call)
 
     async def step(self, transaction: Transaction, batches: Collection[SiteBatch]) -> None:
         """Give each batch to its site's engine, in order."""
-
-        def step_all() -> None:
-            for batch in batches:
-                self._isolation.step(batch.site, transaction, batch.readings, history=batch.history)
-
         if batches:
-            await self.compute(step_all)
+            await self.compute(self.site_engines.step, batches, transaction)
+
+    async def conclude(self, transaction: Transaction) -> None:
+        """After the steps: give each site's alarm rules its rejections, and the warnings that concern it."""
+        if transaction.rejected:
+            await self.compute(self.site_engines.report_rejections, transaction)
+        if self._warnings_unreported():
+            self._warnings_reported = len(self._health.first_warnings)
+            await self.compute(self.site_engines.report_warnings, list(self.engines), transaction)
+        for site in self.loader.set_aside.keys() & transaction.outputs.keys():
+            transaction.outputs[site] = list(map(set_aside.without_results, transaction.outputs[site]))
+
+    def _warnings_unreported(self) -> bool:
+        return self._warnings_reported < len(self._health.first_warnings)
 
     async def follow_catalog(self, transaction: Transaction) -> bool:
         """Load new sites and apply changed site files. Returns whether the catalog had changed."""
         revision = await asyncio.to_thread(catalog.revision, self.store)
         if revision == self.catalog_revision:
             return False
-        configured = await asyncio.to_thread(catalog.sites, self.store)
+        configured = await asyncio.to_thread(self.loader.read_catalog)
         self.sites = {name: site for name, site in configured.items() if self.home(name) is not None}
         for name, site in self.sites.items():
             if self.home(name) not in self.claims:
                 continue
+            stand_in = None
             if name not in self.engines:
-                self.engines[name] = await self.compute(self._load, site)
-                transaction.outputs.setdefault(name, [])
-                await self.call(name, transaction, partial(Engine.resume, now=transaction.now))
+                self.engines[name], stand_in = await self.compute(self.loader.load, site, transaction)
+                await self.compute(self.site_engines.resume, name, transaction)
             if self.engines[name].site != site:
                 await self._carry_out(Configure(site=name, id=uuid.uuid4().hex, config=site), transaction)
                 _, answer = transaction.answers[-1]
                 log.log(logging.INFO if answer.ok else logging.ERROR, "%s: %s", name, answer.message)
+            if stand_in:
+                await self.compute(self.site_engines.take_over_from, stand_in, transaction)
         self.sites |= {name: engine.site for name, engine in self.engines.items()}
         self.decoder = await self.compute(Decoder, self.sites)
         self.catalog_revision = revision
@@ -121,18 +135,13 @@ class Lease:
             await asyncio.to_thread(self.store.commit, [claim], {})
             self.claims[partition] = claim._replace(commits=claim.commits + 1)
 
-    def _load(self, site: Site) -> Engine:
-        entries, recall = self.store.entries(site.id), partial(self.store.pages, site.id)
-        if first := next(entries, None):
-            return Engine.restore(chain([first], entries), recall)
-        if self.store.revision(site.id):
-            self._health.warn("state_lost", f"The state of {site.id} has gone from the store: restore it from a backup")
-        return Engine.create(site, recall)
-
     async def command(self, command: Command, transaction: Transaction) -> None:
         if command.site not in self.engines:
             message = f"there is no site {command.site!r}; the service has {', '.join(sorted(self.sites))}"
             transaction.answers.append((command.site, Answer(command.id, False, message)))
+            return
+        if (why := self.loader.set_aside.get(command.site)) and not isinstance(command, set_aside.COMMANDS):
+            transaction.answers.append((command.site, Answer(command.id, False, f"This is not possible now. {why}.")))
             return
         await self._carry_out(command, transaction)
         if (site := self.engines[command.site].site) != self.sites[command.site]:
@@ -146,17 +155,15 @@ class Lease:
 
     async def tick(self, transaction: Transaction, behind: Collection[int] = ()) -> None:
         """Run the timers that are due, except in the partitions `behind`: the awaited readings may be unread there."""
-        for site in [site for site, due in self._next_ticks.items() if due <= transaction.now]:
-            if self.home(site) in behind:
-                continue
-            if await self.call(site, transaction, partial(Engine.tick, now=transaction.now)):
-                self._next_ticks[site] = self._no_tick_before[site] = transaction.now + _TICK_RETRY
-
-    def schedule_tick(self, site: str, due: int) -> None:
-        self._next_ticks[site] = max(due, self._no_tick_before.get(site, clock.NEVER))
+        due = [site for site, time in self.next_ticks.items() if time <= transaction.now]
+        if sites := [site for site in due if self.home(site) not in behind]:
+            await self.compute(self.site_engines.tick, sites, transaction)
 
     def seconds_to_tick(self) -> float:
-        return max(min(self._next_ticks.values(), default=clock.FOREVER) - clock.wall(), 0) / clock.SECOND
+        """How long a commit can wait if no input comes."""
+        if self._warnings_unreported():
+            return 0
+        return max(min(self.next_ticks.values(), default=clock.FOREVER) - clock.wall(), 0) / clock.SECOND
 
     def spawn(self, work: Coroutine[object, object, None]) -> None:
         """Run a task for as long as the lease lasts. If it fails, the lease ends."""

@@ -1,7 +1,7 @@
 """Prometheus metrics: the service's, which its host reports as it works, and the dams', read at scrape time."""
 
 from collections import Counter as Tally
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import get_args
@@ -26,6 +26,7 @@ _SLOW = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
 _FAMILIES = {
     "readings_total": "Readings by outcome. A reading may have several.",
     "waiting_readings": "Readings that wait for their loads.",
+    "site_set_aside": "1 while the site's stored state cannot be used, and only its limits are checked.",
     "points": "Points in the site file.",
     "fitted_points": "Points that the model in use covers.",
     "model_version": "Number of the model in use; 0 if there is none.",
@@ -70,8 +71,9 @@ class Metrics:
         self.lag = gauge("lag_messages", "Input messages not yet committed, on this host's partitions.")
         self.healthy = gauge("healthy", "1 while /healthz passes.")
         self._rejections = counter("rejections", "Rejected input.", ["reason"])
-        for reason in Reason:  # Prometheus sees no increase in a series that starts at 1
-            self._rejections.labels(reason.name.lower())
+        # Prometheus sees no increase in a series that starts at 1.
+        for reason in (*(reason.name.lower() for reason in Reason), "engine_fault", "site_set_aside"):
+            self._rejections.labels(reason)
 
     def count(self, site: str, outcomes: Mapping[str, int]) -> None:
         """Add a committed `Output.counts`."""
@@ -85,12 +87,13 @@ class Metrics:
     def render_service(self) -> bytes:
         return generate_latest(self.registry)
 
-    def render_sites(self) -> bytes:
+    def render_sites(self, set_aside: Container[str] = ()) -> bytes:
         """The series that are read from the engines. Call it on the engine thread."""
         families: dict[str, list[str]] = {name: [] for name in _FAMILIES}
         for engine in self._engines():
             outcomes = {"accepted": 0, **self._outcomes.get(engine.site.id, {})}
-            for name, labels, values in (*_of_site(engine, outcomes), *_of_alarms(engine), *_of_channels(engine)):
+            of_site = _of_site(engine, outcomes, engine.site.id in set_aside)
+            for name, labels, values in (*of_site, *_of_alarms(engine), *_of_channels(engine)):
                 families[name].append(_lines(f"damstream_{name}", labels, values))
         return "".join(
             f"# HELP damstream_{name} {_FAMILIES[name]}\n"
@@ -99,15 +102,16 @@ class Metrics:
         ).encode()
 
 
-def _of_site(engine: Engine, outcomes: Mapping[str, int]) -> Iterator[_Family]:
+def _of_site(engine: Engine, outcomes: Mapping[str, int], set_aside: bool) -> Iterator[_Family]:
     site, version, status = _labels(site=engine.site.id), engine.version, engine.status
     yield "readings_total", [f"{site},{_labels(outcome=name)}" for name in outcomes], list(outcomes.values())
     yield "waiting_readings", [site], [engine.waiting]
+    yield "site_set_aside", [site], [set_aside]
     yield "points", [site], [len(engine.site.points)]
     yield "fitted_points", [site], [version.forecaster.fitted.sum() if version else 0]
     yield "model_version", [site], [version.number if version else 0]
     yield "model_timestamp_seconds", [site], [version.time / SECOND if version else np.nan]
-    yield "refresh_due", [site], [engine.refresh_due()]
+    yield "refresh_due", [site], [engine.refresh_due() and not set_aside]
     yield "refresh_problem", [site], [status.last_problem is not None]
     refreshes = {"taken_up": status.refreshes, "failed": status.failures, "refused": status.refusals}
     yield "refreshes_total", [f"{site},{_labels(outcome=name)}" for name in refreshes], list(refreshes.values())

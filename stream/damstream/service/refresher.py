@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -17,11 +17,13 @@ from damstream.service.commit import Step
 from damstream.service.lease import Lease
 from damstream.service.metrics import Metrics
 from damstream.service.refresh_process import HEADER, Job
+from damstream.service.service_alarms import CLEAR, WARNING, alarm
 from damstream.service.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY, LAST_RETRY = 30, 3600  # seconds after a failure, doubling from one to the other
+_FAILURES_TO_ALARM = 3  # in a row; one may be no more than a restart of Redis
 COMMAND = (sys.executable, "-P", "-m", "damstream.service.refresh_process")
 
 
@@ -36,6 +38,7 @@ class Refresher:
         self._lease, self._commit, self._timeout, self._metrics = lease, commit, timeout, metrics
         self._due: dict[str, float] = {}  # when each may start, on the monotonic clock
         self._backoffs: dict[str, Backoff] = defaultdict(lambda: Backoff(FIRST_RETRY, LAST_RETRY))
+        self._failures: Counter[str] = Counter()
         self._wake = asyncio.Event()
         self._process: asyncio.subprocess.Process | None = None
 
@@ -82,14 +85,21 @@ class Refresher:
             in_use = engines[site].version
             log.info("%s: refreshed in %.1f s; model %s is in use", site, seconds, in_use and in_use.number)
             self._backoffs[site].succeeded()
-            del self._due[site]
-            self.consider(site)
+            del self._due[site], self._failures[site]
+            await self._alarm(site, CLEAR, f"The model of {site} can be refreshed again")
         else:
             await self._stop_process()
             delay = self._backoffs[site].failed()
             self._due[site] = time.monotonic() + delay
             log.error("%s: the refresh failed (%s). It is not tried again for %d s", site, why, delay)
             await self._commit_call(site, lambda engine, now: engine.refresh_failed(why, now))
+            self._failures[site] += 1
+            if self._failures[site] >= _FAILURES_TO_ALARM:
+                message = f"The model of {site} cannot be refreshed: {why}. Its forecasts are ageing, or there are none"
+                await self._alarm(site, WARNING, message)
+
+    async def _alarm(self, site: str, level: int, message: str) -> None:
+        await self._commit_call(site, lambda engine, now: alarm("refresh", level, message, now)(engine))
 
     async def _commit_call(self, site: str, call: Callable[[Engine, int], Output]) -> str:
         """Commit a call to the site's engine. Returns why it failed, or an empty string."""

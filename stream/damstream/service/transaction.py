@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from damstream.engine import Engine, Output
+from damstream.store import Write
 from damstream.types.commands import Answer
 from damstream.types.records import Rejection
 
@@ -25,6 +26,7 @@ class Transaction:
     answers: list[tuple[str, Answer]] = field(default_factory=list)  # each with its site
     positions: dict[int, bytes] = field(default_factory=dict)  # by partition: how far the input has been read
     forwards: list["KeyedRecords"] = field(default_factory=list)
+    writes: dict[str, Write] = field(default_factory=dict)  # entries to store beside the engines' own changes
     # What each site's engine has done since its last commit, in case it must be loaded again.
     calls: dict[str, list[Callable[[Engine], object]]] = field(default_factory=lambda: defaultdict(list))
 

@@ -1,0 +1,91 @@
+"""The engines of a lease's sites, and all that is done to them. Every method here runs on the engine thread."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from damstream.clock import MINUTE
+from damstream.engine import Engine, Output
+from damstream.intake.messages import SiteBatch
+from damstream.service import service_alarms, set_aside
+from damstream.service.fault_isolation import FaultIsolation
+from damstream.service.health import Health
+from damstream.service.loader import SiteLoader
+from damstream.service.service_alarms import CLEAR, CRITICAL, alarm
+from damstream.service.transaction import Transaction
+from damstream.store import Store
+from damstream.types.records import Rejection
+
+TICK_RETRY = MINUTE  # after a timer has failed
+
+
+class SiteEngines:
+    def __init__(self, engines: dict[str, Engine], store: Store, loader: SiteLoader, health: Health) -> None:
+        self._engines, self._store, self._loader, self._health = engines, store, loader, health
+        self._isolation = FaultIsolation(engines, loader.reload, health)
+        self._tick_retries: dict[str, int] = {}
+
+    def call(self, site: str, transaction: Transaction, call: Callable[[Engine], Output | None]) -> str | None:
+        return self._isolation.attempt(site, transaction, call)
+
+    def resume(self, site: str, transaction: Transaction) -> None:
+        """Start on a site that has just been loaded."""
+        now, call = transaction.now, partial(self.call, site, transaction)
+        transaction.outputs.setdefault(site, [])
+        call(partial(Engine.resume, now=now))
+        call(alarm("timers", CLEAR, f"{site} has been loaded again, and its timers are tried afresh", now))
+        self.report_warnings([site], transaction)
+        if why := self._loader.set_aside.get(site):
+            call(alarm("set_aside", CRITICAL, why, now))
+            self._health.warn(set_aside.REASON, ". ".join(self._loader.set_aside.values()))
+
+    def take_over_from(self, stand_in: Engine, transaction: Transaction) -> None:
+        """Clear a stand-in's alarms, but first give the site's own engine the breaches that go on."""
+        site = self._engines[stand_in.site.id].site
+        self._isolation.step(site.id, transaction, set_aside.breaching_readings(stand_in, site), history=False)
+        logged = b"".join(record for _, record in self._store.read_log(site.id, "alarms"))
+        records = set_aside.closing_records(stand_in.alarms.standing(), logged, transaction.now)
+        transaction.add(site.id, Output(alarms=records))
+
+    def step(self, batches: Iterable[SiteBatch], transaction: Transaction) -> None:
+        for batch in batches:
+            self._isolation.step(batch.site, transaction, batch.readings, history=batch.history)
+            if batch.site in self._loader.set_aside:
+                transaction.rejected += set_aside.rejected_readings(self._engines[batch.site].site, batch.readings)
+
+    def tick(self, sites: Iterable[str], transaction: Transaction) -> None:
+        now = transaction.now
+        for site in sites:
+            if why := self.call(site, transaction, partial(Engine.tick, now=now)):
+                self._tick_retries[site] = now + TICK_RETRY
+                transaction.outputs.setdefault(site, [])  # so that the commit schedules the retry
+                message = (
+                    f"The timers of {site} have failed ({why}), and are tried again each minute. Meanwhile a silent "
+                    "instrument raises no alarm, and a reading whose load is late is not scored"
+                )
+                self.call(site, transaction, alarm("timers", CRITICAL, message, now))
+            elif self._tick_retries.pop(site, None):
+                self.call(site, transaction, alarm("timers", CLEAR, f"The timers of {site} work again", now))
+
+    def next_tick(self, site: str) -> int:
+        return self._tick_retries.get(site) or self._engines[site].next_tick()
+
+    def report_rejections(self, transaction: Transaction) -> None:
+        """Give each site's rejections to its alarm rules."""
+        by_site: dict[str, list[Rejection]] = defaultdict(list)
+        for rejection in transaction.rejected:
+            # A stand-in has had its site's readings already.
+            if rejection.site and rejection.site in self._engines and rejection.reason != set_aside.REASON:
+                by_site[rejection.site].append(rejection)
+        for site, rejections in by_site.items():
+            self.call(site, transaction, partial(Engine.reject, rejections=rejections, now=transaction.now))
+
+    def report_warnings(self, sites: Iterable[str], transaction: Transaction) -> None:
+        """Make the sites' alarms match the warnings of this process."""
+        warnings, now = self._health.first_warnings, transaction.now
+        for site in sites:
+            for kind, level in service_alarms.WARNINGS.items():
+                if message := warnings.get((kind, site)) or warnings.get((kind, None)):
+                    self.call(site, transaction, alarm(kind, level, message, now))
+                else:
+                    self.call(site, transaction, alarm(kind, CLEAR, service_alarms.RESTARTED, now))
