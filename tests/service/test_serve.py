@@ -14,7 +14,8 @@ from tests.service.dams import START, action, identities, is_limit, reading, sit
 def service(tmp_path_factory):
     """One process for the tests that leave it running. Each has a site of its own."""
     folder = tmp_path_factory.mktemp("serve")
-    files = [site_file(folder, name) for name in ("receipts", "crowd", "paged", "actions", "sent")]
+    files = [site_file(folder, name) for name in ("receipts", "paged", "actions", "sent")]
+    files.append(site_file(folder, "crowd", [f"P{number}" for number in range(1, 41)]))
     service = Service(folder, "serve", *files, site_file(folder, "waits", load_wait="1s"))
     service.environment = {"DAMSTREAM_DATA": str(folder / "data")}
     with service:
@@ -37,7 +38,9 @@ def test_the_sender_is_told_what_was_rejected(service):
 
 def test_many_senders_at_once_each_get_their_own_receipt(service):
     def post(size):
-        return service.request("/readings", [reading(100 * size + n, site="crowd") for n in range(size)])[1]["readings"]
+        # Each has a point of its own: of one point, a sender that was overtaken by a whole window would be too old.
+        readings = [reading(n, site="crowd", point=f"P{size}") for n in range(size)]
+        return service.request("/readings", readings)[1]["readings"]
 
     with ThreadPoolExecutor(20) as senders:
         assert list(senders.map(post, range(1, 41))) == list(range(1, 41))
