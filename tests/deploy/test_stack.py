@@ -14,13 +14,13 @@ from aiokafka import AIOKafkaProducer
 
 from damstream.http.credentials import Credential, digest, new_token, write_credentials
 from tests.deploy.compose import ROOT, SECRETS, Stack
+from tests.deploy.dashboards import DASHBOARDS, UNKNOWN, filled, panel
 from tests.servers.damstream import eventually
 from tests.service.dams import action
 from tests.service.topics import Topics
 
 SITE = "simulated"
 POINT = '<script>"=1+1\\ (a|b)'
-DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "deploy/grafana/dashboards").glob("*.json")}
 
 
 def fetch(url, body=None, **headers):
@@ -43,10 +43,8 @@ def status(url, body=None, **headers):
 
 
 def query(stack, expression):
-    """The series that have a number, after filling in the variables as Grafana's `regex` format does."""
-    for name, value in {"site": SITE, "point": POINT}.items():
-        expression = expression.replace(f"${{{name}:regex}}", re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", value))
-    expression = expression.replace("$__rate_interval", "5m")
+    """The series that have a number."""
+    expression = filled(expression, site=SITE, point=POINT)
     found = fetch(f"{stack.url('prometheus')}/api/v1/query?{urlencode({'query': expression})}")["data"]["result"]
     return [series for series in found if series["value"][1] != "NaN"]
 
@@ -67,12 +65,12 @@ def stack(tmp_path_factory):
     named = {role: Credential([role], digest(token)) for role, token in tokens.items()}
     write_credentials(folder / "deploy/access/credentials.json", named)
     stack = Stack(folder, SECRETS | {"PROMETHEUS_TOKEN": tokens["read"]})
-    stack.tokens = tokens
+    stack.tokens, stack.running = tokens, {}
     stack.run("simulate")
     give_a_point_an_awkward_name_and_a_limit(stack.volume("demo"))
     with ExitStack() as running:
         for name in ("redis", "alertmanager", "prometheus", "kafka", "worker-1", "worker-2", "gateway"):
-            running.enter_context(stack.server(name))
+            stack.running[name] = running.enter_context(stack.server(name))
         stack.run("feed", LIVE_DAYS="2", PAUSE="0")
         Topics(stack.address("kafka", 9092), "dam").send([b"not JSON"])
         reading = {"site": SITE, "point": POINT, "time": "2024-12-31T06:00:00Z", "value": 2e5}
@@ -85,7 +83,7 @@ def stack(tmp_path_factory):
 
 @pytest.mark.parametrize("dashboard", sorted(DASHBOARDS))
 def test_every_dashboard_query_returns_data(stack, dashboard):
-    expressions = [target["expr"] for panel in DASHBOARDS[dashboard]["panels"] for target in panel["targets"]]
+    expressions = [target["expr"] for each in DASHBOARDS[dashboard]["panels"] for target in each["targets"]]
     variables = [
         re.fullmatch(r"label_values\((.+), \w+\)", v["query"])[1] for v in DASHBOARDS[dashboard]["templating"]["list"]
     ]
@@ -95,13 +93,6 @@ def test_every_dashboard_query_returns_data(stack, dashboard):
 def test_an_awkward_name_selects_its_own_point_and_no_other(stack):
     (series,) = query(stack, "damstream_point_value{point=~`${point:regex}`}")
     assert series["metric"]["point"] == POINT
-
-
-def test_dashboards_put_variables_only_where_they_stay_text():
-    for dashboard in DASHBOARDS.values():
-        text = re.sub(r"=~`\$\{\w+:regex}`|\$\{[\w.]+:percentencode}|\$__rate_interval", "", json.dumps(dashboard))
-        assert "$" not in text
-        assert all('!~".*`.*"' in variable["query"] for variable in dashboard["templating"]["list"])
 
 
 def test_prometheus_scrapes_everything_and_has_nothing_to_report(stack):
@@ -175,3 +166,23 @@ def test_redis_keeps_every_write_and_asks_for_its_password(stack):
     assert {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}.items() <= settings.items()
     with pytest.raises(redis.AuthenticationError), redis.Redis(port=stack.host_port("redis")) as client:
         client.ping()
+
+
+def test_once_the_workers_are_dead_no_panel_looks_quiet(stack):
+    """The last test, since it ends them."""
+    for name in ("worker-1", "worker-2"):
+        stack.running[name].kill()
+    eventually(lambda: not query(stack, "damstream_healthy"))
+
+    def shown(dashboard, title):
+        return query(stack, panel(dashboard, title)["targets"][0]["expr"])
+
+    for dashboard in ("dam", "point"):
+        assert [row["metric"] for row in shown(dashboard, "Standing alarms")] == [{"kind": UNKNOWN}]
+    figures = {
+        each["title"]: float(found[0]["value"][1])
+        for name, dashboard in DASHBOARDS.items()
+        for each in dashboard["panels"]
+        if each["type"] == "stat" and (found := shown(name, each["title"]))
+    }
+    assert figures == {"Workers down": 2, "Sites being scored": 0, "Gateway links down": 0}
