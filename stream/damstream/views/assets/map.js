@@ -28,7 +28,7 @@ function groupBy(items, key) {
 
 const byRegion = (points) => [...groupBy(points, (point) => point.region)].sort(([a], [b]) => (a ?? 1e9) - (b ?? 1e9));
 
-/** Each layout gives `spots` ({ point, x, y }), its `scenery` and the `height` that it takes. */
+/** Each layout gives `spots` ({ point, x, y }), its `background` and the `height` that it takes. */
 function projected(points, projection, size) {
   const axes = PROJECTIONS[projection];
   const bottom = MAP.height - MAP.bottom;
@@ -39,13 +39,13 @@ function projected(points, projection, size) {
   });
   const [x, y] = [scale(across, [MAP.left, MAP.width - MAP.right]), scale(up, [bottom, MAP.top])];
   const spots = points.map((point) => ({ point, x: x(point.position[axes[0]]), y: y(point.position[axes[1]]) }));
-  // Instruments at one place fan out in a sunflower's spiral, so that each can be seen and picked.
+  // Instruments at one place are spread along a spiral, so that each can be seen and picked.
   for (const together of groupBy(spots, (spot) => `${Math.round(spot.x / 4)},${Math.round(spot.y / 4)}`).values())
     together.forEach((spot, i) => {
       spot.x += 11 * size * Math.sqrt(i) * Math.cos(2.4 * i);
       spot.y += 11 * size * Math.sqrt(i) * Math.sin(2.4 * i);
     });
-  const scenery = [
+  const background = [
     valueTicks(across, 7).map(([value, label]) => [
       svg("path", { class: "grid", d: `M${at(x(value), MAP.top)}V${bottom}` }),
       svg("text", { class: "tick middle", x: x(value), y: bottom + 15 }, label),
@@ -57,7 +57,7 @@ function projected(points, projection, size) {
     svg("text", { class: "tick end", x: MAP.width - MAP.right, y: bottom + 31 }, `${"xyz"[axes[0]]} (m)`),
     svg("text", { class: "tick end", x: MAP.left - 6, y: MAP.top - 10 }, `${"xyz"[axes[1]]} (m)`),
   ];
-  return { spots, scenery, labels: regionLabels(spots), height: MAP.height };
+  return { spots, background, labels: regionLabels(spots), height: MAP.height };
 }
 
 /** Each region's number, by its most central point, wherever it would cover no alarm and no other number. */
@@ -85,16 +85,16 @@ function regionLabels(spots) {
 function tiled(points, top, size, named) {
   const [pitch, row, left] = [named ? 134 : 18 * size, named ? 24 : 18 * size, 96];
   const perRow = Math.floor((MAP.width - left) / pitch);
-  const [spots, scenery] = [[], []];
+  const [spots, background] = [[], []];
   let y = top;
   for (const [region, members] of byRegion(points)) {
-    scenery.push(svg("text", { class: "place", x: 4, y: y + 18 }, regionName(region)));
+    background.push(svg("text", { class: "place", x: 4, y: y + 18 }, regionName(region)));
     members.forEach((point, i) =>
       spots.push({ point, x: left + (i % perRow) * pitch, y: y + 14 + Math.floor(i / perRow) * row }),
     );
     y += Math.max(16, Math.ceil(members.length / perRow) * row) + 10;
   }
-  return { spots, scenery, labels: [], height: y - top };
+  return { spots, background, labels: [], height: y - top };
 }
 
 function sensorMap(points, { projection, matches, selected, select }) {
@@ -138,7 +138,7 @@ function sensorMap(points, { projection, matches, selected, select }) {
         role: "img",
         "aria-label": "Map of the points; the table has the same facts",
       },
-      layouts.map((layout) => layout.scenery),
+      layouts.map((layout) => layout.background),
       spots.map(marker),
       layouts.map((layout) => layout.labels),
     ),
