@@ -108,11 +108,17 @@ def _period(days: Days, timezone: str) -> tuple[int, int] | None:
 
 
 def _from_service(views: "StoredViews | RemoteViews", out: Path, days: Days) -> None:
+    from damstream.state import DamagedState
     from damstream.views.report import write
 
     overview = views.overview()
-    alarms, audit = views.log("alarms", AlarmChange), views.log("audit", AuditEntry)
-    write(out, overview, views.traces, alarms, audit, _period(days, overview.timezone))
+    if overview.damage:  # a report with no readings in it could pass for a quiet year
+        raise click.ClickException(f"no report was written. {overview.damage}")
+    try:
+        alarms, audit = views.log("alarms", AlarmChange), views.log("audit", AuditEntry)
+        write(out, overview, views.traces, alarms, audit, _period(days, overview.timezone))
+    except DamagedState as error:
+        raise click.ClickException(str(error)) from error
 
 
 def _from_files(site_file: Path, files: tuple[Path, ...], out: Path, days: Days, accept_after: int | None) -> None:

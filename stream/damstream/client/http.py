@@ -60,7 +60,11 @@ class HttpClient(Client):
         await self._session.close()
 
     async def get(self, path: str, kind: type[T]) -> T:
-        return msgspec.json.decode((await self._request("GET", path))[1], type=kind)
+        _, body = await self._request("GET", path)
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except ValueError as error:  # a log's records are passed on unread, even if they are damaged
+            raise Unreachable(f"the service's reply to {path} cannot be read: {error}") from error
 
     async def may_operate(self) -> bool:
         return "operate" in (await self.get("/session", _Caller)).roles
@@ -115,6 +119,8 @@ class HttpClient(Client):
                 if ours and (status < 300 or status == 422):
                     return status, body
                 problem = msgspec.json.decode(body).get("message") if ours else f"status {status}; is it damstream?"
+                if status == 409:  # the site's state is damaged: no fault of the user, and no use retrying
+                    raise Unreachable(f"{where} says: {problem}")
                 if status < 500:
                     raise InputError(f"{where} says: {problem}")
             # A first try that took the whole time to fail is still followed by a second.

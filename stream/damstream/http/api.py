@@ -2,21 +2,23 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 
 import msgspec
 from aiohttp import web
 
-from damstream.engine import Engine
 from damstream.errors import InputError
 from damstream.http.identity import IDENTITY
 from damstream.http.replies import refusal, reply
 from damstream.http.sessions import Sessions
 from damstream.service import metrics
 from damstream.service.host import Host
-from damstream.store import Store, catalog
+from damstream.state import DamagedState
+from damstream.store import Store
 from damstream.store.base import LOGS, NO_SITE
 from damstream.types.commands import Answer, Command, read_command
 from damstream.views.routes import routes as page_routes
+from damstream.views.stored import StoredViews
 
 _LIMIT, _MOST = 1000, 100_000  # records in a reply: by default, and at most
 
@@ -63,14 +65,14 @@ class Api:
         return reply(Answer(command.id, False, "There is no answer yet: send the same command again."), 202)
 
     async def _sites(self, request: web.Request) -> web.Response:
-        sites = await asyncio.to_thread(catalog.sites, self._store)
-        return reply({"records": [await asyncio.to_thread(_summary, self._store, site) for site in sorted(sites)]})
+        sites = [StoredViews(self._store, site) for site in sorted(await asyncio.to_thread(self._store.configs))]
+        return reply({"records": [await asyncio.to_thread(site.summary) for site in sites]})
 
     async def _records(self, request: web.Request) -> web.Response:
         site, log = request.match_info.get("site", NO_SITE), request.match_info["log"]
         if log not in self._logs:
             return refusal(404, f"workers publish these on Kafka: read the topic {self._store.prefix}.{log}")
-        if site != NO_SITE and not await asyncio.to_thread(self._store.revision, site):
+        if site != NO_SITE and site not in await asyncio.to_thread(self._store.configs):
             return refusal(404, f"there is no site {site!r}; see /sites")
         after, limit = _number(request, "after"), min(_number(request, "limit") or _LIMIT, _MOST)
         return reply(await asyncio.to_thread(_read, self._store, site, log, after, limit))
@@ -85,27 +87,16 @@ def _number(request: web.Request, name: str) -> int | None:
 
 def _read(store: Store, site: str, log: str, after: int | None, limit: int) -> dict[str, object]:
     """Without `after`: the standing alarms, or another log's latest records. `last` is the `after` to ask with next."""
+    if after is None and log == "alarms":
+        end = 0
+        with suppress(DamagedState):  # a damaged log must not hide the standing alarms
+            end = store.log_end(site, log)
+        return {"records": StoredViews(store, site).standing(), "last": end}
     if after is None:
-        end = store.log_end(site, log)
-        if log == "alarms":
-            return {"records": Engine.restore(store.snapshot(site, ()).items()).alarms.standing(), "last": end}
-        after = max(end - limit, 0)
+        after = max(store.log_end(site, log) - limit, 0)
     records = store.read_log(site, log, after, limit)
     return {
         "records": [msgspec.Raw(record) for _, record in records],
         "last": records[-1][0] if records else after,
         "missed": records[0][0] - after - 1 if records else 0,  # no longer kept
-    }
-
-
-def _summary(store: Store, site: str) -> dict[str, object]:
-    if not (entries := store.snapshot(site, ())):
-        return {"site": site, "points": None, "model": None, "alarms": None, "problem": "no worker has loaded it yet"}
-    engine = Engine.restore(entries.items())
-    return {
-        "site": site,
-        "points": len(engine.site.points),
-        "model": engine.version.number if engine.version else None,
-        "alarms": len(engine.alarms.standing()),
-        "problem": engine.status.last_problem,
     }

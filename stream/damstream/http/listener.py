@@ -17,6 +17,7 @@ from damstream.http.access import NOT_CONFIGURED, AccessControl
 from damstream.http.identity import Authenticator
 from damstream.http.replies import refusal
 from damstream.http.sessions import AUTHENTICATOR, Sessions
+from damstream.state import DamagedState
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,8 @@ class Listener:
                 return refusal(413, f"the body is over {MOST_BYTES >> 20} MB; send it in parts")
             except InputError as error:
                 return refusal(400, str(error))
+            except DamagedState as error:  # not 5xx, which tells clients to try again
+                return refusal(409, str(error))
             except Unreachable as error:
                 return refusal(503, f"{error}; try again")
             response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})

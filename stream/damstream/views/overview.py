@@ -3,11 +3,14 @@
 import math
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
+from damstream.alarms.rule import ChannelRule
+from damstream.alarms.rules import all_rules
 from damstream.clock import NEVER, SECOND
 from damstream.engine import Engine
 from damstream.types import flags
+from damstream.types.commands import Accept
 from damstream.types.records import AlarmChange
 from damstream.types.site import Bounds, Load, Point
 
@@ -41,6 +44,24 @@ class ChannelSummary(Struct):
     hst_rmse: float | None = None
 
 
+class RuleSummary(Struct):
+    """What the page needs to know of an alarm rule. Several rules may give the same kind."""
+
+    kind: str
+    of_channel: bool
+    concerns: str  # the structure, an instrument or the service
+    acceptable: bool  # `accept` ends its alarms
+
+
+def _rules() -> list[RuleSummary]:
+    return [
+        RuleSummary(
+            rule.kind, rule.of_channel, rule.concerns, issubclass(rule, ChannelRule) and Accept in rule.ended_by
+        )
+        for rule in all_rules()
+    ]
+
+
 class Overview(Struct):
     site: str
     structure: str
@@ -51,6 +72,8 @@ class Overview(Struct):
     alarms: list[AlarmChange]
     channels: list[ChannelSummary]
     period: tuple[int, int] | None = None  # of a report
+    damage: str | None = None  # why the site's own state cannot be shown
+    rules: list[RuleSummary] = field(default_factory=_rules)
 
 
 def overview_of(engine: Engine) -> Overview:

@@ -27,12 +27,18 @@ def routes(store: Store) -> list[web.RouteDef]:
 
         async def handler(request: web.Request) -> web.Response:
             body = await asyncio.get_running_loop().run_in_executor(thread, encoded, request)
-            return web.Response(body=body, content_type="application/json")
+            # 10,000 alarms are 8 MB, which a slow link would not carry before the page gives up.
+            response = web.Response(body=body, content_type="application/json", zlib_executor_size=1 << 16)
+            response.enable_compression()
+            return response
 
         return web.get(path, handler)
 
     def views(request: web.Request) -> StoredViews:
         return StoredViews(store, request.query.get("site", ""))
+
+    def revisions(request: web.Request) -> object:
+        return [{"id": site, "revision": StoredViews(store, site).revision()} for site in sorted(store.configs())]
 
     def traces(request: web.Request) -> object:
         channels = request.query.getall("channel", [])
@@ -43,9 +49,7 @@ def routes(store: Store) -> list[web.RouteDef]:
 
     return [
         web.get("/", _page),
-        document(
-            "/page/sites", lambda _: [{"id": id, "revision": store.revision(id)} for id in sorted(store.configs())]
-        ),
+        document("/page/sites", revisions),
         document("/page/overview", lambda request: views(request).overview()),
         document("/page/history", lambda request: views(request).recent()),
         document("/page/traces", traces),

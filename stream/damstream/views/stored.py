@@ -1,51 +1,140 @@
 """A site's views, read from the store and never from a running engine. So any host can show every site."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import msgspec
 
+from damstream import clock
 from damstream.engine import Engine
 from damstream.errors import InputError
+from damstream.state import DamagedState, decoding
 from damstream.store import Store, catalog
+from damstream.store.stand_in import state_name
 from damstream.types.records import AlarmChange, AuditEntry
 from damstream.views.alarm_history import AlarmHistory, history_of
 from damstream.views.overview import Overview, overview_of
 from damstream.views.traces import Period, Trace, numbers_of, traces_of
 
-Record = TypeVar("Record")
+T = TypeVar("T")
 
 MOST_CHANNELS = 32  # whose windows are in memory at once
 _RECENT = 400  # records of each log on the page
 
 
+class SiteSummary(msgspec.Struct):
+    """A record of GET /sites."""
+
+    site: str
+    points: int | None = None
+    model: int | None = None
+    alarms: int | None = None
+    problem: str | None = None
+    set_aside: bool = False
+
+
 class StoredViews:
-    """Keeps nothing between calls, and loads only the windows that a call draws."""
+    """Keeps nothing between calls, and loads only the windows that a call draws.
+
+    If the site's state is damaged, whatever shows standing alarms shows a critical one that says so, even if no host
+    has noticed yet. `traces`, `recent` and `log` raise `DamagedState`.
+    """
 
     def __init__(self, store: Store, site: str) -> None:
         self._store, self._site = store, site
 
+    def revision(self) -> int | None:
+        """Changes whenever the site does. None if it cannot be read."""
+        try:
+            return self._store.revision(self._site)
+        except DamagedState:
+            return None
+
+    def summary(self) -> SiteSummary:
+        def read(engine: Engine, set_aside: bool) -> SiteSummary:
+            if self.revision() == 0 and not set_aside:
+                return SiteSummary(self._site, problem="no worker has loaded it yet")
+            alarms, model = engine.alarms.standing(), engine.version.number if engine.version else None
+            problem = _why_set_aside(alarms) if set_aside else engine.status.last_problem
+            return SiteSummary(self._site, len(engine.site.points), model, len(alarms), problem, set_aside)
+
+        return self._read(read, lambda alarm: SiteSummary(self._site, alarms=1, problem=alarm.message))
+
+    def standing(self) -> list[AlarmChange]:
+        return self._read(lambda engine, _: engine.alarms.standing(), lambda alarm: [alarm])
+
     def overview(self) -> Overview:
-        return overview_of(self._engine())
+        def read(engine: Engine, set_aside: bool) -> Overview:
+            overview = overview_of(engine)
+            overview.damage = _why_set_aside(overview.alarms) if set_aside else None
+            return overview
+
+        def unreadable(alarm: AlarmChange) -> Overview:
+            return Overview(self._site, "", "UTC", None, None, None, [alarm], [], damage=alarm.message)
+
+        return self._read(read, unreadable)
 
     def traces(self, channels: Sequence[str], period: Period, rows: int) -> list[Trace]:
-        bare, traces = self._engine(), []
+        name = state_name(self._store, self._site)
+        bare, traces = self._engine(name), []
         for first in range(0, len(channels), MOST_CHANNELS):
             some = channels[first : first + MOST_CHANNELS]
-            traces += traces_of(self._engine(bare.pages(numbers_of(bare, some))), some, period, rows)
+            traces += traces_of(self._engine(name, bare.pages(numbers_of(bare, some))), some, period, rows)
         return traces
 
     def recent(self) -> AlarmHistory:
         return history_of(self.log("alarms", AlarmChange, _RECENT), self.log("audit", AuditEntry, _RECENT))
 
-    def log(self, name: str, kind: type[Record], latest: int | None = None) -> list[Record]:
+    def log(self, name: str, kind: type[T], latest: int | None = None) -> list[T]:
         after = max(0, self._store.log_end(self._site, name) - latest) if latest else 0
-        return [msgspec.json.decode(record, type=kind) for _, record in self._store.read_log(self._site, name, after)]
+        records = self._store.read_log(self._site, name, after)
+        with decoding(self._site, f"its {name} log"):
+            return [msgspec.json.decode(record, type=kind) for _, record in records]
 
-    def _engine(self, pages: Sequence[str] = ()) -> Engine:
-        if entries := self._store.snapshot(self._site, pages):
-            return Engine.restore(entries.items())
-        sites = catalog.sites(self._store)
+    def _read(self, read: Callable[[Engine, bool], T], unreadable: Callable[[AlarmChange], T]) -> T:
+        """`read` gets the engine, and whether the site is set aside. `unreadable` gets the alarm for any damage."""
+        try:
+            name = state_name(self._store, self._site)
+            engine = self._engine(name)
+            with decoding(self._site, "an entry"):  # some are decoded only when first used
+                return read(engine, name != self._site)
+        except DamagedState as error:
+            return unreadable(self._alarm_for(error))
+
+    def _alarm_for(self, error: DamagedState) -> AlarmChange:
+        now = clock.rfc3339(clock.wall())
+        return AlarmChange(
+            site=self._site,
+            id="unreadable-state",
+            seq=1,
+            time=now,
+            point=None,
+            region=None,
+            kind="service",
+            level="critical",
+            state="raised",
+            value=None,
+            expected=None,
+            model=None,
+            message=f"The alarms of {self._site} are not known, because {error}.",
+            since=now,
+            advice="Until it is restored, have the site's readings checked by hand.",
+        )
+
+    def _engine(self, name: str, pages: Sequence[str] = ()) -> Engine:
+        committed = self.revision() != 0  # asked first: the first commit may come between the two
+        if entries := self._store.snapshot(name, pages):
+            return Engine.restore(entries.items(), name=self._site)
+        if committed:
+            raise DamagedState(self._site, "it has gone from the store")
+        sites, damaged = catalog.read(self._store)
+        if self._site in damaged:
+            raise damaged[self._site]
         if self._site not in sites:
             raise InputError(f"there is no site {self._site!r}; the sites are: {', '.join(sorted(sites)) or 'none'}")
         return Engine.create(sites[self._site])
+
+
+def _why_set_aside(alarms: Sequence[AlarmChange]) -> str:
+    causes = [alarm.message for alarm in alarms if alarm.kind == "service" and alarm.level == "critical"]
+    return " ".join(causes) or "The site is set aside, because its stored state cannot be used."

@@ -14,6 +14,8 @@ const lately = (point) =>
     point.expected != null && `, expected ${fixed(point.expected, point.decimals)}`,
   );
 
+const whatToDo = (label, text) => text && html("p", { class: "response" }, html("b", {}, `${label}: `), text);
+
 function alarmList(alarms, points, subject, actions) {
   if (!alarms.length) return html("p", { class: "quiet" }, "No alarm is standing.");
   return html(
@@ -35,7 +37,7 @@ function alarmList(alarms, points, subject, actions) {
           "div",
           {},
           html("p", {}, alarm.message),
-          alarm.response && html("p", { class: "response" }, html("b", {}, "Response: "), alarm.response),
+          alarm.response ? whatToDo("Response", alarm.response) : whatToDo("Advice", alarm.advice),
           alarm.acknowledged_by && html("span", { class: "tag" }, `Acknowledged by ${alarm.acknowledged_by}`),
           alarm.shelved_until && html("span", { class: "tag" }, "Shelved until ", when(alarm.shelved_until)),
         ),

@@ -26,7 +26,8 @@ const fixed = (value, decimals) =>
         .replace("-", "−");
 const signed = (value, decimals) => (value >= 0.5 * 10 ** -decimals ? "+" : "") + fixed(value, decimals);
 const percent = (share) => (share == null ? UNKNOWN : `${Math.round(100 * share)}%`);
-const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const thousands = (number) => number.toLocaleString("en");
+const count = (number, noun) => `${thousands(number)} ${noun}${number === 1 ? "" : "s"}`;
 const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 /** A value with its unit, to as many decimals as the channel's scatter makes meaningful. */

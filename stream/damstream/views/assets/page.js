@@ -15,8 +15,10 @@ let identity = null; // the reply of /session
 let lastContact = null;
 let drawn = null; // the revision of the site that is on the screen
 let traces = new Map();
+let unreadable = null; // why a part of the site, such as a chart, cannot be shown
 
 class LoggedOut extends Error {}
+class Damaged extends Error {}
 
 async function ask(path, query = {}) {
   const response = await fetch(`${path}?${new URLSearchParams(query)}`, {
@@ -25,6 +27,7 @@ async function ask(path, query = {}) {
   });
   if (response.status === 401) throw new LoggedOut();
   const body = await response.json();
+  if (response.status === 409) throw new Damaged(words(`${body.message}.`));
   if (!response.ok && path !== "healthz") throw new Error(words(`${body.message}.`));
   return body;
 }
@@ -60,6 +63,14 @@ async function identify() {
   fill(whoIsIn, account(identity, logOut));
 }
 
+/** Damage to the charts' or the lists' data must not keep the standing alarms off the screen. */
+function skipDamaged(error) {
+  if (!(error instanceof Damaged)) throw error;
+  unreadable = error.message;
+  warn("damaged", unreadable);
+  return null;
+}
+
 function loseContact(error) {
   drawn = null;
   if (error instanceof LoggedOut) return askForLogin();
@@ -89,22 +100,27 @@ function actionButton(action, target, subject) {
 
 const pointAction = (action, point) => actionButton(action, { point: point.id }, point.id);
 
+/** Nothing is known of such a site. Its one alarm is stored nowhere, and so cannot be acted on. */
+const isUnreadable = ({ damage, channels }) => damage && !channels.length;
+
 const view = new SiteView({
   titles: { alarms: "Standing alarms", episodes: "Recent alarms", audit: "Recent actions" },
   async traces(channels) {
     const known = traces; // a new revision may replace it meanwhile
     const missing = channels.map(({ id }) => id).filter((id) => !known.has(id));
     const fetched = missing.length
-      ? await ask("page/traces", [["site", site], ...missing.map((id) => ["channel", id])]).catch(loseContact)
+      ? await ask("page/traces", [["site", site], ...missing.map((id) => ["channel", id])])
+          .catch(skipDamaged)
+          .catch(loseContact)
       : [];
     fetched?.forEach((trace, i) => known.set(missing[i], trace));
     return fetched && channels.map(({ id }) => known.get(id));
   },
-  alarmActions: (alarm, point) => [
+  alarmActions: (alarm, point) => !isUnreadable(view.site) && [
     !alarm.acknowledged_by && actionButton("acknowledge", { alarm: alarm.id }, subjectOf(alarm)),
     actionButton("shelve", { alarm: alarm.id }, subjectOf(alarm)),
-    point && ["residual", "drift"].includes(alarm.kind) && pointAction("accept", point),
-    point && INSTRUMENT_KINDS.includes(alarm.kind) && pointAction("out_of_service", point),
+    point && isAcceptable(alarm) && pointAction("accept", point),
+    point && concernOf(alarm) === "instrument" && pointAction("out_of_service", point),
   ],
   pointActions: (point) =>
     ["replace", point.out_of_service ? "return_to_service" : "out_of_service"].map((a) => pointAction(a, point)),
@@ -136,21 +152,29 @@ async function refresh() {
     const revision = sites.find(({ id }) => id === site)?.revision;
     if (revision === undefined)
       fill(main, note(site ? `This service has no site named ${site}.` : "This service has no sites yet."));
-    else if (revision !== drawn) {
-      const [overview, alarmHistory] = await Promise.all([ask("page/overview", { site }), ask("page/history", { site })]);
-      [drawn, traces] = [revision, new Map()];
-      if (!main.contains(view.tiles)) fill(main, Object.values(view.cards));
+    else if (revision !== drawn || revision === null || unreadable || view.site?.damage) {
+      unreadable = null;
+      const [overview, alarmHistory] = await Promise.all([
+        ask("page/overview", { site }),
+        ask("page/history", { site }).catch(skipDamaged),
+      ]);
+      [drawn, traces] = [revision ?? 0, new Map()];
+      const { alarms, episodes, audit } = view.cards;
+      const cards = isUnreadable(overview) ? [alarms, episodes, audit] : Object.values(view.cards);
+      if (main.firstChild !== cards[0]) fill(main, cards);
       await view.show(overview, alarmHistory);
       if (drawn === null) return; // the traces could not be had
     }
     const { problems, warnings } = await ask("healthz");
     if (!problems) throw new Error("It did not give the details of its health check.");
-    const { problem, alarms = [] } = view.site ?? {};
+    const { problem, damage, alarms = [] } = view.site ?? {};
     const failing = problems.map((text) => `The service is failing its health check, so alarms may be late: ${text}.`);
-    warn("", [...failing, ...warnings, problem].filter(Boolean).join(" "));
+    const notices = [damage ?? unreadable, ...failing, ...warnings.filter((text) => !damage?.startsWith(text)), problem];
+    warn(damage || unreadable ? "damaged" : "", notices.filter(Boolean).join(" "));
     lastContact = Date.now();
     fill(contact, "In contact");
-    document.title = `${alarms.length ? `(${alarms.length}) ` : ""}${site ?? ""} · damstream`;
+    const standing = alarms.length ? `(${alarms.length}) ` : "";
+    document.title = `${damage ? "DAMAGED · " : standing}${site ?? ""} · damstream`;
   } catch (error) {
     loseContact(error);
   }

@@ -25,7 +25,9 @@ const sheets = html("div", { id: "sheets" });
 
 function findings() {
   const { episodes } = report.history;
-  const structural = episodes.filter((episode) => !INSTRUMENT_KINDS.includes(episode.kind));
+  const [structural, instrument, service] = ["structure", "instrument", "service"].map((concern) =>
+    episodes.filter((episode) => concernOf(episode) === concern),
+  );
   const total = (part) => withAccuracy.reduce((sum, { accuracy }) => sum + part(accuracy), 0);
   const judged = total((accuracy) => accuracy.judged);
   const ratios = points.map(errorRatio).filter((ratio) => ratio !== null);
@@ -35,13 +37,15 @@ function findings() {
     { class: "findings" },
     [
       `${count(structural.length, "structural alarm")} stood in the period, at ${count(places.size, "point")}, ` +
-        `and ${count(episodes.length - structural.length, "instrument alarm")}. Still standing at its end: ${view.site.alarms.length}.`,
+        `and ${count(instrument.length, "instrument alarm")}. ` +
+        (service.length ? `The monitoring service itself had ${count(service.length, "alarm")}. ` : "") +
+        `Still standing at its end: ${view.site.alarms.length}.`,
       `The period holds ${count(
         total((accuracy) => accuracy.readings),
         "reading",
       )} or daily means. ` +
         (judged
-          ? `Of the ${judged.toLocaleString("en")} that had a forecast, ${percent(total((t) => t.judged * t.in_band) / judged)} lay in their 95% band.`
+          ? `Of the ${thousands(judged)} that had a forecast, ${percent(total((t) => t.judged * t.in_band) / judged)} lay in their 95% band.`
           : "None had a forecast."),
       ratios.length > 0 &&
         `On held-out readings the model's error is below HST's at ${ratios.filter((ratio) => ratio < 1).length} of ${count(ratios.length, "point")}.`,

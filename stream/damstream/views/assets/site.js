@@ -5,10 +5,17 @@
 //   whole                       start the charts on the whole record, and show more rows of each list
 
 const RANGES = { "30 days": 30 * DAY, "1 year": YEAR, "3 years": 3 * YEAR, All: Infinity };
+const MOST_UNFOLDED = 50; // alarms drawn without being asked for; thousands would freeze the page
 
 class SiteView {
   selected = null;
   search = "";
+  alarmSearch = html("input", {
+    type: "search",
+    placeholder: "Find an alarm by point, kind or level",
+    "aria-label": "Find an alarm",
+    oninput: () => this.drawAlarms(),
+  });
   filter = null; // a legend entry that was pressed: ["state" or "region", its value]
   zoomed = null;
   boxes = Object.fromEntries(
@@ -32,7 +39,7 @@ class SiteView {
     const empty = (fold) => fold([], () => null);
     this.cards = {
       tiles: this.tiles,
-      alarms: card("alarms", options.titles.alarms, empty(folds.alarms)),
+      alarms: card("alarms", options.titles.alarms, this.alarmSearch, empty(folds.alarms)),
       points: html(
         "div",
         { class: "pair" },
@@ -75,20 +82,37 @@ class SiteView {
     this.boxes.title.scrollIntoView({ block: "nearest" });
   }
 
+  subject = (alarm) =>
+    this.points.has(alarm.point) ? link(alarm.point, () => this.select(alarm.point)) : subjectOf(alarm);
+
   drawLists() {
     const { site, alarmHistory, folds } = this;
-    const subject = (alarm) =>
-      this.points.has(alarm.point) ? link(alarm.point, () => this.select(alarm.point)) : subjectOf(alarm);
     fill(this.tiles, summary(site));
-    // No critical alarm is folded away until someone has seen it.
-    const unseen = site.alarms.findLastIndex((alarm) => alarm.level === "critical" && !alarm.acknowledged_by) + 1;
-    folds.alarms(site.alarms, (alarms) => alarmList(alarms, this.points, subject, this.options.alarmActions), unseen);
-    folds.episodes(
-      alarmHistory.episodes.toSorted((a, b) => seconds(b.since) - seconds(a.since)),
-      (episodes) => episodeTable(episodes, subject),
-    );
-    folds.audit(alarmHistory.audit, auditTable);
+    this.drawAlarms();
+    if (alarmHistory) {
+      folds.episodes(
+        alarmHistory.episodes.toSorted((a, b) => seconds(b.since) - seconds(a.since)),
+        (episodes) => episodeTable(episodes, this.subject),
+      );
+      folds.audit(alarmHistory.audit, auditTable);
+    } else for (const fold of [folds.episodes, folds.audit]) fold([], () => note("These cannot be read."));
     this.drawPoints();
+  }
+
+  drawAlarms() {
+    const all = this.site.alarms;
+    this.alarmSearch.hidden = printing || (all.length <= MOST_UNFOLDED && !this.alarmSearch.value);
+    const search = printing ? "" : this.alarmSearch.value.trim().toLowerCase();
+    const found = all.filter((a) => `${subjectOf(a)}\n${words(a.kind)}\n${a.level}`.toLowerCase().includes(search));
+    const draw = (shown) => {
+      const folded = found.slice(shown.length).filter(needsAttention).length;
+      return [
+        search && html("p", { class: "more" }, `Showing matches only: ${found.length} of ${count(all.length, "alarm")}.`),
+        !(search && !found.length) && alarmList(shown, this.points, this.subject, this.options.alarmActions),
+        folded > 0 && html("p", { class: "problem" }, `${count(folded, "more critical alarm")} not acknowledged.`),
+      ];
+    };
+    this.folds.alarms(found, draw, Math.min(MOST_UNFOLDED, found.findLastIndex(needsAttention) + 1));
   }
 
   matches(point) {

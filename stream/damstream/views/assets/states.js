@@ -10,12 +10,23 @@ const STATES = {
   normal: { name: "No alarm", outline: "M-5 0a5 5 0 1 0 10 0a5 5 0 1 0 -10 0" },
 };
 
-const INSTRUMENT_KINDS = ["stale", "stuck", "suspect"];
+let alarmRules = []; // from the overview, so that a new rule needs no change here
+
+/** The rules that may have raised an alarm. */
+const rulesOf = (alarm) =>
+  alarmRules.filter((rule) => rule.kind === alarm.kind && rule.of_channel === (alarm.point != null));
+const isAcceptable = (alarm) => rulesOf(alarm).length > 0 && rulesOf(alarm).every((rule) => rule.acceptable);
+
+/** "structure", "instrument" or "service". A kind that no rule gives is the service's if it is about no place. */
+const concernOf = (alarm) =>
+  rulesOf(alarm)[0]?.concerns ?? (alarm.point == null && alarm.region == null ? "service" : "structure");
 
 const urgency = (state) => Object.keys(STATES).indexOf(state);
 const isAlarmed = (channel) => urgency(channel.state) <= urgency("instrument");
 const alarmState = (alarm) =>
-  INSTRUMENT_KINDS.includes(alarm.kind) && alarm.level !== "critical" ? "instrument" : alarm.level;
+  concernOf(alarm) === "instrument" && alarm.level !== "critical" ? "instrument" : alarm.level;
+
+const needsAttention = (alarm) => alarm.level === "critical" && !alarm.acknowledged_by;
 
 function quietState(channel) {
   if (channel.out_of_service) return "out_of_service";
@@ -25,13 +36,19 @@ function quietState(channel) {
 
 /** Give each channel its `state`, put the alarms in order of urgency, and part the loads from the points. */
 function assess(overview) {
-  const alarms = overview.alarms.toSorted(
-    (a, b) =>
-      urgency(alarmState(a)) - urgency(alarmState(b)) ||
-      !!a.point - !!b.point ||
-      !!a.acknowledged_by - !!b.acknowledged_by ||
-      seconds(b.since) - seconds(a.since),
-  );
+  alarmRules = overview.rules;
+  const scores = new Map(overview.channels.map((channel) => [channel.id, Math.abs(scoreOf(channel))]));
+  const rank = (alarm) => [
+    urgency(alarmState(alarm)),
+    !!alarm.acknowledged_by,
+    !!alarm.point, // those on a region or the site first
+    -seconds(alarm.since),
+    -(scores.get(alarm.point) ?? 0), // a storm's alarms all begin at once
+  ];
+  const alarms = overview.alarms
+    .map((alarm) => [rank(alarm), alarm])
+    .sort(([a], [b]) => a.reduce((order, each, i) => order || each - b[i], 0))
+    .map(([, alarm]) => alarm);
   const worst = new Map(alarms.toReversed().map((alarm) => [alarm.point, alarmState(alarm)]));
   const channels = overview.channels.map((channel) => ({
     ...channel,

@@ -3,7 +3,7 @@
 const tile = (name, figure, detail) =>
   html("div", {}, html("dt", {}, name), html("dd", {}, figure), html("dd", { class: "note" }, detail));
 
-function summary({ alarms, points, loads, model }) {
+function summary({ alarms, points, loads, model, damage }) {
   const critical = alarms.filter((alarm) => alarm.level === "critical").length;
   const level = loads.find((load) => load.role === "reservoir_level");
   const ratio = median(points.map(errorRatio));
@@ -14,13 +14,13 @@ function summary({ alarms, points, loads, model }) {
   return [
     tile(
       "Standing alarms",
-      alarms.length ? [symbol(alarmState(alarms[0])), String(alarms.length)] : "None",
-      alarms.length ? `${critical} critical, ${unseen} not acknowledged` : "",
+      alarms.length ? [symbol(alarmState(alarms[0])), thousands(alarms.length)] : damage ? "Unknown" : "None",
+      alarms.length ? `${thousands(critical)} critical, ${thousands(unseen)} not acknowledged` : "",
     ),
     tile(
       "Points",
-      points.length.toLocaleString("en"),
-      `${fitted.toLocaleString("en")} modelled, in ${count(regions, "region")}`,
+      thousands(points.length),
+      `${thousands(fitted)} modelled, in ${count(regions, "region")}`,
     ),
     level && tile("Reservoir level", amount(level, level.value), minuteOf(level.time)),
     tile(

@@ -9,14 +9,14 @@ function folding(first) {
   return function show(rows, draw, atLeast = 0) {
     const shown = printing ? rows : rows.slice(0, Math.max(limit, atLeast));
     const unfold = () => {
-      limit = Math.max(50, 4 * shown.length);
+      limit = Math.min(shown.length + 500, Math.max(50, 4 * shown.length));
       show(rows, draw);
     };
     return fill(
       box,
       draw(shown),
       shown.length < rows.length &&
-        html("p", { class: "more" }, link(`${(rows.length - shown.length).toLocaleString("en")} more…`, unfold)),
+        html("p", { class: "more" }, link(`${thousands(rows.length - shown.length)} more…`, unfold)),
     );
   };
 }
