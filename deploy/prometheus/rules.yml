@@ -1,4 +1,5 @@
 # Alerts on the service itself. The dams' alarms do not pass through Prometheus: workers send them to Alertmanager.
+# Each alert's name has one severity. Otherwise Alertmanager's stock inhibition rule would let one site's mute another's.
 groups:
   - name: damstream
     rules:
@@ -47,14 +48,28 @@ groups:
           summary: No point of {{ $labels.site }} has a model, so departures go unseen. Send its history.
 
       - alert: DamstreamAlarmsUndelivered
-        expr: max by (site, sink) (damstream_notify_backlog > 0)
+        expr: max by (site, sink) (damstream_notify_failing == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: Alarms of {{ $labels.site }} have not reached {{ $labels.sink }} for five minutes.
 
+      - alert: DamstreamAlarmsDelayed
+        # Long, because a healthy e-mail or SMS route holds alarms back for some minutes, to send them together.
+        expr: max by (site, sink) (damstream_notify_backlog > 0)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Alarms of {{ $labels.site }} have been queued for {{ $labels.sink }} for half an hour.
+
+      - alert: DamstreamSiteSetAside
+        expr: max by (site) (damstream_site_set_aside == 1)
+        labels: {severity: critical}
+        annotations:
+          summary: The stored state of {{ $labels.site }} cannot be used, so only its limits are checked. Restore it.
+
       - alert: DamstreamDataAtRisk
-        expr: max by (kind) (damstream_warning == 1)
+        expr: max by (kind) (damstream_warning{kind!="site_set_aside"} == 1)
         labels: {severity: critical}
         annotations:
           summary: Data was lost or may be ({{ $labels.kind }}); /healthz has the details.
@@ -65,3 +80,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The gateway {{ $labels.instance }} is down or has lost a link, so readings are not getting through.
+
+      - alert: DamstreamInputMissed
+        expr: damstream_gateway_link_warnings > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Readings from {{ $labels.link }} were missed or cannot be read; see /healthz of {{ $labels.instance }}.

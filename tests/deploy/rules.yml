@@ -76,8 +76,15 @@ tests:
   - name: a dead sink beside one that catches up, lost state, and gateways in trouble
     interval: 1m
     input_series:
-      - {series: 'damstream_notify_backlog{site="dam", sink="webhook"}', values: 2x10}
-      - {series: 'damstream_notify_backlog{site="dam", sink="kafka"}', values: 9 9 9 0 0 4 4 4}
+      - {series: 'damstream_notify_failing{site="dam", sink="webhook"}', values: 1x10}
+      - {series: 'damstream_notify_failing{site="dam", sink="kafka"}', values: 1 1 1 0 0 1 1 1}
+      - {series: 'damstream_notify_backlog{site="dam", sink="webhook"}', values: 2x40}
+      - {series: 'damstream_notify_backlog{site="dam", sink="mail"}', values: 9x15 0 4x25}
+      - {series: 'damstream_site_set_aside{site="damaged"}', values: 1x10}
+      - {series: 'damstream_site_set_aside{site="dam"}', values: 0x10}
+      - {series: 'damstream_warning{kind="site_set_aside"}', values: 1x10}
+      - {series: 'damstream_gateway_link_warnings{instance="fine", link="mqtt"}', values: 2x10}
+      - {series: 'damstream_gateway_link_warnings{instance="fine", link="kafka"}', values: 0x10}
       - {series: 'damstream_warning{kind="state_lost"}', values: 1x10}
       - {series: 'damstream_warning{kind="input_lost"}', values: 0x10}
       - {series: 'up{job="damstream-gateway", instance="gone"}', values: 0x10}
@@ -90,6 +97,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, site: dam, sink: webhook}
             exp_annotations: {summary: Alarms of dam have not reached webhook for five minutes.}
+      - eval_time: 35m
+        alertname: DamstreamAlarmsDelayed
+        exp_alerts:
+          - exp_labels: {severity: warning, site: dam, sink: webhook}
+            exp_annotations: {summary: Alarms of dam have been queued for webhook for half an hour.}
+      - eval_time: 1m
+        alertname: DamstreamSiteSetAside
+        exp_alerts:
+          - exp_labels: {severity: critical, site: damaged}
+            exp_annotations: {summary: "The stored state of damaged cannot be used, so only its limits are checked. Restore it."}
+      - eval_time: 1m
+        alertname: DamstreamInputMissed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: fine, link: mqtt}
+            exp_annotations: {summary: Readings from mqtt were missed or cannot be read; see /healthz of fine.}
       - eval_time: 1m
         alertname: DamstreamDataAtRisk
         exp_alerts:

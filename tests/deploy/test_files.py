@@ -70,6 +70,7 @@ def test_the_alerting_rules_fire_when_they_should_and_only_then():
     assert done.returncode == 0, done.stdout + done.stderr
     rules = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/rules.yml").read_text())
     assert set(rules) == set(re.findall(r"alertname: (\w+)", cases.read_text()))
+    assert sorted(rules) == sorted(re.findall(r"^\| `(Damstream\w+)`", (ROOT / "docs/deploy.md").read_text(), re.M))
 
 
 def test_the_unit_hides_no_folder_that_may_be_watched():

@@ -164,7 +164,7 @@ def test_redis_keeps_every_write_and_asks_for_its_password(stack):
     with redis.Redis(port=stack.host_port("redis"), password=SECRETS["REDIS_PASSWORD"]) as client:
         settings = client.config_get("append*", "maxmemory-policy")
     assert {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}.items() <= settings.items()
-    with pytest.raises(redis.AuthenticationError), redis.Redis(port=stack.host_port("redis")) as client:
+    with pytest.raises(redis.AuthenticationError), redis.Redis(port=stack.host_port("redis"), retry=None) as client:
         client.ping()
 
 
