@@ -31,6 +31,8 @@ TESTS = [
     "tests/service/test_store.py",
     "tests/service/test_end_to_end.py",
     "--ignore=tests/intake/test_real_files.py",
+    # msgspec's versions order the alternatives of a schema differently.
+    "--deselect=tests/intake/test_docs.py::test_the_schemas_are_those_of_the_code",
 ]
 
 

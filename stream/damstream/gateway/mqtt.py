@@ -111,17 +111,18 @@ class Subscriber:
     async def _note_connection(self, session_present: bool) -> None:
         # A broker sends its retained messages at each subscription. They are taken only if we may have missed them.
         self._take_retained = self._gaps.connected(session_present)
-        await asyncio.to_thread(self._gaps.save)
+        await self._save_gaps()
         if gap := self._gaps.unreported(self._source):
             await keep_trying(partial(self._destination.take_rejections, gap))
             self._gaps.reported()
-            await asyncio.to_thread(self._gaps.save)
+            await self._save_gaps()
 
     async def _store(self, arrivals: list[_Arrival]) -> None:
         fresh = [each for each in arrivals if each.received is not None or self._take_retained]
         for each in fresh:
             if each.received is not None:
                 self._gaps.note_qos(each.topic, each.qos, each.received)
+        await self._save_gaps()  # first, so that a stop right after storing cannot hide the use of QoS 0
         if fresh:
             payloads = [each.payload for each in fresh]
             decoded = await keep_trying(
@@ -131,12 +132,15 @@ class Subscriber:
             )
             if missed := self._gaps.missed_uplinks(decoded.frames, self._source):
                 await keep_trying(partial(self._destination.take_rejections, missed))
-            if self._gaps.changed:
-                await asyncio.to_thread(self._gaps.save)
+            await self._save_gaps()
         with self._reconnecting:
             for each in arrivals:
                 if each.connection == self._connection:
                     self._client.ack(each.id, each.qos)
+
+    async def _save_gaps(self) -> None:
+        if self._gaps.changed:
+            await asyncio.to_thread(self._gaps.save)
 
     def _on_message(self, client: paho.Client, userdata: object, message: paho.MQTTMessage) -> None:
         payload = bytes(message.payload[: LARGEST_MESSAGE + 1])  # enough to be rejected as too large
