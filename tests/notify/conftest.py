@@ -32,11 +32,14 @@ class Outbox:
         if self.notifier:
             self.notifier.wake(site)
 
-    def gauge(self, name, sink):
-        return self.registry.get_sample_value(f"damstream_notify_{name}", {"site": SITE, "sink": sink})
+    def problems(self):
+        return [] if self.healthy else ["the disk is full"]
 
-    def backlog(self, sink):
-        return self.gauge("backlog", sink)
+    def gauge(self, name, sink, site=SITE):
+        return self.registry.get_sample_value(f"damstream_notify_{name}", {"site": site, "sink": sink})
+
+    def backlog(self, sink, site=SITE):
+        return self.gauge("backlog", sink, site)
 
     def failures(self, sink):
         return self.registry.get_sample_value("damstream_notify_failures_total", {"sink": sink})
@@ -47,7 +50,7 @@ class Outbox:
     ):
         self.registry = CollectorRegistry()
         destinations = Destinations.parse(alertmanagers, webhooks, heartbeat, silent_after, notify)
-        async with Notifier(self.store, self.registry, destinations, lambda: self.healthy) as self.notifier:
+        async with Notifier(self.store, self.registry, destinations, self.problems) as self.notifier:
             await self.notifier.enrol(sites)
             yield
 
@@ -92,3 +95,9 @@ def mail(monkeypatch):
     monkeypatch.setattr("damstream.notify.people.FIRST_GAP", 0.02)
     with MailServer() as server:
         yield server
+
+
+@pytest.fixture
+def other():
+    with Receiver() as receiver:
+        yield receiver

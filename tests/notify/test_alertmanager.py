@@ -17,7 +17,7 @@ def told(people, name="DamAlarm"):
 
 async def test_an_alarm_fires_past_the_resolve_timeout_until_it_is_cleared(outbox, alertmanager, people):
     async with outbox.delivering([alertmanager.url]):
-        outbox.change("a", "raised", response="Call the duty engineer")
+        outbox.change("a", "raised", advice="Call the duty engineer")
         [notice] = await eventually(people.notices)
     assert notice["labels"]["point"] == "<P1>"
     assert notice["annotations"] == {
@@ -98,7 +98,10 @@ async def test_a_shelved_alarm_is_quiet_until_its_time_unless_it_gets_worse(outb
 async def test_people_are_told_when_the_service_dies_and_when_it_is_back(outbox, alertmanager, people):
     async with outbox.delivering([alertmanager.url], silent_after="5s"):
         outbox.change("a", "raised")
-        await asyncio.sleep(7)
+        [first] = await eventually(lambda: alertmanager.get("silences"))
+        await eventually(
+            lambda: alertmanager.get("silences")[0]["updatedAt"] > first["endsAt"]
+        )  # it would have run out
         assert told(people, "DamstreamSilent") == []
         assert len(alertmanager.get("silences")) == 1  # renewed in place
 

@@ -5,7 +5,7 @@ from prometheus_client import generate_latest
 
 from damstream.errors import InputError
 from damstream.notify.destinations import Destinations
-from tests.notify.changes import received
+from tests.notify.changes import change, received, storm
 from tests.notify.waiting import eventually
 from tests.servers import free_port
 from tests.servers.receiver import Receiver
@@ -81,3 +81,72 @@ async def test_the_heartbeat_stops_with_the_scoring(outbox, people):
         outbox.healthy, beats = False, len(people.requests)
         await asyncio.sleep(1.5)
         assert len(people.requests) == beats
+
+
+def about_delivery(receiver):
+    return [body for body in receiver.bodies if body["kind"] == "delivery"]
+
+
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_refused_record_blocks_no_other_and_people_hear_of_it_by_the_other_route(outbox, people, other, status):
+    people.status = lambda body: status if body["id"] == "odd" else 200
+    async with outbox.delivering(webhooks=[people.url, other.url], silent_after="5s"):
+        outbox.commit([change("odd", point="P1"), change("a", point="P2"), change("b", point="P3")])
+        await eventually(lambda: sorted(received(people)) == [("a", "raised"), ("b", "raised")])
+        [alarm] = await eventually(lambda: about_delivery(other))
+        assert alarm["level"] == "critical" and "webhook-1" in alarm["message"] and str(status) in alarm["message"]
+        assert [warning.split(",")[0] for warning in outbox.notifier.warnings()] == ["webhook-1"]
+        assert (outbox.gauge("failing", "webhook-1"), outbox.gauge("failing", "webhook-2")) == (1, 0)
+
+    people.status = 200
+    async with outbox.delivering(webhooks=[people.url, other.url], silent_after="5s"):
+        await eventually(lambda: about_delivery(other)[-1]["state"] == "cleared")
+        assert outbox.notifier.warnings() == []
+    assert received(people)[2:] == [("odd", "raised")]
+    assert {body["id"] for body in about_delivery(other)} == {alarm["id"]}
+
+
+async def test_a_refused_record_does_not_hold_back_its_alarms_worsening(outbox, people, caplog):
+    people.status = lambda body: 422 if body["state"] == "raised" else 200
+    async with outbox.delivering(webhooks=[people.url]):
+        outbox.commit([change("a"), change("a", "changed", "critical", seq=2)])
+        await eventually(lambda: people.bodies and outbox.backlog("webhook-1") == 0 and not outbox.notifier.warnings())
+    assert received(people) == [("a", "changed")]
+    assert "webhook-1 never took record 1 of alarm a" in caplog.text
+
+
+async def test_correcting_a_failing_url_clears_the_alarm_on_it(outbox, people, other):
+    async with outbox.delivering(webhooks=[f"http://127.0.0.1:{free_port()}", other.url], silent_after="5s"):
+        outbox.change("a", "raised")
+        await eventually(lambda: about_delivery(other))
+    async with outbox.delivering(webhooks=[people.url, other.url]):
+        await eventually(lambda: about_delivery(other)[-1]["state"] == "cleared" and received(people))
+
+
+async def test_the_heartbeat_stops_when_no_route_is_left(outbox, people, other):
+    people.status = 503
+    async with outbox.delivering(webhooks=[people.url], heartbeat=other.url, silent_after="5s"):
+        outbox.change("a", "raised")
+        await eventually(lambda: outbox.backlog("webhook-1") == 2)  # with the alarm on the route itself
+        await asyncio.sleep(0.2)  # for a beat that is on its way
+        beats = len(other.requests)
+        await asyncio.sleep(1.2)
+        assert len(other.requests) == beats > 0
+
+
+async def test_a_storm_comes_most_urgent_first_and_a_new_critical_alarm_passes_it(outbox, people):
+    def take(body):
+        if body["id"] == "limit-0":
+            people.answering.clear()
+        return 200
+
+    people.status = take
+    async with outbox.delivering(webhooks=[people.url]):
+        outbox.commit(storm(500))
+        await eventually(lambda: len(people.requests) == 53)
+        outbox.change("late", "raised", "critical")
+        people.answering.set()
+        await eventually(lambda: len(people.bodies) == 507)
+    critical, warnings = ([f"limit-{n}" for n in range(500) if (n % 10 == 9) == wanted] for wanted in (True, False))
+    order = ["region", *critical, *warnings[:2], "late", *warnings[2:], *(f"old-{n}" for n in range(5))]
+    assert [body["id"] for body in people.bodies] == order

@@ -54,7 +54,7 @@ def list_alarms(site: str | None, history: bool, as_csv: bool, client: "HttpClie
         facts += [alarm.acknowledged_by and f"acknowledged by {alarm.acknowledged_by}"]
         facts += [alarm.shelved_until and f"shelved until {alarm.shelved_until}"]
         click.secho(printable("  ".join(filter(None, facts))), bold=True)
-        for line in filter(None, [alarm.message, alarm.response]):
+        for line in filter(None, [alarm.message, alarm.response or alarm.advice]):
             click.echo(f"    {printable(line)}")
     if not alarms:
         click.echo("No alarm is standing.")

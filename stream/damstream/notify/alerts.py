@@ -62,7 +62,7 @@ class Alert(Struct):
         change = self.change
         notes = {
             "summary": f"{change.message} (This has since ended or changed level.)" if self.over else change.message,
-            "response": change.response,
+            "response": change.response or change.advice,
             "since": change.since,
             "region": change.region,
             "acknowledged_by": change.acknowledged_by,

@@ -28,7 +28,7 @@ class Pending:
     number: int  # in the site's alarm log
     change: AlarmChange
     urgency: Urgency  # its own, or that of a later record which has to follow it
-    refusals: int = 0
+    failures: int = 0
 
     @property
     def subject(self) -> tuple[str, str]:

@@ -53,9 +53,9 @@ class Delivery:
 
         self._retry = Backoff(_FIRST_RETRY, self.sink.longest_retry)
         self._retry_refused, self._take_back_at = Backoff(_FIRST_RETRY, self.sink.longest_retry), math.inf
-        self._failed_tries = 0  # in a row
         self._failure: str | None = None
-        self._refused: set[int] = set()  # the numbers of records that have been set aside and not delivered since
+        self._refused: set[int] = set()  # the numbers of records that have failed, and are still to be delivered
+        self._lost = 0  # records that are damaged, or that 0.1.0 cut from the log before they were delivered
         self._refusal = ""  # the latest reason
 
         self.trouble: str | None = None  # for people
@@ -138,6 +138,8 @@ class Delivery:
             raise
         for record in records:
             self._backlog.add(*record)
+        before = self._position or (records[0][0] - 1 if records else 0)  # a log that 0.1.0 cut starts late
+        self._lost += last - before - len(records)
         if last - self._position >= PAGE:
             self.wake()
         self._position = last
@@ -146,11 +148,6 @@ class Delivery:
         outbox, wanted, start = self._outbox, set(pending), self._outbox.start()
         first = min([number for number in pending if number > BEFORE_START], default=self._position + 1)
         records = [record for record in outbox.scan(max(first, start) - 1, self._position) if record[0] in wanted]
-        if first < start:
-            log.critical(
-                "The alarm log of %s was cut before %s had records %d to %d. It gets the alarms that stand",
-                *(outbox.site, self.route.name, first, start - 1),
-            )
         if start > 1 and min([first, *pending]) < start:
             older = outbox.standing_before_start()
             return [*enumerate(older, -len(older)), *records]
@@ -161,11 +158,14 @@ class Delivery:
         try:
             await self._send(batch)
         except Undelivered as error:
-            suspect = self.sink.batch == 1 and self._failed_tries + 1 >= _TRIES
-            if not (suspect and (other := self._backlog.other_than(batch[0], self._failed_tries))):
+            if self.sink.batch > 1:
+                raise
+            record = batch[0]
+            self._count_against(record, error)
+            if not (record.failures >= _TRIES and (other := self._backlog.other_than(record, record.failures))):
                 raise
             await self._send([other])
-            self._set_aside(batch[0], error, whole_alarm=True)
+            self._set_aside(record, whole_alarm=True)
 
     async def _send(self, batch: list[Pending]) -> None:
         try:
@@ -173,8 +173,8 @@ class Delivery:
         except RecordRefused as error:
             if len(batch) > 1:
                 raise
-            batch[0].refusals += 1
-            self._set_aside(batch[0], error, whole_alarm=batch[0].refusals < _TRIES)
+            self._count_against(batch[0], error)
+            self._set_aside(batch[0], whole_alarm=batch[0].failures < _TRIES)
             return
         overtaken = self._backlog.delivered(batch)
         for record in overtaken:
@@ -187,11 +187,14 @@ class Delivery:
         if not self._refused:
             self._retry_refused.succeeded()
 
-    def _set_aside(self, record: Pending, error: Undelivered, *, whole_alarm: bool) -> None:
-        self._failures.inc()
-        self._backlog.set_aside(record, whole_alarm=whole_alarm)
+    def _count_against(self, record: Pending, error: Undelivered) -> None:
+        record.failures += 1
         self._refused.add(record.number)
         self._refusal = str(error)
+
+    def _set_aside(self, record: Pending, *, whole_alarm: bool) -> None:
+        self._failures.inc()
+        self._backlog.set_aside(record, whole_alarm=whole_alarm)
         if self._take_back_at == math.inf:
             self._take_back_at = time.monotonic() + self._retry_refused.failed()
         self._take_back_at += 1 / _RETRIES_A_SECOND
@@ -201,11 +204,10 @@ class Delivery:
         if not foreseen and not self._failure:
             log.exception("Alarms of %s to %s: an unforeseen failure", self._outbox.site, self.route.name)
         self._failures.inc()
-        self._failed_tries += 1
         self._failure = str(error) if foreseen else type(error).__name__
 
     def _note_success(self) -> None:
-        self._failure, self._failed_tries = None, 0
+        self._failure = None
         self._retry.succeeded()
 
     async def _record(self) -> float:
@@ -221,6 +223,8 @@ class Delivery:
             trouble = f"alarms are not getting through ({self._failure}); they are kept and will be sent again"
         elif self._refused:
             trouble = f"some alarm records are refused ({self._refusal}); the others go on, and these are tried again"
+        elif self._lost:
+            trouble = f"the alarm log has lost {self._lost:,} undelivered records; see the site's page, then restart"
         else:
             trouble = self.sink.trouble() or ""
         if trouble and trouble != self.trouble:

@@ -132,8 +132,8 @@ def _item(event: Event, change: AlarmChange) -> str:
         lines.insert(event != "acknowledged", f"Acknowledged by {change.acknowledged_by}.")
     if change.shelved_until and event != "cleared":
         lines.insert(event != "shelved", f"Shelved until {change.shelved_until}.")
-    if event in ("standing", "brief") and change.response:
-        lines.append(change.response)
+    if event in ("standing", "brief") and (response := change.response or change.advice):
+        lines.append(response)
     return "\n".join([*(as_text(line[:_LONGEST_ITEM]) for line in lines), f"Alarm {as_text(change.id)}"])
 
 

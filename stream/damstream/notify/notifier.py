@@ -20,6 +20,7 @@ from damstream.notify.cursors import Cursor
 from damstream.notify.delivery import Delivery
 from damstream.notify.destinations import Destinations
 from damstream.notify.endpoint import call
+from damstream.notify.outage import report_outages
 from damstream.notify.outbox import Outbox
 from damstream.notify.sink import Route, Undelivered
 from damstream.store import Store
@@ -40,9 +41,9 @@ class Notifier(Collector):
     """Use it as `async with`. For each site, `enrol` it before its first commit, and then `run` it."""
 
     def __init__(
-        self, store: Store, registry: CollectorRegistry, destinations: Destinations, healthy: Callable[[], bool]
+        self, store: Store, registry: CollectorRegistry, destinations: Destinations, problems: Callable[[], list[str]]
     ) -> None:
-        self._store, self._destinations, self._healthy = store, destinations, healthy
+        self._store, self._destinations, self._problems = store, destinations, problems
         self._interval = destinations.silent_after / RENEWALS / clock.SECOND
         self._routes: dict[str, Route] = {}
         self._deliveries: dict[str, list[Delivery]] = {}
@@ -56,16 +57,23 @@ class Notifier(Collector):
         to = self._destinations
         # No limit on connections, or a sink that hangs could hold them all.
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-        if not (routes := to.routes(self._session, self._healthy)):
+        if not (routes := to.routes(self._session, lambda: not self._problems())):
             log.warning("Alarms are sent to nobody: set --notify, --alertmanager or --webhook")
         for route in routes:
             self.add(route)
-        self._beating = asyncio.create_task(self._beat(to.heartbeat)) if to.heartbeat else None
+        people, after = {audience.key for audience in to.audiences}, to.silent_after / clock.SECOND
+        self._tasks: list[asyncio.Task[None]] = [
+            asyncio.create_task(report_outages(route, self._problems, after, self._interval))
+            for route in routes
+            if route.key in people
+        ]
+        if to.heartbeat:
+            self._tasks.append(asyncio.create_task(self._beat(to.heartbeat)))
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        if self._beating:
-            self._beating.cancel()
+        for task in self._tasks:
+            task.cancel()
         await self._session.close()
 
     def add(self, route: Route) -> None:
@@ -143,7 +151,7 @@ class Notifier(Collector):
         failures = self._failures.labels("heartbeat")
         while True:
             try:
-                if self._healthy() and not self._cut_off():
+                if not self._problems() and not self._cut_off():
                     await call(self._session, "GET", url)
                     self._warnings.pop("heartbeat", None)
             except Undelivered as error:

@@ -1,4 +1,4 @@
-"""Alarms that come from the delivery itself and from no engine: a route's failure, and the test alarm."""
+"""Alarms that come from no engine: failures of the service, and the test alarm."""
 
 import uuid
 from typing import Literal
@@ -10,8 +10,13 @@ from damstream.types.records import AlarmChange, Level
 
 
 def failure(site: str, message: str) -> AlarmChange:
-    response = "Until it is mended, watch the site's page. Then check every route with `damstream alarms test`."
-    return _raised(site, "delivery", "critical", message, response)
+    advice = "Until it is mended, watch the site's page. Then check every route with `damstream alarms test`."
+    return _raised(site, "delivery", "critical", message, advice)
+
+
+def outage(site: str, problems: list[str]) -> AlarmChange:
+    message = f"damstream is not working, so new alarms may be missed: {'; '.join(problems)}."
+    return _raised(site, "outage", "critical", message, "See its log, and watch the dam by other means meanwhile.")
 
 
 def test(site: str, level: Level) -> AlarmChange:
@@ -22,7 +27,7 @@ def following(alarm: AlarmChange, state: Literal["changed", "cleared"], message:
     return replace(alarm, seq=alarm.seq + 1, time=clock.rfc3339(clock.wall()), state=state, message=message)
 
 
-def _raised(site: str, kind: str, level: Level, message: str, response: str) -> AlarmChange:
+def _raised(site: str, kind: str, level: Level, message: str, advice: str) -> AlarmChange:
     now = clock.rfc3339(clock.wall())
     return AlarmChange(
         site=site,
@@ -39,5 +44,5 @@ def _raised(site: str, kind: str, level: Level, message: str, response: str) -> 
         model=None,
         message=message,
         since=now,
-        response=response,
+        advice=advice,
     )

@@ -47,7 +47,8 @@ class Host:
         self.metrics = Metrics(lambda: list(self.lease.engines.values()) if self.lease else [])
         self.health = Health(settings.stall_timeout, self.metrics.registry)
         self.metrics.healthy.set_function(self.health.ok)
-        self.notifier = Notifier(store, self.metrics.registry, settings.destinations, self.health.ok)
+        self.notifier = Notifier(store, self.metrics.registry, settings.destinations, self.health.problems)
+        self.health.more_warnings.append(self.notifier.warnings)
         self.health.trouble("lease", "the sites have not been loaded")
 
     @asynccontextmanager
@@ -106,8 +107,13 @@ class Host:
 
     async def commit(self, lease: Lease, step: Step, arrived: float | None = None) -> Transaction:
         """Commit, update the metrics, wake the refresher and the notifier. `arrived` is in monotonic time."""
+
+        async def step_and_enrol(transaction: Transaction) -> None:
+            await step(transaction)
+            await self.notifier.enrol(transaction.outputs.keys() - self._notified)
+
         try:
-            transaction = await commit(lease, step, self._host_output)
+            transaction = await commit(lease, step_and_enrol, self._host_output)
         except Exception:
             self.metrics.commit_failures.inc()
             raise
