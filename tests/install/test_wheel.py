@@ -19,12 +19,13 @@ from tests.servers.damstream import Service
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
+def installed(pytestconfig):
     """The `damstream` command of a new environment, which borrows only the dependencies from this one."""
-    folder = tmp_path_factory.mktemp("installed")
+    # Compiled loops are cached by their file's path and contents, so in the same folder a later run finds them.
+    folder = pytestconfig.cache.mkdir("installed")
+    venv.create(folder, clear=True)
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, ROOT], check=True)
-    venv.create(folder)
     subprocess.run([*pip, "--python", folder / "bin/python", "install", "--no-deps", *folder.glob("*.whl")], check=True)
     (packages,) = folder.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
