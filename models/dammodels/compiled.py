@@ -7,29 +7,38 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict, TypeVar, Unpack, cast
 
 import numba
 
 # Imports at the top level of a module. They are all absolute: ruff's TID252 sees to that.
 _IMPORT = re.compile(r"^(?:from ([\w.]+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
-def compiled(*, draws_on: Sequence[str] = (), **options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit` with a cache.
+
+class _Options(TypedDict, total=False):
+    error_model: Literal["python", "numpy"]
+    fastmath: bool | set[str]
+    inline: Literal["never", "always"]
+    nogil: bool
+
+
+def compiled(*, draws_on: Sequence[str] = (), **options: Unpack[_Options]) -> Callable[[_Function], _Function]:
+    """`numba.njit` with a cache. To a type checker, the function keeps its signature.
 
     Numba notices a change only in the function's own file, not in the loops and constants that it takes from others.
     After an upgrade, old alarm rules would go on running. So each state of the sources has a folder of its own.
     `draws_on` names modules that the function takes code from and its own module does not import.
     """
 
-    def compile(function: Callable[..., Any]) -> Any:
+    def compile(function: _Function) -> _Function:
         chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
         root = chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "damstream", "compiled")
         folder = os.path.expanduser(Path(root, _cache_key(function.__module__, *draws_on)))  # noqa: PTH111
         numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
         try:
-            return numba.njit(cache=True, **options)(function)
+            return cast(_Function, numba.njit(cache=True, **options)(function))
         finally:
             numba.config.CACHE_DIR = chosen  # type: ignore[attr-defined]
 

@@ -57,7 +57,7 @@ class Windows:
         if self._daily.may_shed:
             self._daily.shed(but=self._pages_in_use())
         self._daily.open(rings.daily_pages(readings.channel, readings.time))
-        return rings.admit(*self._arrays, *readings, now)
+        return rings.admit(*self._arrays, readings.channel, readings.time, readings.value, readings.status, now)
 
     @staticmethod
     def stored(readings: Readings) -> NDArray[np.bool_]:

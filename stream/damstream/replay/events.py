@@ -3,7 +3,6 @@
 import tomllib
 from datetime import date, datetime, time
 from pathlib import Path
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -27,7 +26,7 @@ def read_events(site: Site, path: Path) -> list[tuple[int, Command]]:
     return [_event(site, table, f"{path.name}, event {number}") for number, table in enumerate(tables, 1)]
 
 
-def _event(site: Site, table: dict[str, Any], where: str) -> tuple[int, Command]:
+def _event(site: Site, table: dict[str, object], where: str) -> tuple[int, Command]:
     fields = {key: _in_zone(value, site.timezone) for key, value in table.items()}
     moment = fields.pop("time", None)
     if not isinstance(moment, datetime):
@@ -38,12 +37,12 @@ def _event(site: Site, table: dict[str, Any], where: str) -> tuple[int, Command]
         raise InputError(f"{where}: {error}") from None
     if not isinstance(action, Action):
         raise InputError(f"{where}: {table['action']!r} is not an operator's action")
-    if "point" in table and table["point"] not in site.index:
-        raise InputError(f"{where}: the site has no {table['point']!r}{did_you_mean(table['point'], site.index)}")
+    if isinstance(point := table.get("point"), str) and point not in site.index:
+        raise InputError(f"{where}: the site has no {point!r}{did_you_mean(point, site.index)}")
     return from_datetime(moment), action
 
 
-def _in_zone(value: Any, zone: str) -> Any:
+def _in_zone(value: object, zone: str) -> object:
     if not isinstance(value, date):
         return value
     moment = value if isinstance(value, datetime) else datetime.combine(value, time())
