@@ -23,6 +23,7 @@ SECTIONS = {
     "race": "throughput",
     "keys": "throughput",
     "scale": "throughput",
+    "storm": "storm",
     "memory": "footprint",
     "refresh": "refreshing",
     "commands": "commands",

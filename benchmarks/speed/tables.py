@@ -63,6 +63,11 @@ def latency(results):
     return _table(("", "Median, ms", "p99, ms", "Worst, ms", "p99 over the relay's"), rows)
 
 
+def storm(results):
+    rows = [(r["points"], "Yes" if r["modelled"] else "No", r["seconds"], r["records"]) for r in results["storm"]]
+    return _table(("Points", "Models", "CPU, s", "Alarm records"), rows)
+
+
 def core_share(results):
     shares = results["core_share"]
     rows = ("Nothing", 100 * shares["idle"]), ("One reading a second", 100 * shares["trickle"])
@@ -99,7 +104,7 @@ def machine(results):
 
 def tables(results):
     """Each table that there are figures for, by name."""
-    makers = machine, race, wrong_keys, scale, latency, core_share, memory, refresh, refit, commands
+    makers = machine, race, wrong_keys, scale, storm, latency, core_share, memory, refresh, refit, commands
     return {make.__name__: make(results) for make in makers if make.__name__ in results}
 
 
