@@ -1,15 +1,20 @@
 """The topics' settings, and other producers' transactions."""
 
 import asyncio
+import json
+from contextlib import contextmanager
 
 import pytest
+from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource
 
 from damstream.errors import InputError
-from damstream.kafka.connection import TOPICS, Kafka, topic_settings
-from tests.servers.damstream import damstream
-from tests.service.dams import site_file
+from damstream.kafka.connection import TOPICS, Kafka, home, topic_settings
+from tests.servers.damstream import damstream, eventually
+from tests.service.dams import action, is_limit, reading, site_file
+
+HOME = home("weir", 2)
 
 
 def create(topics, name, policy):
@@ -48,3 +53,81 @@ def test_neither_a_worker_nor_send_starts_on_compacted_readings(tmp_path, topics
         refused = damstream(*command, *topics.options, timeout=120)
         assert refused.returncode == 2 and "Compaction is on" in refused.stderr and "Traceback" not in refused.stderr
     assert not topics.read("readings")
+
+
+def service_alarms(topics, count):
+    """Each alarm of the kind `service` at its latest, once there have been so many changes."""
+    changes = topics.await_records("alarms", count, lambda alarm: alarm["kind"] == "service")
+    return list({change["id"]: change for change in changes}.values())
+
+
+def test_a_running_worker_goes_on_when_compaction_is_turned_on_and_tells_people(tmp_path, worker, topics):
+    def set_policy(policy):
+        topics.administer("alter_configs", [ConfigResource("topic", topic, {"cleanup.policy": policy})])
+
+    service, topic = worker(site_file(tmp_path), "--stall-timeout", "2s"), f"{topics.prefix}.readings"
+    set_policy("compact")
+    (alarm,) = service_alarms(topics, 1)
+    assert alarm["level"] == "critical" and f"Compaction is on for {topic}" in alarm["message"]
+    assert service.metric('damstream_warning{kind="topic_compacted"}') == 1
+    topics.send([reading(0)], partition=HOME)
+    topics.await_records("forecasts", 1)
+
+    set_policy("delete")
+    assert [alarm["state"] for alarm in service_alarms(topics, 2)] == ["cleared"]
+    assert not service.request("/healthz")[1]["warnings"]
+
+
+@contextmanager
+def open_transaction(topics, topic, partition, message):
+    """It is aborted on leaving."""
+
+    async def begin():
+        producer = AIOKafkaProducer(
+            bootstrap_servers=topics.address,
+            transactional_id=f"{topics.prefix}.{topic}",
+            transaction_timeout_ms=600_000,
+        )
+        await producer.start()
+        await producer.begin_transaction()
+        await producer.send_and_wait(f"{topics.prefix}.{topic}", json.dumps(message).encode(), partition=partition)
+        return producer
+
+    with asyncio.Runner() as runner:
+        producer = runner.run(begin())
+        try:
+            yield
+        finally:
+            runner.run(producer.abort_transaction())
+            runner.run(producer.stop())
+
+
+@pytest.mark.parametrize("partition", [HOME, 1 - HOME])
+def test_a_breach_behind_an_open_transaction_reaches_people_and_nothing_is_lost(tmp_path, worker, topics, partition):
+    service = worker(site_file(tmp_path), "--stall-timeout", "2s")
+    with open_transaction(topics, "readings", partition, reading(0, 77)):
+        topics.send([reading(1, 120)], partition=partition)
+        alarms = service_alarms(topics, 2)
+        assert {alarm["level"] for alarm in alarms} == {"critical"}
+        breach, blind = sorted(alarm["message"] for alarm in alarms)
+        assert "weir is not being watched" in blind and f"readings, partition {partition}" in blind
+        assert "beyond a limit" in breach and "P1" in breach and "120" in breach
+        eventually(lambda: "open transaction; the lag is 2" in str(service.request("/healthz")[1]["problems"]))
+        assert service.metric("damstream_lag_messages") == 2
+        assert not topics.read("forecasts")
+
+    assert topics.await_records("alarms", 1, is_limit)[0]["value"] == 120
+    assert [forecast["value"] for forecast in topics.read("forecasts")] == [120]  # and not the aborted reading
+    assert [alarm["state"] for alarm in service_alarms(topics, 4)] == ["cleared"] * 2
+    eventually(lambda: service.request("/healthz")[0] == 200 and service.metric("damstream_lag_messages") == 0)
+
+
+def test_an_open_transaction_on_the_commands_is_told_once_through_a_restart(tmp_path, worker, topics):
+    service = worker(site_file(tmp_path), "--stall-timeout", "2s")
+    with open_transaction(topics, "commands", HOME, action("out_of_service", point="P1")):
+        assert "Commands for weir wait" in service_alarms(topics, 1)[0]["message"]
+        assert service.stop() == 0
+        service.start()
+        eventually(lambda: "open transaction" in str(service.request("/healthz")[1]["problems"]))
+    service_alarms(topics, 2)
+    assert [alarm["state"] for alarm in topics.read("alarms") if alarm["kind"] == "service"] == ["raised", "cleared"]

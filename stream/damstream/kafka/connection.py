@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any, Literal
+from typing import Literal
 
 from aiokafka import AIOKafkaConsumer, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -46,7 +46,7 @@ class Kafka:
     def topic(self, name: str) -> str:
         return f"{self.prefix}.{name}"
 
-    def client(self) -> dict[str, Any]:
+    def client(self) -> dict[str, object]:
         """Keyword arguments for any aiokafka client."""
         transport = "SSL" if self.tls else "PLAINTEXT"
         return {
@@ -60,7 +60,7 @@ class Kafka:
             "sasl_plain_password": self.password,
         }
 
-    def reader(self, isolation: Literal["read_committed", "read_uncommitted"]) -> dict[str, Any]:
+    def reader(self, isolation: Literal["read_committed", "read_uncommitted"]) -> dict[str, object]:
         """Keyword arguments for a consumer that is told where to read, and commits nothing by itself."""
         return self.client() | {
             "isolation_level": isolation,

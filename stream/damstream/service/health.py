@@ -8,7 +8,15 @@ from prometheus_client import CollectorRegistry, Gauge
 
 log = logging.getLogger(__name__)
 
-WARNINGS = ("store_unsafe", "state_lost", "input_lost", "output_dropped", "engine_fault", "site_set_aside")
+WARNINGS = (
+    "store_unsafe",
+    "state_lost",
+    "input_lost",
+    "output_dropped",
+    "engine_fault",
+    "topic_compacted",
+    "site_set_aside",
+)
 
 
 class Health:

@@ -2,6 +2,7 @@
 
 - The agent `score` commits one batch for each event on its channel.
 - The timer `check_lag` compares the committed offsets with Kafka's.
+- The timers `check_transactions` and `check_compaction` raise alarms when a topic hides or loses readings.
 - The timer `check_redis` checks Redis, and follows the site files that other workers have stored.
 
 Faust's own Kafka clients, tables and web server are off: its topic agents commit events that have failed and cost a
@@ -34,6 +35,7 @@ from damstream.types.commands import Answer, Command
 from damstream.worker.member import GroupMember
 from damstream.worker.polling import PolledBatch
 from damstream.worker.results import KafkaOutput
+from damstream.worker.topic_checks import TopicChecks
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ class Worker:
     def __init__(self, host: Host, kafka: Kafka, partitions: int, replicas: int | None) -> None:
         self._host, self._kafka, self._partitions, self._replicas = host, kafka, partitions, replicas
         self._member: GroupMember | None = None
+        self._checks = TopicChecks(host, kafka)
 
     def routes(self) -> list[web.AbstractRouteDef]:
         async def no_readings(request: web.Request) -> web.Response:
@@ -86,6 +89,8 @@ class Worker:
         app.agent(self._batches, name="score")(self._score)
         interval = min(5, self._host.health.patience / 4)
         app.timer(interval, name="check_lag")(self._check_lag)
+        app.timer(interval, name="check_transactions")(self._check_transactions)
+        app.timer(3 * interval, name="check_compaction")(self._checks.check_compaction)
         app.timer(interval, name="check_redis")(self._check_redis)
         return app
 
@@ -114,7 +119,7 @@ class Worker:
                     partitions=self._partitions, replicas=self._replicas, refuse_compacted=starting
                 )
                 starting = False
-                self._member = GroupMember(self._host, self._kafka, partitions, self._give_to_agent)
+                self._member = GroupMember(self._host, self._kafka, partitions, self._give_to_agent, self._checks)
                 await self._member.run()
             except (KafkaError, TimeoutError) as error:
                 log.error("Kafka at %s: %r. Connecting again", self._kafka.servers, error)
@@ -124,6 +129,10 @@ class Worker:
     async def _check_lag(self) -> None:
         if self._member:
             await self._member.lag.check()
+
+    async def _check_transactions(self) -> None:
+        if self._member:
+            await self._member.check_transactions()
 
     async def _check_redis(self) -> None:
         host = self._host

@@ -34,15 +34,19 @@ class LagMonitor:
         }
         health.trouble("probe", "Kafka has not said where its partitions end")
         with suppress(KafkaError):
-            starts, ends = await self._probe.starts(committed), await self._probe.stable_ends(committed)
+            starts, ends = await self._probe.starts(committed), await self._probe.ends(committed)
+            stable_ends = await self._probe.stable_ends(committed)
             health.clear("probe")
-            lags = {source: max(end - max(committed[source], starts[source]), 0) for source, end in ends.items()}
-            self._host.metrics.lag.set(sum(lags.values()))
+            done = {source: max(offset, starts[source]) for source, offset in committed.items()}
+            lag = sum(max(ends[source] - offset, 0) for source, offset in done.items())
+            self._host.metrics.lag.set(lag)
             moved = {source for source, offset in self._committed_before.items() if committed.get(source) != offset}
-            waiting = any(lag and source not in moved for source, lag in lags.items())
-            self.consumer_stuck = waiting and not lease.lock.locked()  # a slow commit is not the consumer's fault
+            waiting = [source for source in committed.keys() - moved if done[source] < ends[source]]
+            readable = any(done[source] < stable_ends[source] for source in waiting)
+            self.consumer_stuck = readable and not lease.lock.locked()  # a slow commit is not the consumer's fault
             if waiting:
-                health.trouble("progress", f"input has waited and none was committed; the lag is {sum(lags.values())}")
+                cause = "and none was committed" if readable else "behind a producer's open transaction"
+                health.trouble("progress", f"input has waited {cause}; the lag is {lag}")
             else:
                 health.clear("progress")
             self._committed_before = committed

@@ -24,6 +24,7 @@ from damstream.worker.polling import PolledBatch, Poller, batch_readings
 from damstream.worker.position import Position
 from damstream.worker.results import KafkaOutput
 from damstream.worker.routing import Router
+from damstream.worker.topic_checks import TopicChecks
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +43,16 @@ class GroupMember(ConsumerRebalanceListener):
     """`score` gives a batch to the agent, and returns when the agent is done with it."""
 
     def __init__(
-        self, host: Host, kafka: Kafka, partitions: Mapping[str, int], score: Callable[[PolledBatch], Awaitable[None]]
+        self,
+        host: Host,
+        kafka: Kafka,
+        partitions: Mapping[str, int],
+        score: Callable[[PolledBatch], Awaitable[None]],
+        checks: TopicChecks,
     ) -> None:
         self._host, self._kafka, self._partitions, self._score = host, kafka, partitions, score
-        self.probe = OffsetProbe(kafka)
-        self.lag = LagMonitor(host, kafka, self.probe)
+        self._checks, self._probe = checks, OffsetProbe(kafka)
+        self.lag = LagMonitor(host, kafka, self._probe)
         self._assignment: asyncio.Task[NoReturn] | None = None  # runs the sites of the assigned partitions
         self._finishing: set[asyncio.Task[NoReturn]] = set()  # earlier assignments, until their last commit ends
         self._lease: Lease | None = None
@@ -57,12 +63,15 @@ class GroupMember(ConsumerRebalanceListener):
         """Raises `KafkaError` when the clients should be made anew."""
         async with AsyncExitStack() as stack:
             self._publisher = await stack.enter_async_context(Publisher(self._kafka))
-            await stack.enter_async_context(self.probe)
+            await stack.enter_async_context(self._probe)
             self._consumer = await stack.enter_async_context(consuming(self._group_consumer()))
             stack.push_async_callback(self._stop)
             stack.callback(self._failed.cancel)
             self._consumer.subscribe([self._kafka.topic(name) for name in INPUTS], listener=self)
             await self._wait_for_failure()
+
+    async def check_transactions(self) -> None:
+        await self._checks.check_transactions(self._probe, self._partitions["readings"])
 
     def _group_consumer(self) -> AIOKafkaConsumer:
         fetch = _MESSAGE_BYTES * batch_readings(file.site for file in self._host.files)
@@ -173,7 +182,9 @@ class GroupMember(ConsumerRebalanceListener):
 
     async def _read(self, lease: Lease) -> NoReturn:
         router = Router(lease, self._kafka, self._partitions["readings"])
-        poller = Poller(router, lease, self._kafka, self._consumer, self.probe, self._host.health)
+        poller = Poller(
+            router, lease, self._kafka, self._consumer, self._probe, self._host.health, lambda: self._checks.blind
+        )
         await poller.seek()
         lease.spawn(self._commit_offsets_each_second())
         while True:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -46,6 +46,8 @@ class PolledBatch(NamedTuple):
 
 
 class Poller:
+    """`blind` gives the partitions whose sites' readings have long been held back by an open transaction."""
+
     def __init__(
         self,
         router: Router,
@@ -54,9 +56,10 @@ class Poller:
         consumer: AIOKafkaConsumer,
         probe: OffsetProbe,
         health: Health,
+        blind: Callable[[], set[int]],
     ) -> None:
         self._router, self._lease, self._health = router, lease, health
-        self._consumer, self._probe = consumer, probe
+        self._consumer, self._probe, self._blind = consumer, probe, blind
         self.inputs = {
             partition: {name: TopicPartition(kafka.topic(name), partition) for name in INPUTS}
             for partition in lease.claims
@@ -103,14 +106,15 @@ class Poller:
     async def next(self) -> PolledBatch:
         """Wait for input or for a tick that is due."""
         while True:
-            # The floor keeps a tick that must wait for a backlog from spinning.
-            records = await self._poll(min(max(self._lease.seconds_to_tick(), 0.01), _LONGEST_POLL))
+            # The floor keeps a tick that must wait for unread input from spinning.
+            floor = _LONGEST_POLL if self._blind() else 0.01
+            records = await self._poll(min(max(self._lease.seconds_to_tick(), floor), _LONGEST_POLL))
             polls = {}
             for partition, inputs in self.inputs.items():
                 offsets = {name: await self._consumer.position(source) for name, source in inputs.items()}
                 if offsets != self._router.positions[partition].offsets:
                     readings, commands = (records.get(source, ()) for source in inputs.values())
-                    end = (await self._ends([partition]))[partition] if commands else 0
+                    end = (await self._probe.ends([inputs["readings"]]))[inputs["readings"]] if commands else 0
                     polls[partition] = Poll(readings, commands, offsets, end)
             arrived, fresh = time.monotonic(), time.monotonic() - self._polled < _FRESH
             self._polled = arrived
@@ -140,17 +144,15 @@ class Poller:
 
     async def _behind(self, *, ask: bool) -> set[int]:
         """The partitions with unread readings. `ask` the broker if the last fetch may be out of date."""
-        ends = await self._ends(self.inputs) if ask else {}
-        behind = set()
-        for partition, inputs in self.inputs.items():
-            end = ends.get(partition, self._consumer.last_stable_offset(inputs["readings"]))
-            if end is None or await self._consumer.position(inputs["readings"]) < end:
+        sources = {partition: inputs["readings"] for partition, inputs in self.inputs.items()}
+        # A transaction that is open only briefly is no backlog: a busy producer may always have one.
+        ends = await self._probe.stable_ends(sources.values()) if ask else {}
+        behind = set(self._blind())
+        for partition, source in sources.items():
+            end = ends.get(source, self._consumer.last_stable_offset(source))
+            if end is None or await self._consumer.position(source) < end:
                 behind.add(partition)
         # A site's readings may also come by way of another partition.
         return behind | {
             home for home, position in self._router.positions.items() if behind & position.last_forwarded.keys()
         }
-
-    async def _ends(self, partitions: Iterable[int]) -> dict[int, int]:
-        ends = await self._probe.stable_ends([self.inputs[partition]["readings"] for partition in partitions])
-        return {source.partition: end for source, end in ends.items()}

@@ -27,7 +27,7 @@ class Poll(NamedTuple):
     history_end: int  # with commands: where the readings ended when they came
 
 
-def _received(record: ConsumerRecord, now: int) -> int:
+def received_at(record: ConsumerRecord, now: int) -> int:
     """When a message was first received: the time of a reading that gives none. A record may lack a timestamp."""
     return record.timestamp * 1000 if record.timestamp > 0 else now
 
@@ -79,7 +79,7 @@ class Router:
             chosen = [records[index] for index in sorted(indices - forwarded)]
             headers = [[ForwardHeader(partition, offset_resets, record.offset, target).header()] for record in chosen]
             values = [record.value or b"" for record in chosen]
-            timestamps = [_received(record, transaction.now) // 1000 for record in chosen]
+            timestamps = [received_at(record, transaction.now) // 1000 for record in chosen]
             topic = self._kafka.topic("readings")
             transaction.forwards.append(KeyedRecords(topic, target, b"", values, headers, timestamps))
 
@@ -105,7 +105,7 @@ class Router:
             [record.value for record in records],
             now,
             lambda index: self._source("readings", partition, records[index]),
-            received=lambda index: _received(records[index], now),
+            received=lambda index: received_at(records[index], now),
         )
 
     async def _take_command(
