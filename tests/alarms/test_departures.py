@@ -11,9 +11,9 @@ from msgspec import structs
 from damstream.alarms.fit_restrictions import FitRestrictions
 from damstream.clock import DAY, rfc3339
 from damstream.simulate import END, Fault, simulate
-from damstream.types.commands import Accept, EndHistory, Replace, TakeOutOfService
-from damstream.types.readings import Readings
-from damstream.types.site import ModelSettings
+from damstream.types.commands import Accept, Configure, EndHistory, Replace, TakeOutOfService
+from damstream.types.readings import Readings, Status
+from damstream.types.site import Feed, ModelSettings
 from tests.alarms.timeline import Timeline
 
 LIVE = END - 400 * DAY
@@ -182,6 +182,41 @@ def test_taking_a_point_out_of_service_does_not_make_its_departure_normal(dam):
     assert dam.standing == []
     latest = dam.engine.latest()[FIRST]
     assert latest["value"] - latest["expected"] > 0.6 * HEALTHY.spread[0]
+
+
+def dry_from(start, end=END):
+    channel, time, value, status = HEALTHY.readings
+    dry = (channel == FIRST) & (time >= start) & (time < end)
+    return Readings(channel, time, np.where(dry, np.nan, value), np.where(dry, np.uint8(Status.DRY), status))
+
+
+def set_dry_level(dam, spreads_below):
+    expected = HEALTHY.readings.value[(HEALTHY.readings.channel == FIRST) & (HEALTHY.readings.time >= ONSET)][0]
+    first, *others = dam.engine.site.points
+    first = structs.replace(first, feeds=(Feed(dry_level=float(expected - spreads_below * HEALTHY.spread[0])),))
+    dam.command(Configure, config=structs.replace(dam.engine.site, points=(first, *others)))
+
+
+@pytest.mark.parametrize(
+    ("spreads_below", "told"), [(0.0, []), (0.7, ["raised warning"]), (2, ["raised warning", "changed critical"])]
+)
+def test_going_dry_is_judged_by_how_far_above_the_dry_level_the_water_was_expected(dam, spreads_below, told):
+    set_dry_level(dam, spreads_below)
+    dam.live(dry_from(ONSET), ONSET + 3 * DAY)
+    assert dam.told() == [f"residual {P} {change}" for change in told]
+    assert all(change.message.startswith(f"{P} is dry where ") and change.value is None for change in dam.changes)
+    dam.live(HEALTHY.readings, ONSET + 10 * DAY)
+    assert dam.standing == []
+
+
+def test_with_no_dry_level_the_lowest_reading_stands_for_it_and_an_accepted_dry_spell_is_quiet(dam):
+    level = HEALTHY.readings.take((HEALTHY.readings.channel == FIRST) & (HEALTHY.readings.time > LIVE))
+    highest = level.time[level.value[:360].argmax()] // DAY * DAY
+    dam.live(dry_from(highest), highest + 3 * DAY)
+    assert dam.standing == [f"residual {P}"]
+    assert dam.act(Accept, point=P).ok
+    dam.live(dry_from(highest), highest + 10 * DAY)
+    assert dam.standing == [] and dam.engine.alarms.fit_restrictions(dam.now).breaks == {}
 
 
 def test_a_stuck_instrument_is_not_taken_for_a_moving_dam(dam):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from damstream.clock import DAY, HOUR, MINUTE
-from damstream.types.commands import Accept, Configure
+from damstream.types.commands import Accept, Configure, ReturnToService, TakeOutOfService
 from damstream.types.site import AlarmSettings, Bounds
 from tests.alarms.timeline import DRY, NOT_READ, START, Timeline, level, point, site_of, wavy
 
@@ -121,10 +121,41 @@ def test_an_instrument_that_is_wet_each_spring_raises_nothing_once_that_is_accep
     assert dam.told() == ["limit P raised warning", "limit P cleared"]
 
 
-def test_a_dry_reading_ends_a_high_limit():
+def test_a_point_back_in_service_is_checked_by_its_latest_reading():
     dam = settled(point(limit=LIMIT))
-    dam.series(P=[111, DRY])
-    assert dam.told() == ["limit P raised warning", "limit P cleared"]
+    dam.act(TakeOutOfService, point="P")
+    dam.series(P=[125, 115])
+    dam.restart()
+    dam.act(ReturnToService, point="P")
+    assert dam.told() == ["limit P raised warning"]
+    assert dam.last.message == "P last read 115 m, on 2020-01-23, above its warning limit of 110 m."
+    dam.read(P=100)
+    assert dam.told() == ["limit P cleared"]
+
+
+@pytest.mark.parametrize("before", [Bounds(), LIMIT])
+def test_a_tightened_limit_applies_to_the_latest_reading(before):
+    dam = settled(point("Q", limit=LIMIT), point(limit=before))
+    dam.command(
+        Configure, config=site_of(point(limit=Bounds(critical_high=99)), point("Q", limit=Bounds(warning_low=1)))
+    )
+    assert dam.told() == ["limit P raised critical"]
+
+
+def test_a_tightened_rate_limit_applies_to_the_latest_rate():
+    dam = Timeline(site_of(point(rate=Bounds(warning_high=5))))
+    dam.series(P=[100, 102, 104])
+    dam.command(Configure, config=site_of(point(rate=Bounds(warning_high=1))))
+    assert dam.told() == ["rate P raised warning"]
+    assert dam.last.message == "P was rising 2 m a day on 2020-01-04, above its warning limit of 1 m a day."
+
+
+def test_a_point_that_returns_to_the_site_file_is_checked_by_its_latest_reading():
+    dam = Timeline(site_of(point(limit=LIMIT), point("Q")))
+    dam.read(P=111)
+    dam.command(Configure, config=site_of(point("Q")))
+    dam.command(Configure, config=site_of(point(limit=LIMIT), point("Q")))
+    assert dam.told() == ["limit P raised warning", "limit P cleared", "limit P raised warning"]
 
 
 def test_history_raises_nothing_but_lists_present_breaches():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from damstream.clock import DAY, HOUR, MINUTE, SECOND
+from damstream.clock import DAY, HOUR, MINUTE, SECOND, from_rfc3339
 from damstream.types.readings import Readings
 from tests.alarms.timeline import DRY, START, Timeline, level, point, site_of, wavy
 
@@ -37,6 +37,25 @@ def test_a_restart_marks_nothing_stale_but_a_silence_after_it_is_still_noticed()
     assert dam.told() == []
     dam.wait(2 * HOUR)
     assert dam.told() == ["stale P raised warning"]
+
+
+def test_a_site_that_has_never_reported_goes_stale():
+    dam = Timeline(site_of(*(point(f"P{n}", cadence="1h") for n in range(6))))
+    dam.restart()
+    dam.wait(4 * HOUR)
+    assert dam.told() == ["stale raised critical"]
+
+
+@pytest.mark.parametrize(("cadence", "restart_every"), [(30 * DAY, 7 * DAY), (30 * DAY, 12 * HOUR), (HOUR, HOUR)])
+def test_restarts_do_not_begin_the_wait_again(cadence, restart_every):
+    dam = Timeline(site_of(point()))
+    dam.series(cadence, P=wavy(5))
+    last = dam.now
+    while not dam.standing and dam.now < last + 10 * cadence:
+        dam.wait(restart_every)
+        dam.restart()
+    assert dam.told() == ["stale P raised warning"]
+    assert 3 * cadence - SECOND <= from_rfc3339(dam.last.time) - last <= 3 * cadence + min(3 * cadence, DAY) + SECOND
 
 
 def test_a_stale_alarm_outlasts_a_restart_and_is_not_raised_twice():

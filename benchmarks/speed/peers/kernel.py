@@ -61,7 +61,7 @@ def _take(scan, point, value, room):
     score(*scored)
     rules, changes, row = scan.rules, 0, -1
     while row < len(point):
-        columns = point, time, value, out[0], out[1], out[2], out[3], out[4], out[5], flags, FOREVER, row + 1
+        columns = point, time, value, out[0], out[1], out[2], out[3], out[4], out[5], flags, value, FOREVER, row + 1
         row, _ = _judge(rules, scan.settings, scan.reading, *columns)
         changes += row < len(point) and rules[point[row]].residual.level != scan.levels[point[row]]
     return out, flags, changes

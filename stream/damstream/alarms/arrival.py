@@ -9,7 +9,7 @@ from damstream.alarms.steps import run_steps
 from damstream.types.flags import LATE, OUT_OF_SERVICE
 from damstream.types.readings import Status
 
-_MEASURED, _DRY = int(Status.MEASURED), int(Status.DRY)
+_MEASURED, _DRY, _NOT_READ = int(Status.MEASURED), int(Status.DRY), int(Status.NOT_READ)
 _EVERY_RULE = -1
 
 
@@ -18,11 +18,13 @@ class Arrival(Fields):
 
     time: Time
     value: float
+    dry_level: float  # what a dry reading lies below; NaN if that is not known
     now: Time  # by the engine's clock
     gap: Time  # since the channel's previous reading
     first: bool  # there was none
     measured: bool
     dry: bool
+    was_dry: bool  # the latest reading before it
     history: bool  # it may teach a rule, but raises nothing
     late: bool  # not after the channel's latest reading
     correction: bool  # late, and in place of that latest reading
@@ -41,6 +43,7 @@ def screen(
     time: NDArray[np.int64],
     value: NDArray[np.float64],
     status: NDArray[np.uint8],
+    dry_level: NDArray[np.float64],
     flags: NDArray[np.uint16],
     now: int,
     history: bool,
@@ -55,6 +58,9 @@ def screen(
     for i in range(start, len(time)):
         row = rows[channel[i]]
         shared = row.shared
+        was_dry = np.isnan(shared.latest)
+        if status[i] != _NOT_READ and time[i] >= (shared.latest_at or time[i]):
+            shared.latest_at, shared.latest = time[i], value[i]
         if shared.out_of_service:
             flags[i] |= OUT_OF_SERVICE
             continue
@@ -62,6 +68,7 @@ def screen(
         reading.now, reading.history = now, history
         reading.gap, reading.first = time[i] - shared.read_at, not shared.read_at
         reading.measured, reading.dry = status[i] == _MEASURED, status[i] == _DRY
+        reading.dry_level, reading.was_dry = dry_level[i], was_dry
         reading.late = flags[i] & LATE != 0
         reading.correction = reading.late and time[i] == shared.read_at
         reading.jump = reading.absurd = False

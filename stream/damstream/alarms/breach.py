@@ -1,5 +1,7 @@
 """Following a quantity against fixed bounds, for the limit and rate rules."""
 
+import math
+
 from dammodels.compiled import compiled
 from damstream.alarms.fields import Fields, Int8, Time, UInt8
 from damstream.alarms.ledger import Finding
@@ -7,6 +9,7 @@ from damstream.alarms.rule import ArrivalRule
 from damstream.alarms.settings import Thresholds
 from damstream.alarms.wording import amount
 from damstream.clock import HOUR
+from damstream.types.commands import Accept, Action
 from damstream.types.site import Bounds, Channel
 
 # A breach is raised at once, and ends in either of two ways, so that noise about the bound cannot make it flap:
@@ -84,6 +87,26 @@ class BreachRule(ArrivalRule):
 
     def reset(self, channel: int) -> None:
         self.rows[list(Breach.__struct_fields__)][channel] = 0
+
+    def accepts(self, channel: int) -> bool:
+        """A dead gauge reads dry too, so only a person can say that going dry has ended a high breach."""
+        return self.levels[channel] > 0 and math.isnan(self.shared["latest"][channel])
+
+    def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
+        if isinstance(action, Accept) and self.accepts(channel):
+            self.end(channel, finding, watermark)
+        super().act(action, channel, finding, watermark)
+
+    def worsen_to(self, channel: int, quantity: float) -> bool:
+        """Take in a quantity that did not come the usual way, and say whether it raised or worsened the breach."""
+        bounds = self.context.settings[channel][self.name]
+        return worsen(self.rows[channel], bounds, self.shared["read_at"][channel], quantity)
+
+    def tell(self, channel: int, message: str, value: float, now: int) -> None:
+        """Report what `worsen_to` did."""
+        point = self.site.channels[channel].id
+        alarm, finding = self.ledger.get(self, point), Finding(now, message, value, region=self.region(channel))
+        self.ledger.report(self, point, self.levels.item(channel), alarm.since if alarm else now, finding)
 
     def follow_site(self, now: int) -> None:
         for alarm in self.ledger.standing(self):

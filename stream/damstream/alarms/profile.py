@@ -19,6 +19,8 @@ class Profile(Fields):
     cadence: Float32  # the usual time between readings; 0 until there are two
     in_history: bool  # the latest value came in a history load
     out_of_service: bool
+    latest_at: Time  # of the latest reading that was measured or dry, even out of service; 0 if none
+    latest: float  # its value; NaN if it was dry
     count: UInt16  # of believed readings, and
     changes: UInt16  # of those that differed from the one before; both stop at 65,535
     time: Time  # of the latest believed reading

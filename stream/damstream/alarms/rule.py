@@ -19,7 +19,7 @@ from damstream.clock import FOREVER
 from damstream.state import State
 from damstream.types.commands import Accept, Action, TakeOutOfService
 from damstream.types.records import Rejection
-from damstream.types.site import Site
+from damstream.types.site import Channel, Site
 
 Reading = TypeVar("Reading", Arrival, ScoredReading)
 
@@ -66,6 +66,7 @@ class Rule:
 
     def __init__(self, context: Context) -> None:
         self.context, self.site, self.ledger = context, context.site, context.ledger
+        self.region = context.neighbours.region
 
     def next_tick(self) -> int:
         """When `tick` is next due, by the engine's clock."""
@@ -79,6 +80,9 @@ class Rule:
 
     def follow_site(self, now: int) -> None:
         """The site file may have changed."""
+
+    def change_channel(self, channel: int, before: Channel | None, now: int) -> None:
+        """A new site file has changed a channel's settings, or added the channel."""
 
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         """Some of the site's input was turned away."""
@@ -127,6 +131,10 @@ class ChannelRule(Rule, Generic[Reading]):
         """The `since` of an alarm that `reading` raises."""
         return reading.time
 
+    def is_news(self, channel: int, reading: Reading) -> bool:
+        """Whether a reading that the step reported is to be told, though the alarm keeps its level."""
+        return False
+
     def agree(self, channels: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Which of these neighbours do the same."""
         return self.levels[channels] != 0
@@ -151,14 +159,14 @@ class ChannelRule(Rule, Generic[Reading]):
     def report(self, channel: int, reading: Reading) -> None:
         """Bring the channel's alarm into line with its level."""
         subject, level = self.site.channels[channel].id, self.levels.item(channel)
-        alarm, neighbours = self.ledger.get(self, subject), self.context.neighbours
-        if level == (alarm.level if alarm else 0):
+        alarm = self.ledger.get(self, subject)
+        if level == (alarm.level if alarm else 0) and not (alarm and self.is_news(channel, reading)):
             return
         since = alarm.since if alarm else self.began(channel, reading)
         text, expected = self.describe(channel, level, since, reading)
         if level and self.asks_neighbours and channel >= len(self.site.loads):
-            text += neighbours.agreement(channel, self.agree)
-        finding = Finding(reading.time, f"{text}.", reading.value, expected, neighbours.region(channel))
+            text += self.context.neighbours.agreement(channel, self.agree)
+        finding = Finding(reading.time, f"{text}.", reading.value, expected, self.region(channel))
         if level:
             self.ledger.report(self, subject, level, since, finding)
         else:

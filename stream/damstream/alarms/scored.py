@@ -45,7 +45,11 @@ class ScoredReading(Fields):
     baseline: float
     baseline_sd: float
     flags: UInt16  # a step may add to these
-    wild: bool  # it has an alarm of its own, and leaves `Judged` as it was
+    doubt: float  # `sd`, widened by `FLOOR` and by `Judged.youth`
+    wild: bool  # it has an alarm of its own
+    dry: bool
+    dry_level: float  # what a dry reading lies below; NaN if that is not known
+    usable: bool  # neither. Only such a reading changes `Judged`, and has the fields below
     days: float  # since the reading judged before it, and
     moved: float  # the change from that one
 
@@ -56,7 +60,7 @@ class Judged(Fields):
     time: Time  # 0 if there is none
     value: float
     residual: Float32  # less `shift`
-    sd: Float32  # of the band, widened by `FLOOR` and by `youth`
+    sd: Float32  # its `ScoredReading.doubt`
     spread: Float32  # the standard deviation of the point's readings over the years
     youth: Float32  # a model that has seen a tenth of a year is doubted ten times as much
     # Taken off every residual: a change that was accepted but is not yet in the model, or what refits have
@@ -82,6 +86,7 @@ def judge(
     baseline: Floats,
     baseline_sd: Floats,
     flags: NDArray[np.uint16],
+    dry_level: Floats,
     stop_after: int,
     start: int,
 ) -> tuple[int, int]:
@@ -97,7 +102,11 @@ def judge(
         reading.predicted, reading.step_sd = predicted[i], step_sd[i]
         reading.baseline, reading.baseline_sd = baseline[i], baseline_sd[i]
         settling = shared.settling
-        if not reading.wild:
+        reading.dry, reading.dry_level = np.isnan(value[i]), dry_level[i]
+        reading.usable = not (reading.wild or reading.dry)
+        youth = max(shared.youth, 1.0) if flags[i] & YOUNG else 1.0
+        reading.doubt = math.sqrt(sd[i] ** 2 + (FLOOR * shared.spread) ** 2) * youth
+        if reading.usable:
             if settling == SETTLING_READINGS:
                 shared.shift = value[i] - expected[i]
             shared.settling -= settling > 0
@@ -105,12 +114,11 @@ def judge(
             reading.moved = value[i] - shared.value if shared.time else 0.0
             shared.time, shared.value = time[i], value[i]
             shared.residual = value[i] - expected[i] - shared.shift
-            doubt = max(shared.youth, 1.0) if flags[i] & YOUNG else 1.0
-            shared.sd = math.sqrt(sd[i] ** 2 + (FLOOR * shared.spread) ** 2) * doubt
+            shared.sd = reading.doubt
 
         reports = run_steps(row, settings[channel[i]], shared, reading)
 
         flags[i] = reading.flags
-        if reports or settling != shared.settling or (time[i] > stop_after and not reading.wild):
+        if reports or settling != shared.settling or (time[i] > stop_after and reading.usable):
             return i, reports
     return len(time), 0

@@ -1,10 +1,13 @@
 """What the site file says of each channel, in the form that compiled steps read."""
 
+import math
+
 import numpy as np
+from numpy.typing import NDArray
 
 from damstream import clock
 from damstream.alarms.fields import Fields, Rows, Time, dtype_of
-from damstream.types.site import Bounds, Channel, Load, Site
+from damstream.types.site import Bounds, Channel, Load, Point, Site
 
 
 class Thresholds(Fields):
@@ -48,3 +51,20 @@ def _settings(channel: Channel) -> tuple[object, ...]:
 def _thresholds(bounds: Bounds) -> tuple[float, ...]:
     given = (getattr(bounds, name) for name in Thresholds.__struct_fields__)
     return tuple(np.nan if bound is None else bound for bound in given)
+
+
+def dry_levels(
+    site: Site, channel: NDArray[np.int32], time: NDArray[np.int64], value: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """For each reading with no value: what a dry one lies below, or NaN if the site file does not say."""
+    levels = value.copy()
+    for row in np.flatnonzero(np.isnan(value)).tolist():
+        levels[row] = dry_level(site.channels[channel[row]], time[row])
+    return levels
+
+
+def dry_level(channel: Channel, time: int) -> float:
+    level = next((feed.dry_level for feed in reversed(channel.feeds) if feed.since <= time), None)
+    if level is not None:
+        return math.nextafter(level, -math.inf)  # so that a limit at the dry level itself is breached
+    return 0.0 if isinstance(channel, Point) and channel.quantity in ("flow", "pressure") else math.nan

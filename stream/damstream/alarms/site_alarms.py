@@ -20,7 +20,7 @@ from damstream.alarms.rules import all_rules
 from damstream.alarms.rules.model_range import ModelRange
 from damstream.alarms.rules.service import Service
 from damstream.alarms.scored import Judged, Scored, ScoredReading, judge
-from damstream.alarms.settings import settings_of
+from damstream.alarms.settings import dry_levels, settings_of
 from damstream.alarms.steps import with_steps
 from damstream.state import State
 from damstream.types import commands
@@ -61,22 +61,34 @@ class SiteAlarms:
 
     def resume(self, now: int) -> None:
         """A host has taken the site over, after a pause of any length."""
+        self._follow_site(now)
         for rule in self._rules:
             rule.resume(now)
+
+    def change_site(self, before: Site, now: int) -> None:
+        """The site file was `before` until now."""
+        self._follow_site(now)
+        earlier = {channel.id: channel for channel in before.channels}
+        for number, channel in enumerate(self._site.channels):
+            if channel != earlier.get(channel.id):
+                for rule in self._rules:
+                    rule.change_channel(number, earlier.get(channel.id), now)
 
     def screen(self, readings: Readings, flags: NDArray[np.uint16], now: int, *, history: bool) -> None:
         """Apply the rules that never wait, and add WILD and OUT_OF_SERVICE to `flags`. History raises nothing."""
         self._follow_site(now)
-        given = self._context.on_arrival, self._context.settings, self._arrival, *readings, flags, now, history
+        dry = dry_levels(self._site, readings.channel, readings.time, readings.value)
+        given = self._context.on_arrival, self._context.settings, self._arrival, *readings, dry, flags, now, history
         i, reports = self._screen(*given, 0)
         while i < readings.size:
             _report(self._arrival_rules, reports, readings.channel.item(i), Arrival(*self._arrival.item(0)))
             i, reports = self._screen(*given, i + 1)
 
     def judge(self, scored: Scored, now: int) -> None:
-        """Apply the rules that need a model, and add IN_ALARM to `scored.flags`."""
+        """Apply the rules that need a model, and add IN_ALARM to `scored.flags`. A dry reading's value is NaN."""
         self._follow_site(now)
-        given = self._context.on_scoring, self._context.settings, self._scored, *scored
+        dry = dry_levels(self._site, scored.channel, scored.time, scored.value)
+        given = self._context.on_scoring, self._context.settings, self._scored, *scored, dry
         model_range = cast(ModelRange, self._context.rules["range"])
         i, reports = self._judge(*given, model_range.back_at, 0)
         while i < len(scored.time):

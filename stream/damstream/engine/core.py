@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from dammodels.data import Floats, Indices
-from damstream.alarms import SiteAlarms
+from damstream.alarms import Scored, SiteAlarms
 from damstream.clock import DAY, FOREVER, NEVER, duration, rfc3339
 from damstream.engine import accounting, review
 from damstream.engine.answers import Answers
@@ -146,16 +146,19 @@ class Engine:
     def _score(self, entries: Records, now: int, out: Output) -> None:
         if not len(entries):
             return
-        expected, sd = np.full((2, len(entries)), np.nan)
-        measured = np.flatnonzero(~np.isnan(entries["value"]))
-        if len(measured):
-            scored = self._scorer.score(entries.take(measured), self._filters.rows)
-            self.alarms.judge(scored, now)
-            out.forecasts.add(self._scorer.labels, scored, entries["revision"][measured])
+        scored = self._scorer.score(entries, self._filters.rows)
+        self.alarms.judge(scored, now)
+        revision = entries["revision"].copy()
+        if (dry := np.isnan(scored.value)).any():  # judged, but with no value they have no forecast
+            scored.expected[dry], scored.sd[dry], scored.flags[dry] = np.nan, np.nan, entries["flags"][dry]
+        entries["flags"] = scored.flags
+        self._windows.fold(entries, scored.expected, scored.sd)
+        if dry.any():
+            scored, revision = Scored(*(column[~dry] for column in scored)), revision[~dry]
+        if len(revision):
+            out.forecasts.add(self._scorer.labels, scored, revision)
             accounting.count_scored(scored.flags, out)
             self.status.unfitted |= out.counts["unfitted"] > 0
-            expected[measured], sd[measured], entries["flags"][measured] = scored.expected, scored.sd, scored.flags
-        self._windows.fold(entries, expected, sd)
 
     def _finish(self, out: Output) -> Output:
         out.alarms += self.alarms.drain()
@@ -208,11 +211,13 @@ class Engine:
             self.status.site_requests += 1
         self._state.put("site", site)
         self._state.arrange(list(site.index))
+        before = self.site
         self._assemble(site, self.version)
         if self.version:
             nothing = self._scorer.score(np.empty(0, ENTRY), self._filters.rows)
             answers = self.version.origin.alarm_requests
             self.alarms.adopt(self.version.number, self.regions, self._scorer.spread, nothing, nothing, answers=answers)
+        self.alarms.change_site(before, now)
         self.alarms.tick(now)
         return "The new site file is in force."
 

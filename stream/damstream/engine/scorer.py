@@ -46,7 +46,7 @@ class Scorer:
         self._cached_lags = None
 
     def score(self, entries: Records, filters: Records) -> Scored:
-        """Forecast measured readings in order, moving `filters`, which has a row for each channel, along."""
+        """Forecast readings in order, moving `filters`, which has a row for each channel, along."""
         channel, time, value = (np.ascontiguousarray(entries[field]) for field in ("channel", "time", "value"))
         marks, row = entries["flags"].copy(), self.row[channel]
         covered = row >= 0
@@ -54,7 +54,7 @@ class Scorer:
         if self.version and covered.any():
             rows = slice(None) if covered.all() else covered
             times, moment = _distinct(time[rows])
-            track = marks[rows] & (flags.LATE | UNUSABLE) == 0
+            track = (marks[rows] & (flags.LATE | UNUSABLE) == 0) & ~np.isnan(value[rows])
             state = filters["state"][self.channels]
             moments = self._windows.moments(self._columns, times)
             *numbers, found = self.version.forecaster.score(

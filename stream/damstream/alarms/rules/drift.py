@@ -38,7 +38,7 @@ class DriftState(Fields):
 
 @compiled(error_model="numpy")
 def step(state: DriftState, settings: ChannelSettings, point: Judged, reading: ScoredReading) -> bool:
-    if reading.wild:
+    if not reading.usable:
         return False
     before = state.level
     # A step is no drift, and neither is an accepted change that the baseline has yet to hear of.

@@ -1,5 +1,6 @@
 """A value is outside its fixed limits."""
 
+import math
 from collections.abc import Sequence
 
 from dammodels.compiled import compiled
@@ -8,16 +9,19 @@ from damstream.alarms.breach import Breach, BreachRule, beyond, follow, level_of
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import Sentence
-from damstream.alarms.settings import ChannelSettings
+from damstream.alarms.settings import ChannelSettings, Thresholds, dry_level
 from damstream.alarms.wording import amount, when
+from damstream.types.commands import Accept, Action, ReturnToService
 from damstream.types.records import Rejection
+from damstream.types.site import Channel
 
 
 @compiled()
 def step(state: Breach, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
-    if reading.dry and not reading.late and state.level > 0:
-        state.level = 0
-        return True
+    if reading.dry and not reading.history:
+        # It can only make things worse: a gauge that dies reads dry too.
+        worse = worsen(state, settings.limit, profile.read_at, _below(settings.limit, reading.dry_level))
+        return worse or (state.level > 0 and not (reading.late or reading.was_dry))
     # An absurd value of a load has a `suspect` alarm, which names the limit and takes its level.
     if not reading.measured or reading.history or reading.absurd:
         return False
@@ -28,45 +32,78 @@ def step(state: Breach, settings: ChannelSettings, profile: Profile, reading: Ar
     return follow(state, settings.limit, reading.time, reading.value, profile.usual_change)
 
 
+@compiled()
+def _below(bounds: Thresholds, dry_level: float) -> float:
+    """A value that stands for a dry reading. With no dry level, it is below any limit that could have been read."""
+    if math.isnan(dry_level):
+        return -math.inf
+    return dry_level if level_of(bounds, dry_level) < 0 else math.nan
+
+
 class Limit(BreachRule):
     name = kind = "limit"
     order = 20
     State, step = Breach, staticmethod(step)
 
+    def is_news(self, channel: int, reading: Arrival) -> bool:
+        return reading.dry
+
     def describe(self, channel: int, level: int, since: int, reading: Arrival) -> Sentence:
         reads, settings = self.reads(channel, reading), self.site.channels[channel]
         if not level:
-            return Sentence(reads if reading.dry else f"{reads}, back within its limits")
-        if self._level_at(channel, reading.value) == level:
-            where = beyond(settings, settings.limit, level)
-        else:  # held by the deadband
-            where = f"close to {name_bound(settings, settings.limit, level)}"
-        return Sentence(f"{reads}, {where}, outside its limits since {when(since, self.site)}")
+            return Sentence(f"{reads}, back within its limits")
+        where, began = beyond(settings, settings.limit, level), when(since, self.site)
+        if reading.dry and level > 0:
+            return Sentence(
+                f"{reads}, straight after being {where} since {began}. The gauge may have failed, so the alarm "
+                "stands until it reads again or a person accepts that it is dry"
+            )
+        if not reading.dry and level_of(self.context.settings[channel]["limit"], reading.value) != level:
+            where = f"close to {name_bound(settings, settings.limit, level)}"  # held by the deadband
+        return Sentence(f"{reads}, {where}, outside its limits since {began}")
 
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         """A reading that was rejected for its time, or for a fault of ours, may still be a breach."""
         for channel, rejection in self.in_service(rejections):
-            if rejection.value is not None:
-                self.recheck(channel, rejection.value, now, f"in a reading that was rejected as {rejection.reason}")
+            if rejection.value is not None and self.worsen_to(channel, rejection.value):
+                settings = self.site.channels[channel]
+                where = beyond(settings, settings.limit, self.levels.item(channel))
+                message = (
+                    f"{settings.id} read {amount(rejection.value, settings)}, {where}, "
+                    f"in a reading that was rejected as {rejection.reason}."
+                )
+                self.tell(channel, message, rejection.value, now)
 
-    def recheck(self, channel: int, value: float, now: int, circumstances: str) -> None:
-        """Raise or worsen the alarm for a value that did not come the usual way."""
-        if worsen(self.rows[channel], self.context.settings[channel]["limit"], self.shared["read_at"][channel], value):
-            settings, level = self.site.channels[channel], self.levels.item(channel)
-            alarm, where = self.ledger.get(self, settings.id), beyond(settings, settings.limit, level)
-            message = f"{settings.id} read {amount(value, settings)}, {where}, {circumstances}."
-            finding = Finding(now, message, value, region=self.context.neighbours.region(channel))
-            self.ledger.report(self, settings.id, level, alarm.since if alarm else now, finding)
+    def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
+        accepted = isinstance(action, Accept) and self.accepts(channel)
+        super().act(action, channel, finding, watermark)
+        if accepted or isinstance(action, ReturnToService):
+            self._check_latest(channel, finding.time)
+
+    def change_channel(self, channel: int, before: Channel | None, now: int) -> None:
+        after = self.site.channels[channel]
+        if not before or (before.limit, before.feeds) != (after.limit, after.feeds):
+            self._check_latest(channel, now)
 
     def breach(self, channel: int) -> str | None:
-        row, settings = self.context.on_arrival[channel], self.site.channels[channel]
-        value = float(row["suspect"]["doubted"] if row["suspect"]["level"] else row["shared"]["value"])
-        if not row["shared"]["count"] or row["wet"]["dry_readings"] or not (level := self._level_at(channel, value)):
+        settings, profile = self.site.channels[channel], self.shared[channel]
+        if not (level := level_of(self.context.settings[channel]["limit"], self._latest(channel))):
             return None
-        return (
-            f"{settings.id} last read {amount(value, settings)}, on {when(row['shared']['read_at'], self.site)}, "
-            f"{beyond(settings, settings.limit, level)}."
-        )
+        value, day = profile["latest"], when(profile["latest_at"], self.site)
+        read = "was dry when last read" if math.isnan(value) else f"last read {amount(value, settings)}"
+        return f"{settings.id} {read}, on {day}, {beyond(settings, settings.limit, level)}."
 
-    def _level_at(self, channel: int, value: float) -> int:
-        return level_of(self.context.settings[channel]["limit"], value)
+    def _check_latest(self, channel: int, now: int) -> None:
+        """The next reading may be a month away."""
+        if self.worsen_to(channel, self._latest(channel)) and (message := self.breach(channel)):
+            self.tell(channel, message, self.shared["latest"].item(channel), now)
+
+    def _latest(self, channel: int) -> float:
+        """The value to hold against the limits; NaN if there is none."""
+        profile = self.shared[channel]
+        if not profile["latest_at"] or profile["out_of_service"]:
+            return math.nan
+        if not math.isnan(profile["latest"]):
+            return float(profile["latest"])
+        level = dry_level(self.site.channels[channel], profile["latest_at"])
+        return _below(self.context.settings[channel]["limit"], level)

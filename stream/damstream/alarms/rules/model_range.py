@@ -24,7 +24,7 @@ class RangeState(Fields):
 @compiled()
 def step(state: RangeState, settings: ChannelSettings, point: Judged, reading: ScoredReading) -> bool:
     before = state.level
-    if not reading.wild:  # a young point is often out of its short range, which says nothing of the loads
+    if reading.usable:  # a young point is often out of its short range, which says nothing of the loads
         state.level = reading.flags & (EXTRAPOLATED | YOUNG) == EXTRAPOLATED
     return state.level != before
 

@@ -1,5 +1,7 @@
 """A value moves faster than its limit."""
 
+import math
+
 from dammodels.compiled import compiled
 from damstream.alarms.arrival import Arrival
 from damstream.alarms.breach import Breach, BreachRule, beyond, follow
@@ -10,6 +12,7 @@ from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import amount, when
 from damstream.clock import DAY
 from damstream.types.commands import Replace
+from damstream.types.site import Bounds, Channel
 
 
 class RateState(Breach):
@@ -23,16 +26,14 @@ class RateState(Breach):
 
 @compiled()
 def step(state: RateState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
-    if reading.dry and not reading.late and state.level > 0:
-        state.level = 0
-        return True
-    if not (settings.rate_window and reading.measured) or reading.late or reading.jump:
+    value = reading.dry_level if reading.dry else reading.value  # going dry is a fall of at least that much
+    if not settings.rate_window or math.isnan(value) or reading.late or reading.jump:
         return False
-    if profile.count == 0:  # nothing is known of this instrument's zero
+    if profile.count == 0 or not state.newer_time:  # nothing is known of this instrument's zero
         state.older_time = state.newer_time = reading.time
-        state.older = state.newer = reading.value
-    days = _take_rate(state, settings.rate_window, reading.time, reading.value)
-    if reading.history:
+        state.older = state.newer = value
+    days = _take_rate(state, settings.rate_window, reading.time, value)
+    if reading.history or (reading.dry and state.level > 0):  # a gauge that dies reads dry too
         return False
     return follow(state, settings.rate, reading.time, state.per_day, profile.usual_change / days)
 
@@ -59,10 +60,28 @@ class Rate(BreachRule):
 
     def describe(self, channel: int, level: int, since: int, reading: Arrival) -> Sentence:
         settings, per_day = self.site.channels[channel], self.rows["per_day"].item(channel)
-        if reading.dry:
-            return Sentence(self.reads(channel, reading))
-        way, speed = "rising" if per_day >= 0 else "falling", amount(abs(per_day), settings, abs(per_day) / 10)
-        moves = f"{self.reads(channel, reading)} and is {way} {speed} a day"
+        moves = f"{self.reads(channel, reading)} and is {_speed(settings, per_day)}"
         if not level:
             return Sentence(f"{moves}, back within its rate limits")
         return Sentence(f"{moves}, {beyond(settings, settings.rate, level)} a day, since {when(since, self.site)}")
+
+    def change_channel(self, channel: int, before: Channel | None, now: int) -> None:
+        settings, per_day, profile = (
+            self.site.channels[channel],
+            self.rows["per_day"].item(channel),
+            self.shared[channel],
+        )
+        if not before or before.rate == Bounds():  # no rate has been taken lately
+            self.rows["newer_time"][channel] = 0
+            return
+        tightened = before.rate != settings.rate and profile["count"] > 1 and not profile["out_of_service"]
+        if tightened and self.worsen_to(channel, per_day):
+            message = (
+                f"{settings.id} was {_speed(settings, per_day)} on {when(profile['time'], self.site)}, "
+                f"{beyond(settings, settings.rate, self.levels.item(channel))} a day."
+            )
+            self.tell(channel, message, float(profile["value"]), now)
+
+
+def _speed(channel: Channel, per_day: float) -> str:
+    return f"{'rising' if per_day >= 0 else 'falling'} {amount(abs(per_day), channel, abs(per_day) / 10)} a day"

@@ -104,7 +104,7 @@ class Rejected(ArrivalRule):
             f"Every reading of {point} since {when(since, self.site)} has been rejected, the latest as {cause.reason}: "
             f"{cause.message.rstrip('.')}."
         )
-        self.ledger.report(self, point, 1, since, Finding(now, message, region=self.context.neighbours.region(channel)))
+        self.ledger.report(self, point, 1, since, Finding(now, message, region=self.region(channel)))
 
     def _forget_cause(self, channel: int) -> None:
         self._waiting.pop(channel, None)

@@ -51,11 +51,11 @@ class ResidualState(Fields):
 @compiled(error_model="numpy")
 def step(state: ResidualState, settings: ChannelSettings, point: Judged, reading: ScoredReading) -> bool:
     before = state.level
-    if not reading.wild:
+    if reading.usable:
         _judge(state, point, reading)
         if state.level:
             reading.flags |= IN_ALARM
-    elif reading.value != point.value and not state.readings:  # an unchanged value is a stuck instrument's
+    elif reading.wild and reading.value != point.value and not state.readings:  # if the same, it is stuck
         # Should the next reading bear this one out, the departure began here.
         state.readings, state.since, state.onset = 1, reading.time, WILD
         state.size = reading.value - reading.expected - point.shift - state.normal

@@ -11,12 +11,13 @@ from damstream.alarms.profile import Profile
 from damstream.alarms.rule import ArrivalRule, Context, Rule
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import span, when
-from damstream.clock import FOREVER, MINUTE
+from damstream.clock import DAY, FOREVER, MINUTE
 from damstream.types.commands import Action, ReturnToService
 from damstream.types.listing import listing
 
 PATIENCE = 3.0  # cadences: one or two missed readings are ordinary
 SHORTEST_WAIT = 10 * MINUTE  # unless a cadence is set: a link that hiccups is no fault of the instrument
+GRACE = DAY  # after a restart, for the senders to catch up; no longer than the wait itself
 CROWD = 5  # channels that fall silent together share a cause, such as a logger or a gateway
 
 
@@ -25,6 +26,7 @@ class StaleState(Fields):
     in_outage: bool  # silent, under the site's alarm
     arrived: Time  # when the wait began, by the engine's clock
     due: Time  # when it ends; 0 if never
+    lengthened: bool  # by a restart
     backlog_gap: Float32  # the latest wait that ended in a backlog of readings
     upload_gap: Float32  # the time between the uploads of a logger that sends in batches
 
@@ -39,6 +41,7 @@ def step(state: StaleState, settings: ChannelSettings, profile: Profile, reading
         backlog = waited if waited > PATIENCE * max(profile.cadence, reading.gap) else 0
         state.upload_gap, state.backlog_gap = min(backlog, state.backlog_gap), backlog
     _wait_from(state, settings, profile, reading.now)
+    state.lengthened = False
     return was_silent
 
 
@@ -83,9 +86,15 @@ class Stale(ArrivalRule):
         return _first_due(self._due)
 
     def resume(self, now: int) -> None:
-        """While the service was down it could hear nothing, so every wait starts again."""
-        for channel in np.flatnonzero(self._due).tolist():
-            self._expect(channel, now)
+        """While the service was down it could hear nothing, so a wait that is nearly over is lengthened.
+
+        Only once: a service that restarts often must still notice a silence.
+        """
+        rows = self._present
+        wait = self._due - rows["arrived"]
+        due = now + np.minimum(wait, GRACE)
+        later = (self._due != 0) & (self._due < due) & ~rows["lengthened"]
+        self._due[later], rows["arrived"][later], rows["lengthened"][later] = due[later], (due - wait)[later], True
 
     def follow_site(self, now: int) -> None:
         """A cadence in the site file counts at once, even for a channel that has never reported."""
@@ -115,13 +124,13 @@ class Stale(ArrivalRule):
             self._report_stale(channel, now)
 
     def report(self, channel: int, reading: Arrival) -> None:
-        subject, region = self.site.channels[channel].id, self.context.neighbours.region(channel)
+        subject, region = self.site.channels[channel].id, self.region(channel)
         self.ledger.clear(self, subject, Finding(reading.now, f"{subject} is reporting again.", region=region))
         self._end_outage(reading.now)
 
     def reset(self, channel: int) -> None:
         row = self.rows[channel]
-        row["level"] = row["in_outage"] = row["due"] = 0
+        row["level"] = row["in_outage"] = row["due"] = row["lengthened"] = 0
 
     def end(self, channel: int, finding: Finding, watermark: int) -> None:
         super().end(channel, finding, watermark)
@@ -162,5 +171,5 @@ class Stale(ArrivalRule):
         last = f"since its reading of {when(profile['read_at'], self.site)}" if profile["read_at"] else "yet"
         usual = span(self.context.settings["cadence"][channel] or profile["cadence"])
         message = f"{subject} has sent nothing {last}, where a reading was expected within {usual}."
-        finding = Finding(now, message, region=self.context.neighbours.region(channel))
+        finding = Finding(now, message, region=self.region(channel))
         self.ledger.report(self, subject, 1, self.rows["arrived"].item(channel), finding)

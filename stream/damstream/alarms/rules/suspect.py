@@ -1,5 +1,7 @@
 """A reading is further from the one before than the channel can have moved. It may still be real."""
 
+import math
+
 from dammodels.compiled import compiled
 from damstream.alarms.arrival import Arrival
 from damstream.alarms.breach import beyond, level_of
@@ -24,8 +26,10 @@ class SuspectState(Fields):
 @compiled()
 def step(state: SuspectState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
     before, value = state.level, reading.value
-    if reading.dry and not reading.late:
+    if reading.dry and not (reading.late or reading.was_dry):
         state.level = 0
+        if _is_jump(profile, settings.is_load, reading.time, reading.dry_level):  # and stays so while it is dry
+            state.level, state.doubted = max(1, -level_of(settings.limit, reading.dry_level)), reading.dry_level
     if not reading.measured:
         return state.level != before
     jump = not settings.is_rain and _is_jump(profile, settings.is_load, reading.time, value)  # rain comes in bursts
@@ -54,7 +58,7 @@ def _is_outside(profile: Profile, value: float, ranges: float) -> bool:
 def _is_jump(profile: Profile, is_load: bool, time: int, value: float) -> bool:
     """A load is doubted readily, as it moves every forecast. A point's jump is for its model to judge, unless huge."""
     jump = abs(value - profile.value)
-    if profile.changes < KNOWN or jump <= JUMP * profile.largest_change * cadences_since(profile, time):
+    if profile.changes < KNOWN or not jump > JUMP * profile.largest_change * cadences_since(profile, time):
         return False
     return jump > LOAD_JUMP * (profile.high - profile.low) if is_load else _is_outside(profile, value, 1.0)
 
@@ -76,7 +80,7 @@ class Suspect(ArrivalRule):
 
     def describe(self, channel: int, level: int, since: int, reading: Arrival) -> Sentence:
         reads, settings, value = self.reads(channel, reading), self.site.channels[channel], reading.value
-        if reading.dry:
+        if reading.dry and not level:
             return Sentence(reads)
         if not level:
             alarm = self.ledger.get(self, settings.id)
@@ -84,7 +88,8 @@ class Suspect(ArrivalRule):
             real = abs(value - self.rows["doubted"][channel]) < abs(value - before)
             verdict = "bears out the jump" if real else "is back to normal after the jump"
             return Sentence(f"{reads}, which {verdict} of {when(since, self.site)}")
-        last, breach = self.shared["value"].item(channel), level_of(self.context.settings[channel]["limit"], value)
+        last = self.shared["value"].item(channel)
+        breach = level_of(self.context.settings[channel]["limit"], self.rows["doubted"][channel])
         return Sentence(
             f"{reads} where about {amount(last, settings)} was expected, a jump on {when(since, self.site)} far larger "
             f"than any before{f' and {beyond(settings, settings.limit, breach)}' if breach else ''}: "
@@ -94,7 +99,9 @@ class Suspect(ArrivalRule):
 
     def onset(self, channel: int) -> Onset | None:
         alarm = self.ledger.get(self, self.site.channels[channel].id)
-        return Onset(alarm.since, alarm.since, judged=False) if alarm else None
+        if not alarm or math.isnan(self.shared["latest"][channel]):  # being dry gives the point no new offset
+            return None
+        return Onset(alarm.since, alarm.since, judged=False)
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
         if isinstance(action, Accept) and self.levels[channel]:

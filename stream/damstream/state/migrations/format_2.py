@@ -29,10 +29,13 @@ def _give_each_alarm_rule_its_fields(state: "State") -> None:
     """The tables `screening` and `departures` had the fields of all their rules side by side."""
     if (old := state.stored_rows("screening")) is not None:
         profile = "first_read read_at cadence in_history out_of_service count changes time value low high"
+        heads = state.stored_rows("heads")
+        assert heads is not None
         _regroup(
             state,
             "arrival_rules",
-            shared=_columns(old, f"{profile} usual_change largest_change smallest_change"),
+            shared=_columns(old, f"{profile} usual_change largest_change smallest_change")
+            | {"latest_at": np.where(heads["count"] > 0, heads["time"], 0), "latest": heads["value"]},
             stale={"level": _level(old["silence"] == 1), "in_outage": old["silence"] == 2}
             | _columns(old, "arrived due backlog_gap upload_gap"),
             limit=_columns(old["limit"]),
