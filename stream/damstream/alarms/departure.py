@@ -7,6 +7,7 @@ from dammodels.compiled import compiled
 from damstream.alarms.fields import Rows
 from damstream.alarms.fit_restrictions import FitRestrictions
 from damstream.alarms.ledger import Alarm, Finding
+from damstream.alarms.neighbours import Channels
 from damstream.alarms.rule import Context, ModelRule, Onset
 from damstream.alarms.scored import ScoredReading
 from damstream.alarms.wording import amount
@@ -18,7 +19,7 @@ PASSING = YEAR // 2  # a longer departure may be a lasting change that only some
 
 
 @compiled()
-def _departing(judged: Rows, channels: NDArray[np.int64]) -> NDArray[np.bool_]:
+def _departing(judged: Rows, channels: Channels) -> NDArray[np.bool_]:
     found = np.empty(len(channels), np.bool_)
     for n, channel in enumerate(channels):
         point = judged[channel]
@@ -34,7 +35,7 @@ class DepartureRule(ModelRule):
     def began(self, channel: int, reading: ScoredReading) -> int:
         return self.rows["since"].item(channel)
 
-    def agree(self, channels: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def agree(self, channels: Channels) -> NDArray[np.bool_]:
         return _departing(self.shared, channels)
 
     def reads(self, channel: int, value: float, expected: float, sd: float) -> str:
@@ -51,23 +52,19 @@ class DepartureRule(ModelRule):
             fit.exclude_from(alarm.subject, alarm.since)
 
     def report(self, channel: int, reading: ScoredReading) -> None:
-        point = self.site.channels[channel].id
-        alarm = self.ledger.get(self, point)
-        was = alarm.level if alarm else 0
+        if not self.levels[channel] and (alarm := self.ledger.get(self, self.site.channels[channel].id)):
+            # A passing warning is the edge of normal behaviour. Fits that never saw such edges would narrow their
+            # bands, raise more alarms, leave out more, and narrow again.
+            passing = abs(alarm.level) == 1 and reading.time - alarm.raised <= PASSING
+            if not passing:
+                self.context.past.exclude(alarm.subject, alarm.since, reading.time - 1)
         super().report(channel, reading)
-        if self.levels[channel] != was:
-            self.context.rules["region"].follow(channel, reading.time)  # type: ignore[attr-defined]
-        # A passing warning is the edge of normal behaviour. Fits that never saw such edges would narrow their bands,
-        # raise more alarms, leave out more, and narrow again.
-        if alarm and not self.levels[channel] and (abs(was) == 2 or reading.time - alarm.raised > PASSING):
-            self.context.past.exclude(point, alarm.since, reading.time - 1)
 
     def end(self, channel: int, finding: Finding, watermark: int) -> None:
         point = self.context.state.channels[channel]
         if alarm := self.ledger.get(self, point):
             self.context.past.exclude(point, alarm.since, watermark)
         super().end(channel, finding, watermark)
-        self.context.rules["region"].follow(channel, finding.time, ended=True)  # type: ignore[attr-defined]
 
 
 def departures(context: Context) -> list[Alarm]:

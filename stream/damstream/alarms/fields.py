@@ -1,7 +1,8 @@
 """Records declared as classes, so that one declaration serves numpy, Numba and the type checker."""
 
+import struct
 from functools import cache
-from typing import Annotated, get_args, get_type_hints
+from typing import Annotated, Generic, TypeVar, get_args, get_type_hints
 
 import numpy as np
 from msgspec import Struct
@@ -21,6 +22,10 @@ class Fields(Struct, gc=False):
     """The fields of a numpy record. A compiled function is given the record itself, and changes it in place."""
 
 
+F = TypeVar("F", bound=Fields)
+_CODES = {"int64": "q", "float64": "d", "uint16": "H", "bool": "?"}
+
+
 @cache
 def dtype_of(fields: type[Fields]) -> np.dtype:
     """
@@ -34,3 +39,18 @@ def dtype_of(fields: type[Fields]) -> np.dtype:
     kinds = {name: (get_args(hint) or [hint])[-1] for name, hint in hints.items()}
     nested = {name: dtype_of(kind) for name, kind in kinds.items() if isinstance(kind, type(Fields))}
     return np.dtype(list((kinds | nested).items()))
+
+
+class Slot(Generic[F]):
+    """One record that a compiled loop fills, and that Python then reads."""
+
+    def __init__(self, fields: type[F]) -> None:
+        self.rows, self._fields, dtype = np.zeros(1, dtype_of(fields)), fields, dtype_of(fields)
+        # Several times as quick as numpy's `item`, which counts in a storm of alarms.
+        self._unpack = struct.Struct(
+            "=" + "".join(_CODES[dtype[name].name] for name in fields.__struct_fields__)
+        ).unpack
+        self._bytes = self.rows.view(np.uint8).data
+
+    def read(self) -> F:
+        return self._fields(*self._unpack(self._bytes))

@@ -60,7 +60,7 @@ class JudgedPoints:
         row = self.rows[channel]
         row["shift"] += row["residual"]
         self.forget(channel)
-        row["awaits"] = self._request_refit()
+        self.request_refit(channel)
 
     def rezero(self, channel: int, watermark: int) -> None:
         """Take the next reading as the point's new zero."""
@@ -74,12 +74,8 @@ class JudgedPoints:
         row["residual"], row["departing"], row["drifting"] = 0, False, False
         row["time"] = max(row["time"], until)
 
-    def request_refit_if_settled(self, channel: int) -> None:
-        row = self.rows[channel]
-        if row["awaits"] == _UNASKED and not row["settling"]:
-            row["awaits"] = self._request_refit()
-
-    def _request_refit(self) -> int:
+    def request_refit(self, channel: int) -> None:
+        """Ask for a model that knows of the point's change."""
         self.refit_requests += 1
         self._state.put("alarms/refit_requests", self.refit_requests)
-        return self.refit_requests
+        self.rows["awaits"][channel] = self.refit_requests

@@ -2,7 +2,11 @@
 
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct, structs
@@ -14,6 +18,8 @@ from damstream.types.records import AlarmChange, Level
 from damstream.types.site import Site
 
 _LEVELS: dict[int, Level] = {1: "warning", 2: "critical"}
+_AGE = attrgetter("raised", "rule", "subject")
+_time_text = lru_cache(1024)(clock.rfc3339)
 
 
 class RuleFacts(Protocol):
@@ -39,7 +45,7 @@ class Finding(NamedTuple):
     region: int = -1
 
 
-class Alarm(Struct):
+class Alarm(Struct, gc=False):
     """A rule's latest alarm on one subject. It outlasts its clearing, to number the next and pass on its shelving."""
 
     rule: str
@@ -51,34 +57,41 @@ class Alarm(Struct):
     latest: AlarmChange
     shelved_until: int = clock.NEVER
     members: list[str] = []  # the points of a region alarm
+    reported: int = clock.NEVER  # the time of the rule's latest finding
 
 
 class Ledger:
+    """In a storm this is called for every point, so nothing that it does for one alarm looks at the others."""
+
     def __init__(self, site: Site, state: State, rules: Iterable[RuleFacts]) -> None:
         self._site, self._state, self._advice = site, state, {rule.name: rule.advice for rule in rules}
         self._changes: list[AlarmChange] = []
-        stored = (state.get(key, Alarm) for key in sorted(state.keys("alarm/")))
-        self._standing = {(alarm.rule, alarm.subject): alarm for alarm in stored if alarm}
-        self.model: int | None = state.get("alarms/model", int)
-        self.next_unshelving = self._first_unshelving()
+        self._standing: dict[str, dict[str, Alarm]] = defaultdict(dict)  # by rule and subject
+        self._shelved: dict[str, Alarm] = {}  # by id
+        for key in state.keys("alarm/"):
+            if alarm := state.get(key, Alarm):
+                self._standing[alarm.rule][alarm.subject] = alarm
+                if alarm.shelved_until > clock.NEVER:
+                    self._shelved[alarm.latest.id] = alarm
+        self.model = state.get("alarms/model", int)
 
     def use_model(self, number: int) -> None:
         self.model = number
         self._state.put("alarms/model", number)
 
     def get(self, rule: RuleFacts, subject: str) -> Alarm | None:
-        return self._standing.get((rule.name, subject))
+        return self._standing[rule.name].get(subject)
 
     def standing(self, *rules: RuleFacts) -> list[Alarm]:
         """Those of the given rules, or all; oldest first."""
-        names = {rule.name for rule in rules}
-        chosen = (alarm for alarm in self._standing.values() if not names or alarm.rule in names)
-        return sorted(chosen, key=lambda alarm: (alarm.raised, alarm.rule, alarm.subject))
+        names = [rule.name for rule in rules] or self._standing
+        return sorted(chain.from_iterable(self._standing[name].values() for name in names), key=_AGE)
 
     def find(self, alarm_id: str) -> Alarm:
-        for alarm in self._standing.values():
-            if alarm.latest.id == alarm_id:
-                return alarm
+        for alarms in self._standing.values():
+            for alarm in alarms.values():
+                if alarm.latest.id == alarm_id:
+                    return alarm
         raise InputError(f"no alarm {alarm_id!r} is standing at {self._site.id}; list the alarms to see their ids")
 
     def drain(self) -> list[AlarmChange]:
@@ -89,99 +102,94 @@ class Ledger:
         self, rule: RuleFacts, subject: str, level: int, since: int, finding: Finding, members: list[str] | None = None
     ) -> None:
         """Raise an alarm, or change the one that stands."""
-        alarm = self.get(rule, subject)
-        if alarm is None:
-            alarm = self._open(rule, subject, level, since, finding)
-        elif abs(level) > abs(alarm.level) or level * alarm.level < 0:
+        alarm = self.get(rule, subject) or self._open(rule, subject, level, since, finding)
+        change = self._next_change(alarm, finding.time, finding)
+        if abs(level) > abs(alarm.level) or level * alarm.level < 0:
             # Whoever acknowledged or shelved it did not know of this.
-            alarm.latest = structs.replace(alarm.latest, acknowledged_by=None)
-            alarm.shelved_until = clock.NEVER
-        alarm.level, alarm.members = level, members or []
-        self._publish(alarm, finding.time, level=_LEVELS[abs(level)], **self._facts(finding))
+            change.acknowledged_by, alarm.shelved_until = None, clock.NEVER
+        alarm.level, alarm.members, alarm.reported = level, members or [], finding.time
+        change.level = _LEVELS[abs(level)]
+        self._publish(alarm, change)
 
     def clear(self, rule: RuleFacts, subject: str, finding: Finding) -> None:
         """End the alarm, if one stands."""
-        if alarm := self._standing.pop((rule.name, subject), None):
-            self._publish(alarm, finding.time, **self._facts(finding))
+        if alarm := self._standing[rule.name].pop(subject, None):
+            change = self._next_change(alarm, finding.time, finding)
+            change.state = "cleared"
+            self._publish(alarm, change)
 
     def acknowledge(self, alarm: Alarm, who: str, now: int) -> None:
-        self._publish(alarm, now, acknowledged_by=who)
+        change = self._next_change(alarm, now)
+        change.acknowledged_by = who
+        self._publish(alarm, change)
 
     def shelve(self, alarm: Alarm, until: int, now: int) -> None:
         alarm.shelved_until = until
-        self._publish(alarm, now)
+        self._publish(alarm, self._next_change(alarm, now))
+
+    @property
+    def next_unshelving(self) -> int:
+        return min((alarm.shelved_until for alarm in self._shelved.values()), default=clock.FOREVER)
 
     def unshelve_due(self, now: int) -> None:
-        for alarm in self.standing():
-            if clock.NEVER < alarm.shelved_until <= now:
+        for alarm in sorted(self._shelved.values(), key=_AGE):
+            if alarm.shelved_until <= now:
                 self.shelve(alarm, clock.NEVER, now)
 
     def _open(self, rule: RuleFacts, subject: str, level: int, since: int, finding: Finding) -> Alarm:
-        site, kind = self._site, rule.kind
         last = self._state.get(f"cleared/{rule.name}/{subject}", Alarm)
         number = last.number + 1 if last else 1
         # Nothing of other alarms goes into the id, so it is the same however the readings were batched or retried.
-        digest = hashlib.blake2b(
-            f"{self._state.site or site.id}/{rule.name}/{subject}/{number}/{since}".encode(), digest_size=5
-        ).hexdigest()
-        point = subject if rule.of_channel else None
+        identity = f"{self._state.site or self._site.id}/{rule.name}/{subject}/{number}/{since}"
         blank = AlarmChange(
-            site=site.id,
-            id=f"{kind}-{digest}",
+            site=self._site.id,
+            id=f"{rule.kind}-{hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()}",
             seq=0,
             time="",
-            point=point,
+            point=subject if rule.of_channel else None,
             region=None,
-            kind=kind,
+            kind=rule.kind,
             level="warning",
             state="raised",
             value=None,
             expected=None,
             model=None,
             message="",
-            since=clock.rfc3339(since),
+            since=_time_text(since),
         )
-        alarm = self._standing[rule.name, subject] = Alarm(
-            rule.name, subject, number, level, since, finding.time, blank
-        )
+        alarm = Alarm(rule.name, subject, number, level, since, finding.time, blank)
         if last and 0 < level / last.level <= 1 and last.shelved_until > finding.time:
             alarm.shelved_until = last.shelved_until  # shelving is for alarms that come and go
+        self._standing[rule.name][subject] = alarm
         return alarm
 
-    def _facts(self, finding: Finding) -> dict[str, object]:
-        return {
-            "message": finding.message,
-            "value": float(finding.value) if math.isfinite(finding.value) else None,
-            "expected": float(finding.expected) if math.isfinite(finding.expected) else None,
-            "region": int(finding.region) if finding.region >= 0 else None,
-            "model": self.model,
-        }
-
-    def _response(self, alarm: AlarmChange) -> str | None:
-        channel = self._site.index.get(alarm.point or "")
+    def _next_change(self, alarm: Alarm, time: int, finding: Finding | None = None) -> AlarmChange:
+        change = structs.replace(alarm.latest, seq=alarm.latest.seq + 1, time=_time_text(time))
+        change.state = "changed" if alarm.latest.seq else "raised"
+        channel = self._site.index.get(change.point or "")
         own = None if channel is None else self._site.channels[channel].response
-        return own or self._site.alarms.response.get(alarm.kind)
-
-    def _publish(self, alarm: Alarm, time: int, **fields: object) -> None:
-        stands, key = (alarm.rule, alarm.subject) in self._standing, f"{alarm.rule}/{alarm.subject}"
-        shelved = alarm.shelved_until > clock.NEVER
-        alarm.latest = structs.replace(
-            alarm.latest,
-            seq=alarm.latest.seq + 1,
-            time=clock.rfc3339(time),
-            state="cleared" if not stands else "changed" if alarm.latest.seq else "raised",
-            response=self._response(alarm.latest),
-            advice=self._advice.get(alarm.rule),
-            shelved_until=clock.rfc3339(alarm.shelved_until) if shelved else None,
-            **fields,
+        change.response, change.advice = (
+            own or self._site.alarms.response.get(change.kind),
+            self._advice.get(alarm.rule),
         )
-        self._changes.append(alarm.latest)
-        self._state.put(f"{'alarm' if stands else 'cleared'}/{key}", alarm)
-        if not stands:
-            self._state.delete(f"alarm/{key}")
-        if shelved or self.next_unshelving < clock.FOREVER:
-            self.next_unshelving = self._first_unshelving()
+        if finding:
+            change.message, change.model = finding.message, self.model
+            change.value = float(finding.value) if math.isfinite(finding.value) else None
+            change.expected = float(finding.expected) if math.isfinite(finding.expected) else None
+            change.region = int(finding.region) if finding.region >= 0 else None
+        return change
 
-    def _first_unshelving(self) -> int:
-        ends = (alarm.shelved_until for alarm in self._standing.values() if alarm.shelved_until > clock.NEVER)
-        return min(ends, default=clock.FOREVER)
+    def _publish(self, alarm: Alarm, change: AlarmChange) -> None:
+        shelved, key = alarm.shelved_until > clock.NEVER, f"{alarm.rule}/{alarm.subject}"
+        change.shelved_until = _time_text(alarm.shelved_until) if shelved else None
+        alarm.latest = change
+        self._changes.append(change)
+        if change.state == "cleared":
+            self._state.put(f"cleared/{key}", alarm)
+            self._state.delete(f"alarm/{key}")
+        else:
+            self._state.put(f"alarm/{key}", alarm)
+        if shelved and change.state != "cleared":
+            self._shelved[change.id] = alarm
+        else:
+            self._shelved.pop(change.id, None)

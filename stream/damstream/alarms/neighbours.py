@@ -6,47 +6,99 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from dammodels.compiled import compiled
 from damstream.state import State
 from damstream.types.listing import listing
 from damstream.types.site import Site
 
 NEAREST = 8
+MOST = 40  # neighbours of a point with no position: those of its region that are listed closest to it
+
+Channels = NDArray[np.intp]
 
 
 class Neighbours:
     def __init__(self, site: Site, state: State) -> None:
-        self._site = site
-        self._table = state.table("alarm_regions", np.dtype([("region_from_one", "i4")]))
+        self._site, self._ids = site, list(site.index)
+        self._stored = state.table("alarm_regions", np.dtype([("region_from_one", "i4")])).rows["region_from_one"]
+        self._neighbours: list[Channels] | None = None
 
     def set_regions(self, regions: NDArray[np.int64]) -> None:
-        stored = self._table.rows["region_from_one"][: len(regions)]
-        stored[:] = regions + 1
+        if (self._stored[: len(regions)] != regions + 1).any():
+            self._stored[: len(regions)], self._neighbours = regions + 1, None
 
     def region(self, channel: int) -> int:
-        return int(self._table.rows["region_from_one"][channel]) - 1
+        """-1 if it has none."""
+        return self._stored.item(channel) - 1
 
-    def circles(self, channel: int) -> list[NDArray[np.int64]]:
-        """The point's nearest points, its region and the whole dam, where known. Each has the point itself too."""
-        first = len(self._site.loads)
-        regions = self._table.rows["region_from_one"][first : len(self._site.channels)]
-        distance = np.square(self._positions - self._positions[channel - first]).sum(axis=1)
-        nearest = np.argsort(distance, kind="stable")[: min(NEAREST + 1, np.isfinite(distance).sum())]
-        region = np.flatnonzero((regions == regions[channel - first]) & (regions > 0))
-        return [
-            first + np.union1d(c, [channel - first]) for c in (nearest, region, np.arange(len(regions))) if len(c) > 1
-        ]
-
-    def agreement(self, channel: int, test: Callable[[NDArray[np.int64]], NDArray[np.bool_]]) -> str:
-        """A clause on whether the closest circle of points does the same; empty for a dam's only point."""
-        circles = self.circles(channel)
-        if not circles:
-            return ""
-        others = circles[0][circles[0] != channel]
-        if not (agree := [self._site.channels[other].id for other in others[test(others)]]):
-            return "; no neighbour does so yet"  # their readings for this time may be still to come
-        verb = "does" if len(agree) == 1 else "do"
-        return f"; {len(agree)} of its {len(others)} neighbours {verb} too ({listing(agree, 3)})"
+    @property
+    def regions(self) -> NDArray[np.int32]:
+        """By channel."""
+        return self._stored[: len(self._ids)] - 1
 
     @cached_property
-    def _positions(self) -> NDArray[np.float64]:
-        return np.array([point.position or (np.nan,) * 3 for point in self._site.points], float)
+    def nearest(self) -> list[Channels]:
+        """For each channel, the points nearest to it. None, where it or all the others have no position."""
+        first, points = len(self._site.loads), self._site.points
+        placed = np.array([n for n, point in enumerate(points, first) if point.position], np.intp)
+        nearest = [placed[:0]] * len(self._ids)
+        if len(placed) > 1:
+            positions = np.array([point.position for point in points if point.position], float)
+            order = np.argsort(positions[:, np.ptp(positions, axis=0).argmax()])
+            found = placed[np.sort(_nearest(positions[order], order, min(NEAREST, len(placed) - 1)))]
+            for channel, others in zip(placed[order].tolist(), found, strict=True):
+                nearest[channel] = others
+        return nearest
+
+    def agreement(self, channel: int, test: Callable[[Channels], NDArray[np.bool_]]) -> str:
+        """A clause on whether the point's neighbours pass the `test` too; empty for a dam's only point."""
+        if self._neighbours is None:
+            self._neighbours = self._find_neighbours()
+        others = self._neighbours[channel]
+        if not len(others):
+            return ""
+        if not (agree := others[test(others)].tolist()):
+            return "; no neighbour does so yet"  # their readings for this time may be still to come
+        verb, names = "does" if len(agree) == 1 else "do", listing(map(self._ids.__getitem__, agree), 3)
+        return f"; {len(agree)} of its {len(others)} neighbours {verb} too ({names})"
+
+    def _find_neighbours(self) -> list[Channels]:
+        """Each point's nearest points; failing those, others of its region; failing those, of the dam."""
+        neighbours, points = list(self.nearest), np.arange(len(self._site.loads), len(self._ids))
+        regions = self.regions[points]
+        order = np.argsort(regions, kind="stable")[np.count_nonzero(regions < 0) :]
+        for group in (*np.split(points[order], np.flatnonzero(np.diff(regions[order])) + 1), points):
+            wanting = np.flatnonzero([not len(neighbours[channel]) for channel in group.tolist()])
+            count = min(MOST, len(group) - 1)
+            places = np.clip(wanting - MOST // 2, 0, len(group) - 1 - count)[:, None] + np.arange(count)
+            for channel, others in zip(
+                group[wanting].tolist(), group[places + (places >= wanting[:, None])], strict=True
+            ):
+                neighbours[channel] = others
+        return neighbours
+
+
+@compiled()
+def _nearest(positions: NDArray[np.float64], names: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """The `names` of the `count` nearest to each of `positions`, which are sorted along their widest axis.
+
+    The search goes outwards along that axis, until it alone is further than those found. Ties go to the lower name.
+    """
+    axis = np.argmax(np.array([np.ptp(positions[:, each]) for each in range(3)]))
+    found = np.full((len(names), count), len(names))
+    for n in range(len(names)):
+        best, distances = found[n], np.full(count, np.inf)
+        for step, end in ((-1, -1), (1, len(names))):
+            for other in range(n + step, end, step):
+                if (positions[other, axis] - positions[n, axis]) ** 2 > distances[-1]:
+                    break
+                distance, at = 0.0, count
+                for each in range(3):
+                    distance += (positions[other, each] - positions[n, each]) ** 2
+                while at and (distance, names[other]) < (distances[at - 1], best[at - 1]):
+                    at -= 1
+                    if at + 1 < count:
+                        distances[at + 1], best[at + 1] = distances[at], best[at]
+                if at < count:
+                    distances[at], best[at] = distance, names[other]
+    return found

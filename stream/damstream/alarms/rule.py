@@ -12,7 +12,8 @@ from damstream.alarms.fields import Fields, Rows
 from damstream.alarms.fit_restrictions import FitRestrictions, PastDepartures
 from damstream.alarms.judged_points import ModelChange
 from damstream.alarms.ledger import Finding, Ledger
-from damstream.alarms.neighbours import Neighbours
+from damstream.alarms.neighbours import Channels, Neighbours
+from damstream.alarms.scan import Scan
 from damstream.alarms.scored import ScoredReading
 from damstream.alarms.wording import amount
 from damstream.clock import FOREVER
@@ -94,6 +95,10 @@ class Rule:
         """The lasting change in the channel's readings that this rule has an alarm for, if any."""
         return None
 
+    def end_scan(self, scan: Scan) -> bool:
+        """Weigh the points together, after a scan in which a `ModelRule` reported. Return True to see the next too."""
+        return False
+
     def adopt(self, change: ModelChange) -> None:
         """A new model version is in use."""
 
@@ -135,7 +140,7 @@ class ChannelRule(Rule, Generic[Reading]):
         """Whether a reading that the step reported is to be told, though the alarm keeps its level."""
         return False
 
-    def agree(self, channels: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def agree(self, channels: Channels) -> NDArray[np.bool_]:
         """Which of these neighbours do the same."""
         return self.levels[channels] != 0
 

@@ -45,11 +45,13 @@ class ScoredReading(Fields):
     baseline: float
     baseline_sd: float
     flags: UInt16  # a step may add to these
+    previous: Time  # of the point's latest usable reading before it
     doubt: float  # `sd`, widened by `FLOOR` and by `Judged.youth`
     wild: bool  # it has an alarm of its own
     dry: bool
     dry_level: float  # what a dry reading lies below; NaN if that is not known
-    usable: bool  # neither. Only such a reading changes `Judged`, and has the fields below
+    settled: bool  # with it, a new instrument has given enough readings for its zero to be fitted
+    usable: bool  # neither wild nor dry. Only such a reading changes `Judged`, and has the fields below
     days: float  # since the reading judged before it, and
     moved: float  # the change from that one
 
@@ -87,10 +89,10 @@ def judge(
     baseline_sd: Floats,
     flags: NDArray[np.uint16],
     dry_level: Floats,
-    stop_after: int,
+    scan_since: int,
     start: int,
 ) -> tuple[int, int]:
-    """As `arrival.screen`. It also stops where a new instrument has settled, and after the time `stop_after`."""
+    """As `arrival.screen`. It also stops where a new instrument has settled, and where a `Scan` has ended."""
     reading = scratch[0]
     for i in range(start, len(time)):
         row = rows[channel[i]]
@@ -101,15 +103,16 @@ def judge(
         reading.expected, reading.sd, reading.wild = expected[i], sd[i], flags[i] & WILD != 0
         reading.predicted, reading.step_sd = predicted[i], step_sd[i]
         reading.baseline, reading.baseline_sd = baseline[i], baseline_sd[i]
-        settling = shared.settling
+        reading.previous = shared.time or NEVER
         reading.dry, reading.dry_level = np.isnan(value[i]), dry_level[i]
         reading.usable = not (reading.wild or reading.dry)
+        reading.settled = reading.usable and shared.settling == 1
         youth = max(shared.youth, 1.0) if flags[i] & YOUNG else 1.0
         reading.doubt = math.sqrt(sd[i] ** 2 + (FLOOR * shared.spread) ** 2) * youth
         if reading.usable:
-            if settling == SETTLING_READINGS:
+            if shared.settling == SETTLING_READINGS:
                 shared.shift = value[i] - expected[i]
-            shared.settling -= settling > 0
+            shared.settling -= shared.settling > 0
             reading.days = (time[i] - shared.time) / DAY if shared.time else 0.0
             reading.moved = value[i] - shared.value if shared.time else 0.0
             shared.time, shared.value = time[i], value[i]
@@ -119,6 +122,6 @@ def judge(
         reports = run_steps(row, settings[channel[i]], shared, reading)
 
         flags[i] = reading.flags
-        if reports or settling != shared.settling or (time[i] > stop_after and reading.usable):
+        if reports or reading.settled or (reading.usable and reading.previous >= scan_since):
             return i, reports
     return len(time), 0

@@ -1,15 +1,15 @@
 """A site's alarms, as the engine sees them. It runs every rule."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from damstream.alarms.actions import Actions
 from damstream.alarms.arrival import Arrival, screen
 from damstream.alarms.departure import departures
-from damstream.alarms.fields import Fields, Rows, dtype_of
+from damstream.alarms.fields import Fields, Rows, Slot, dtype_of
 from damstream.alarms.fit_restrictions import FitRestrictions, PastDepartures
 from damstream.alarms.judged_points import JudgedPoints
 from damstream.alarms.ledger import Finding, Ledger
@@ -17,11 +17,12 @@ from damstream.alarms.neighbours import Neighbours
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule, Reading
 from damstream.alarms.rules import all_rules
-from damstream.alarms.rules.model_range import ModelRange
 from damstream.alarms.rules.service import Service
+from damstream.alarms.scan import Scan
 from damstream.alarms.scored import Judged, Scored, ScoredReading, judge
 from damstream.alarms.settings import dry_levels, settings_of
 from damstream.alarms.steps import with_steps
+from damstream.clock import FOREVER
 from damstream.state import State
 from damstream.types import commands
 from damstream.types.readings import Readings
@@ -53,10 +54,11 @@ class SiteAlarms:
         self._arrival_rules = [rule for rule in self._rules if isinstance(rule, ArrivalRule)]
         self._model_rules = [rule for rule in self._rules if isinstance(rule, ModelRule)]
         self._screen, self._judge = with_steps(screen, on_arrival), with_steps(judge, on_scoring)
-        self._arrival, self._scored = np.zeros(1, dtype_of(Arrival)), np.zeros(1, dtype_of(ScoredReading))
+        self._arrival, self._scored = Slot(Arrival), Slot(ScoredReading)
         self._profiles = context.on_arrival["shared"]
         self._judged = JudgedPoints(context.on_scoring["shared"], state)
         self._actions = Actions(context, self._judged)
+        self._scan = state.get("alarms/scan", Scan) or Scan()
         self._follows_site = False
 
     def resume(self, now: int) -> None:
@@ -78,25 +80,39 @@ class SiteAlarms:
         """Apply the rules that never wait, and add WILD and OUT_OF_SERVICE to `flags`. History raises nothing."""
         self._follow_site(now)
         dry = dry_levels(self._site, readings.channel, readings.time, readings.value)
-        given = self._context.on_arrival, self._context.settings, self._arrival, *readings, dry, flags, now, history
+        given = (
+            self._context.on_arrival,
+            self._context.settings,
+            self._arrival.rows,
+            *readings,
+            dry,
+            flags,
+            now,
+            history,
+        )
         i, reports = self._screen(*given, 0)
         while i < readings.size:
-            _report(self._arrival_rules, reports, readings.channel.item(i), Arrival(*self._arrival.item(0)))
+            _report(self._arrival_rules, reports, readings.channel.item(i), self._arrival.read())
             i, reports = self._screen(*given, i + 1)
 
     def judge(self, scored: Scored, now: int) -> None:
         """Apply the rules that need a model, and add IN_ALARM to `scored.flags`. A dry reading's value is NaN."""
         self._follow_site(now)
         dry = dry_levels(self._site, scored.channel, scored.time, scored.value)
-        given = self._context.on_scoring, self._context.settings, self._scored, *scored, dry
-        model_range = cast(ModelRange, self._context.rules["range"])
-        i, reports = self._judge(*given, model_range.back_at, 0)
+        given = self._context.on_scoring, self._context.settings, self._scored.rows, *scored, dry
+        i, reports = self._judge(*given, self._scan.since, 0)
+        if i == len(scored.time):
+            return
         while i < len(scored.time):
-            channel, reading = scored.channel.item(i), ScoredReading(*self._scored.item(0))
-            model_range.review(reading.time)
-            self._judged.request_refit_if_settled(channel)
+            channel, reading = scored.channel.item(i), self._scored.read()
+            wanted = reading.usable and reading.previous >= self._scan.since and self._end_scan()
+            if reading.settled:
+                self._judged.request_refit(channel)
             _report(self._model_rules, reports, channel, reading)
-            i, reports = self._judge(*given, model_range.back_at, i + 1)
+            if reports or wanted:
+                self._scan.extend(reading.time, reading.previous, now)
+            i, reports = self._judge(*given, self._scan.since, i + 1)
+        self._context.state.put("alarms/scan", self._scan)
 
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         self._follow_site(now)
@@ -133,11 +149,16 @@ class SiteAlarms:
         for rule in self._rules:
             if now >= rule.next_tick():
                 rule.tick(now)
+        if now >= self._scan.due:
+            paused = structs.replace(self._scan, due=FOREVER, latest_due=FOREVER)
+            if self._end_scan():  # so it stays open, until a reading shows that the next has begun
+                self._scan = paused
+            self._context.state.put("alarms/scan", self._scan)
         if now >= self._ledger.next_unshelving:
             self._ledger.unshelve_due(now)
 
     def next_tick(self) -> int:
-        return min(self._ledger.next_unshelving, *(rule.next_tick() for rule in self._rules))
+        return min(self._ledger.next_unshelving, self._scan.due, *(rule.next_tick() for rule in self._rules))
 
     def act(self, action: commands.Action, now: int, watermark: int) -> str:
         """Carry out an action and say what was done, or raise InputError. `watermark` is the latest event time."""
@@ -175,6 +196,11 @@ class SiteAlarms:
         """Each standing alarm's latest change, oldest alarm first."""
         return [alarm.latest for alarm in self._ledger.standing()]
 
+    def _end_scan(self) -> bool:
+        """Returns whether any rule wants to see the next one too."""
+        scan, self._scan = self._scan, Scan()
+        return any([rule.end_scan(scan) for rule in self._rules])  # noqa: C419
+
     def _follow_site(self, now: int) -> None:
         """Once, act on whatever the site file has changed: the constructor has no clock, and readers use it too."""
         if self._follows_site:
@@ -199,6 +225,8 @@ def _table(state: State, name: str, shared: type[Fields], rules: Sequence[type[C
 
 
 def _report(rules: Sequence[ChannelRule[Reading]], reports: int, channel: int, reading: Reading) -> None:
-    for bit, rule in enumerate(rules):
-        if reports >> bit & 1:
+    for rule in rules:
+        if reports & 1:
             rule.report(channel, reading)
+        if not (reports := reports >> 1):
+            break

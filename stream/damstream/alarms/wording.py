@@ -1,6 +1,7 @@
 """Numbers, times and lists as an operator would write them."""
 
 import math
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from damstream import clock
@@ -22,7 +23,12 @@ def amount(value: float, channel: Channel, precision: float = 0.0) -> str:
 
 def when(time: int, site: Site) -> str:
     """In the site's own time zone. Midnight is how a reading with a date alone is kept, so it is left out."""
-    local = clock.to_datetime(time).astimezone(ZoneInfo(site.timezone))
+    return _local(time, site.timezone)
+
+
+@lru_cache(1024)
+def _local(time: int, zone: str) -> str:
+    local = clock.to_datetime(time).astimezone(ZoneInfo(zone))
     return f"{local:%Y-%m-%d %H:%M %Z}" if local.hour or local.minute else f"{local:%Y-%m-%d}"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import numpy as np
 
+from damstream.alarms.scan import PAUSE
 from damstream.clock import DAY, FOREVER, to_datetime
 from damstream.engine import Engine, Output
 from damstream.refresh import refresh
@@ -71,6 +72,8 @@ class Replay:
             self.done = stop
             if stop == len(times) or times[stop] // DAY > now // DAY:
                 yield from self._end_of_day(now)
+        if len(times):  # the last scan ends only after a pause
+            yield from self._before(int(times[-1]) + PAUSE + 1)
         while self._events:
             time, command = self._events.pop(0)
             yield engine.command(command, time)

@@ -39,7 +39,7 @@ class Outlook(Struct):
     schema: int = SCHEMA
 
 
-class AlarmChange(Struct):
+class AlarmChange(Struct, gc=False):
     site: str
     id: str
     seq: int

@@ -55,7 +55,9 @@ class Dry(ModelRule):
     def describe(self, channel: int, level: int, since: int, reading: ScoredReading) -> Sentence:
         point, expected = self.site.channels[channel], reading.expected + self.shared["shift"].item(channel)
         if not level:
-            return Sentence(f"{point.id} holds water again, and reads {amount(reading.value, point)}", expected)
+            return Sentence(
+                f"{point.id} holds water again, and reads {amount(reading.value, point, reading.sd)}", expected
+            )
         return Sentence(
             f"{point.id} is dry where {amount(expected, point, reading.sd)} was expected "
             f"(±{amount(1.96 * reading.sd, point, reading.sd)}), since {when(since, self.site)}",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dammodels.compiled import compiled
 from damstream.alarms.arrival import Arrival
-from damstream.alarms.breach import Breach, BreachRule, beyond, follow, level_of, name_bound, worsen
+from damstream.alarms.breach import Breach, BreachRule, beyond, bound_at, follow, level_of, name_bound, worsen
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import Sentence
@@ -52,13 +52,14 @@ class Limit(BreachRule):
         reads, settings = self.reads(channel, reading), self.site.channels[channel]
         if not level:
             return Sentence(f"{reads}, back within its limits")
-        where, began = beyond(settings, settings.limit, level), when(since, self.site)
+        began, past = when(since, self.site), level * (reading.value - (bound_at(settings.limit, level) or 0.0))
+        where = beyond(settings, settings.limit, level)
         if reading.dry and level > 0:
             return Sentence(
                 f"{reads}, straight after being {where} since {began}. The gauge may have failed, so the alarm "
                 "stands until it reads again or a person accepts that it is dry"
             )
-        if not reading.dry and level_of(self.context.settings[channel]["limit"], reading.value) != level:
+        if past <= 0:
             where = f"close to {name_bound(settings, settings.limit, level)}"  # held by the deadband
         return Sentence(f"{reads}, {where}, outside its limits since {began}")
 

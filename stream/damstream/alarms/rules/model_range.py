@@ -5,7 +5,8 @@ import numpy as np
 from dammodels.compiled import compiled
 from damstream.alarms.fields import Fields, Int8
 from damstream.alarms.ledger import Finding
-from damstream.alarms.rule import Context, ModelRule
+from damstream.alarms.rule import ModelRule
+from damstream.alarms.scan import Scan
 from damstream.alarms.scored import Judged, ScoredReading
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import span, when
@@ -15,6 +16,7 @@ from damstream.types.flags import EXTRAPOLATED, YOUNG
 # A flood comes in waves, and a refit between them widens the range: one notice is to cover them all.
 HOLD = 30 * DAY
 ACTIVE = 90 * DAY  # a point not read for longer has no say
+_BACK_AT = "alarms/back_in_range_at"
 
 
 class RangeState(Fields):
@@ -35,22 +37,19 @@ class ModelRange(ModelRule):
     of_channel = False
     State, step = RangeState, staticmethod(step)
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self.back_at = context.state.get("alarms/back_in_range_at", int) or FOREVER
-
     def report(self, channel: int, reading: ScoredReading) -> None:
-        pass
+        """No point has an alarm of its own."""
 
     def reset(self, channel: int) -> None:
-        pass
+        """An action does not move the loads."""
 
-    def review(self, time: int) -> None:
+    def end_scan(self, scan: Scan) -> bool:
         """Out of range is when most points are: each has its own record, and so its own range."""
-        active = self.levels[self.shared["time"] > time - ACTIVE]
+        time, state = scan.until, self.context.state
+        active, back_at = self.levels[self.shared["time"] > time - ACTIVE], state.get(_BACK_AT, int) or FOREVER
         standing = self.ledger.get(self, "")
         if 2 * np.count_nonzero(active) > len(active):
-            self.back_at = FOREVER
+            back_at = FOREVER
             if not standing:
                 message = (
                     f"The models are out of range: since {when(time, self.site)} the reservoir level or the rain has "
@@ -58,9 +57,10 @@ class ModelRange(ModelRule):
                     "limits still apply."
                 )
                 self.ledger.report(self, "", 1, time, Finding(time, message))
-        elif time > self.back_at:
-            self.back_at = FOREVER
+        elif time > back_at:
+            back_at = FOREVER
             self.ledger.clear(self, "", Finding(time, f"The loads have been in the models' range for {span(HOLD)}."))
         elif standing:
-            self.back_at = min(self.back_at, time + HOLD)
-        self.context.state.put("alarms/back_in_range_at", self.back_at)
+            back_at = min(back_at, time + HOLD)
+        state.put(_BACK_AT, back_at)
+        return back_at < FOREVER

@@ -81,6 +81,7 @@ class Stale(ArrivalRule):
         super().__init__(context)
         self._present: Rows = self.rows[: len(self.site.channels)]  # the other rows are of removed channels
         self._due = self._present["due"]
+        self._in_outage = set(np.flatnonzero(self._present["in_outage"]).tolist())  # to count them at no cost
 
     def next_tick(self) -> int:
         return _first_due(self._due)
@@ -119,6 +120,7 @@ class Stale(ArrivalRule):
         rows["in_outage"][together], rows["level"][alone] = True, 1
         self._due[together] = self._due[alone] = 0
         if len(together):
+            self._in_outage.update(together.tolist())
             self._report_outage(now)
         for channel in alone.tolist():
             self._report_stale(channel, now)
@@ -126,11 +128,13 @@ class Stale(ArrivalRule):
     def report(self, channel: int, reading: Arrival) -> None:
         subject, region = self.site.channels[channel].id, self.region(channel)
         self.ledger.clear(self, subject, Finding(reading.now, f"{subject} is reporting again.", region=region))
+        self._in_outage.discard(channel)
         self._end_outage(reading.now)
 
     def reset(self, channel: int) -> None:
         row = self.rows[channel]
         row["level"] = row["in_outage"] = row["due"] = row["lengthened"] = 0
+        self._in_outage.discard(channel)
 
     def end(self, channel: int, finding: Finding, watermark: int) -> None:
         super().end(channel, finding, watermark)
@@ -145,13 +149,10 @@ class Stale(ArrivalRule):
         _wait_from(self.rows[channel], self.context.settings[channel], self.shared[channel], since)
 
     def _end_outage(self, now: int) -> None:
-        if not self.ledger.get(Outage, ""):
-            return
-        silent = np.flatnonzero(self._present["in_outage"])
-        if len(silent) < CROWD:
+        if len(self._in_outage) < CROWD and self.ledger.get(Outage, ""):
             self.ledger.clear(Outage, "", Finding(now, "The channels that fell silent together are reporting again."))
-            for channel in silent.tolist():  # the last few are probably on their way; if not, each gets its own alarm
-                self._expect(channel, now)
+            while self._in_outage:  # the last few are probably on their way; if not, each gets its own alarm
+                self._expect(self._in_outage.pop(), now)
 
     def _report_outage(self, now: int) -> None:
         rows = self._present

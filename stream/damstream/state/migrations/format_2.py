@@ -12,6 +12,7 @@ def migrate(state: "State") -> None:
     _rename_watermark(state)
     _describe_waiting_readings(state)
     _give_each_alarm_rule_its_fields(state)
+    _keep_watching_the_range(state)
 
 
 def _rename_watermark(state: "State") -> None:
@@ -74,3 +75,10 @@ def _regroup(state: "State", table: str, **groups: dict[str, np.ndarray]) -> Non
     for group, columns in groups.items():
         for name, column in columns.items():
             rows[group][name] = column
+
+
+def _keep_watching_the_range(state: "State") -> None:
+    """A notice that waits to be cleared now needs an open scan."""
+    status = state.get("status", dict)
+    if status and state.get("alarm/range/", dict):
+        state.put("alarms/scan", {"since": status["watermark"], "until": status["watermark"]})
