@@ -22,6 +22,8 @@ class Stepping(Protocol):
     runs_first: bool
     step: Callable[..., bool]
 
+    def __hash__(self) -> int: ...
+
 
 def run_steps(row: object, settings: Fields, shared: Fields, reading: Fields) -> int:
     """Run each rule's step on its own field of `row`. Bit n of the result is set if rule n has something to report.

@@ -154,7 +154,7 @@ class Engine:
         entries["flags"] = scored.flags
         self._windows.fold(entries, scored.expected, scored.sd)
         if dry.any():
-            scored, revision = Scored(*(column[~dry] for column in scored)), revision[~dry]
+            scored, revision = Scored._make(column[~dry] for column in scored), revision[~dry]
         if len(revision):
             out.forecasts.add(self._scorer.labels, scored, revision)
             accounting.count_scored(scored.flags, out)
