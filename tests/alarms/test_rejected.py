@@ -68,6 +68,12 @@ def test_a_rejected_value_is_checked_against_the_limits_at_once(dam):
     assert dam.standing == ["limit P"]
 
 
+def test_so_is_a_rejected_dry_reading():
+    dam = Timeline(site_of(point(limit=Bounds(critical_low=90))))
+    rejected(dam, 1, "engine_fault", dry=True)
+    assert dam.last.message.startswith("P was dry, below its critical limit of 90 m, in a reading that was rejected")
+
+
 def test_a_breach_in_a_reading_too_old_to_store_is_told():
     dam = Timeline(site_of(point(limit=Bounds(critical_high=120))))
     times = [dam.now - n * MINUTE for n in range(600, 0, -1)]

@@ -15,7 +15,7 @@ from damstream.service.health import Health
 from damstream.service.transaction import Transaction
 from damstream.state import DamagedState
 from damstream.store import StoreError
-from damstream.types.readings import Readings
+from damstream.types.readings import Readings, Status
 from damstream.types.records import Rejection
 from damstream.types.site import Site
 
@@ -91,9 +91,8 @@ class FaultIsolation:
 def rejections(site: Site, readings: Readings, reason: str, message: str) -> list[Rejection]:
     """For readings that are not at fault themselves, so that their values can be trusted."""
     found = []
-    for channel, time, value in zip(*(column.tolist() for column in readings[:3]), strict=True):
+    for channel, time, value, status in zip(*(column.tolist() for column in readings), strict=True):
         point, when, known = site.channels[channel].id, rfc3339(time), None if math.isnan(value) else value
-        found.append(
-            Rejection(site.id, reason, "engine", as_json(site.id, point, when, known), message, point, when, known)
-        )
+        given = as_json(site.id, point, when, known)
+        found.append(Rejection(site.id, reason, "engine", given, message, point, when, known, status == Status.DRY))
     return found

@@ -81,6 +81,7 @@ class Rejection(Struct):
     point: str | None = None  # the point or load that the reading was for, where that is known
     time: str | None = None  # the reading's, where it could be read
     value: float | None = None  # calibrated; only where the fault lies elsewhere, so that the value can be trusted
+    dry: bool = False  # in place of such a value
     schema: int = SCHEMA
 
 

@@ -66,14 +66,12 @@ class Limit(BreachRule):
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         """A reading that was rejected for its time, or for a fault of ours, may still be a breach."""
         for channel, rejection in self.in_service(rejections):
-            if rejection.value is not None and self.worsen_to(channel, rejection.value):
-                settings = self.site.channels[channel]
+            settings, value = self.site.channels[channel], math.nan if rejection.value is None else rejection.value
+            if self.worsen_to(channel, self._dry_value(channel, now) if rejection.dry else value):
+                read = "was dry" if rejection.dry else f"read {amount(value, settings)}"
                 where = beyond(settings, settings.limit, self.levels.item(channel))
-                message = (
-                    f"{settings.id} read {amount(rejection.value, settings)}, {where}, "
-                    f"in a reading that was rejected as {rejection.reason}."
-                )
-                self.tell(channel, message, rejection.value, now)
+                message = f"{settings.id} {read}, {where}, in a reading that was rejected as {rejection.reason}."
+                self.tell(channel, message, value, now)
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
         accepted = isinstance(action, Accept) and self.accepts(channel)
@@ -104,7 +102,8 @@ class Limit(BreachRule):
         profile = self.shared[channel]
         if not profile["latest_at"] or profile["out_of_service"]:
             return math.nan
-        if not math.isnan(profile["latest"]):
-            return float(profile["latest"])
-        level = dry_level(self.site.channels[channel], profile["latest_at"])
-        return _below(self.context.settings[channel]["limit"], level)
+        latest = float(profile["latest"])
+        return self._dry_value(channel, profile["latest_at"]) if math.isnan(latest) else latest
+
+    def _dry_value(self, channel: int, time: int) -> float:
+        return _below(self.context.settings[channel]["limit"], dry_level(self.site.channels[channel], time))
