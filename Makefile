@@ -4,15 +4,19 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-faults lint servers bench soak bench-alarms bench-forecasts bench-gateway bench-intake bench-regions
+.PHONY: demo programs test test-faults lint servers bench soak bench-alarms bench-forecasts bench-gateway bench-intake bench-regions
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
 
-test: $(INSTALLED)
-	$(BIN)/pytest
+# Before the install, so that a missing program is named in the first second.
+programs:
+	@$(PYTHON) tests/programs.py
 
-test-faults: $(INSTALLED)
+test: programs $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
+
+test-faults: programs $(INSTALLED)
 	$(BIN)/python -m tests.faults
 
 servers: $(INSTALLED)
