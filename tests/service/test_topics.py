@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -102,15 +103,14 @@ def open_transaction(topics, topic, partition, message):
             runner.run(producer.stop())
 
 
-@pytest.mark.parametrize("partition", [HOME, 1 - HOME])
-def test_a_breach_behind_an_open_transaction_reaches_people_and_nothing_is_lost(tmp_path, worker, topics, partition):
+def test_a_breach_behind_an_open_transaction_reaches_people_and_nothing_is_lost(tmp_path, worker, topics):
     service = worker(site_file(tmp_path), "--stall-timeout", "2s")
-    with open_transaction(topics, "readings", partition, reading(0, 77)):
-        topics.send([reading(1, 120)], partition=partition)
+    with open_transaction(topics, "readings", HOME, reading(0, 77)):
+        topics.send([reading(1, 120)], partition=HOME)
         alarms = service_alarms(topics, 2)
         assert {alarm["level"] for alarm in alarms} == {"critical"}
         breach, blind = sorted(alarm["message"] for alarm in alarms)
-        assert "weir is not being watched" in blind and f"readings, partition {partition}" in blind
+        assert "weir is not being watched" in blind and f"readings, partition {HOME}" in blind
         assert "beyond a limit" in breach and "P1" in breach and "120" in breach
         eventually(lambda: "open transaction; the lag is 2" in str(service.request("/healthz")[1]["problems"]))
         assert service.metric("damstream_lag_messages") == 2
@@ -120,6 +120,20 @@ def test_a_breach_behind_an_open_transaction_reaches_people_and_nothing_is_lost(
     assert [forecast["value"] for forecast in topics.read("forecasts")] == [120]  # and not the aborted reading
     assert [alarm["state"] for alarm in service_alarms(topics, 4)] == ["cleared"] * 2
     eventually(lambda: service.request("/healthz")[0] == 200 and service.metric("damstream_lag_messages") == 0)
+
+
+def test_a_site_held_up_on_another_partition_is_told_so_and_no_instrument_is_blamed(tmp_path, worker, topics):
+    def stale():
+        return [alarm for alarm in service.records("/sites/weir/alarms") if alarm["kind"] == "stale"]
+
+    service = worker(site_file(tmp_path, points=["P1"], cadence="1s"), "--stall-timeout", "2s")
+    with open_transaction(topics, "readings", 1 - HOME, reading(0)):
+        assert f"readings, partition {1 - HOME}" in service_alarms(topics, 1)[0]["message"]
+        topics.send([reading(1)], partition=HOME)
+        eventually(lambda: topics.read("forecasts") and not stale())
+        time.sleep(4)  # more than the silence that makes a point stale
+        assert not stale()
+    eventually(stale)
 
 
 def test_an_open_transaction_on_the_commands_is_told_once_through_a_restart(tmp_path, worker, topics):
