@@ -107,7 +107,7 @@ class Worker:
 
     async def _give_to_agent(self, batch: PolledBatch) -> None:
         done = asyncio.Event()
-        await self._batches.put((batch, done))
+        await self._batches.put((batch, done))  # type: ignore[arg-type]  # a stream passes on what is no Event
         await done.wait()
 
     async def _stay_in_group(self) -> NoReturn:

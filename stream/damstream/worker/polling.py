@@ -24,9 +24,9 @@ _FRESH = 2.0  # seconds for which the ends of the partitions, as last fetched, a
 def batch_readings(sites: Iterable[Site]) -> int:
     """How many readings of a backlog to take at once. Each needs about a kilobyte meanwhile.
 
-    A commit rewrites some state for each point that was read, so a batch should have several readings of each.
+    A commit rewrites some state for each point that was read, so a batch should have many readings of each.
     """
-    return min(max(8 * sum(len(site.points) for site in sites), 20_000), 160_000)
+    return min(max(16 * sum(len(site.points) for site in sites), 20_000), 160_000)
 
 
 class PolledBatch(NamedTuple):
