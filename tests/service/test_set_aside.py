@@ -6,12 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 import redis
+from yarl import URL
 
 from damstream.engine import Engine
+from damstream.notify.destinations import Destinations
 from damstream.state import DamagedState
 from damstream.store import StoreError, Write, open_store
 from damstream.store.stand_in import state_name
 from damstream.types.commands import Acknowledge, EndHistory
+from tests.servers.receiver import Receiver
 from tests.service.dams import is_limit, reading, site_file
 from tests.service.in_process import serving, until
 
@@ -163,11 +166,14 @@ async def test_damage_found_before_a_restore_is_not_held_against_the_restored_si
 
 
 @pytest.mark.parametrize("dams", ["redis"], indirect=True)
-async def test_when_even_its_alarm_log_is_damaged_the_other_sites_say_so(dams, redis_url, prefix):
+@pytest.mark.parametrize("key", ["log:alarms", "cursors", "counts"])
+async def test_when_none_of_its_alarms_can_be_delivered_the_other_sites_say_so(dams, redis_url, prefix, key):
     with redis.Redis.from_url(redis_url) as client:
-        client.set(f"{prefix}:log:alarms:weir", "junk")
-    async with dams.run() as serve:
-        await serve.post(reading(1, 120), reading(1, site="sound"))
-        await until(lambda: serve.service_alarms("sound"))
-        assert "No alarm of weir can be delivered" in serve.service_alarms("sound")[0]["message"]
-        assert len(serve.log("forecasts", "sound")) == 2
+        client.set(f"{prefix}:{key}:weir", "junk")
+    with Receiver() as webhook:
+        async with dams.run(destinations=Destinations(webhooks=[URL(webhook.url)])) as serve:
+            await serve.post(reading(1, 120), reading(1, site="sound"))
+            await until(lambda: webhook.bodies)
+            assert len(serve.log("forecasts", "sound")) == 2
+    assert (webhook.bodies[0]["site"], webhook.bodies[0]["level"]) == ("sound", "critical")
+    assert "No alarm of weir can be delivered" in webhook.bodies[0]["message"]

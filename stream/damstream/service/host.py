@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from damstream.service import set_aside
 from damstream.service.commit import HostOutput, Step, commit
 from damstream.service.health import Health
 from damstream.service.lease import Lease
+from damstream.service.loader import UNDELIVERABLE
 from damstream.service.metrics import Metrics
 from damstream.service.refresher import Refresher
 from damstream.service.transaction import Transaction
@@ -80,6 +81,7 @@ class Host:
             self.health.trouble("lease", "the sites have not been loaded")
             await lease.finish()
             self.health.warnings.pop(set_aside.REASON, None)
+            # For the next lease, with what this one was told of if it failed before it could set those sites aside.
             self._damage = {
                 site: ((claim.partition, claim.epoch), damage)
                 for site, damage in (found | lease.damage).items()
@@ -110,7 +112,8 @@ class Host:
 
         async def step_and_enrol(transaction: Transaction) -> None:
             await step(transaction)
-            await self.notifier.enrol(transaction.outputs.keys() - self._notified)
+            for site in transaction.outputs.keys() - self._notified:
+                await self._despite_damage(site, self.notifier.enrol([site]))
 
         try:
             transaction = await commit(lease, step_and_enrol, self._host_output)
@@ -128,11 +131,18 @@ class Host:
                 self._follow_up(lease, site, any(output.alarms for output in outputs))
         return transaction
 
+    async def _despite_damage(self, site: str, delivery: Awaitable[None]) -> None:
+        """A site whose alarm log or cursors are damaged must not stop the others."""
+        try:
+            await delivery
+        except DamagedState as error:
+            self.health.warn("state_lost", UNDELIVERABLE.format(site, error))
+
     def _follow_up(self, lease: Lease, site: str, alarms: bool) -> None:
         if site not in lease.loader.set_aside:
             self._refresher.consider(site)
         if site not in self._notified:
             self._notified.add(site)
-            lease.spawn(self.notifier.run(site))
+            lease.spawn(self._despite_damage(site, self.notifier.run(site)))
         elif alarms:
             self.notifier.wake(site)

@@ -19,6 +19,8 @@ from damstream.types.site import Site
 
 log = logging.getLogger(__name__)
 
+# A warning for the whole process, so that the alarms of its other sites carry it to people.
+UNDELIVERABLE = "No alarm of {} can be delivered: {}"
 _DAMAGE = "damage"  # the key of a `Damage`, among a stand-in's entries; `State` passes over it
 
 
@@ -79,8 +81,7 @@ class SiteLoader:
             except DamagedState as error:
                 if error.site not in self.set_aside or not writes.pop(error.site, None):
                     raise
-                # Without a site, so that the alarms of the other sites carry it to people.
-                self._health.warn("state_lost", f"No alarm of {error.site} can be delivered: {error}")
+                self._health.warn("state_lost", UNDELIVERABLE.format(error.site, error))
         self._new_stand_ins.clear()
 
     def _load_own(self, site: Site, stand_in: Mapping[str, bytes]) -> Engine:
