@@ -21,12 +21,15 @@ _ARMED = "Armed: "
 class Victim(Service):
     """`process` is a `multiprocessing.Process`, and None while it is meant to be down."""
 
+    fault = None  # one of `faulty`, to have from its start
+
     def start(self):
         """As a supervisor would: it ends at once if Redis is down, and is then started again."""
         self.log.touch()
         self._log_start = self.log.stat().st_size
         while True:
-            process = _FORKS.Process(target=_run, args=(self.log, [*self.arguments, "--listen", self.address]))
+            arguments = [*self.arguments, "--listen", self.address]
+            process = _FORKS.Process(target=_run, args=(self.log, arguments, self.fault))
             process.daemon = True  # so that none outlives a failed run
             process.start()
             eventually(lambda process=process: self.ask("/healthz") or not process.is_alive())
@@ -67,12 +70,14 @@ class Victim(Service):
             self.ended()
 
 
-def _run(log, arguments):
+def _run(log, arguments, fault):
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
     member.SESSION_TIMEOUT, refresher.FIRST_RETRY, refresher.LAST_RETRY = faulty.SESSION, 2, 2
     signal.signal(signal.SIGUSR1, lambda *_: _arm(log.with_name("fault").read_text()))
+    if fault:
+        faulty.inject(fault)
     main([*map(str, arguments)])
 
 

@@ -7,7 +7,7 @@ crash-while-waiting    a command overtakes the readings; kill -9 once it is comm
 deaf                   the consumer returns nothing, and says nothing
 slow-output            forecasts take seconds to be acknowledged
 output-refused         Kafka refuses forecasts, as for want of a permission
-engine-trips           the engine raises an exception after taking in a reading of 66
+engine-trips           the engine raises an exception after taking in a reading of 66, or of 166
 refresh-crashes        the refresh process ends at once
 refresh-hangs          the refresh process never answers
 """
@@ -87,7 +87,7 @@ async def publish_nothing(self, transaction):
 
 def step_and_trip(self, readings, now, *, history=False, step=Engine.step):
     output = step(self, readings, now, history=history)
-    if 66 in readings.value:
+    if (readings.value % 100 == 66).any():
         raise ZeroDivisionError("a fault in the engine")
     return output
 

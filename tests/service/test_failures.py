@@ -3,6 +3,9 @@
 import asyncio
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import count
 
 import pytest
 import redis
@@ -10,14 +13,38 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 
 from damstream.kafka.connection import Kafka, consuming, home
-from damstream.store import StoreError, open_store
+from damstream.service import backup
+from damstream.store import StoreError, Write, open_store
+from tests.faults.victim import Victim
 from tests.servers import KafkaServer, RedisServer
 from tests.servers.damstream import damstream, eventually
-from tests.service import faulty
 from tests.service.dams import START, identities, is_limit, reading, site_file
 from tests.service.topics import Topics
 
 HOME = home("weir", 2)
+
+
+class ForkedWorker(Victim):
+    def start(self):
+        super().start()
+        eventually(lambda: self.ask("/readyz") == 200 or not self.process.is_alive())
+        return self
+
+
+@pytest.fixture
+def worker(tmp_path, topics, redis_url):
+    """As in conftest.py, but forked with its code loaded, which saves seconds at each start."""
+    numbers = count()
+    with ExitStack() as stack:
+
+        def worker(*arguments, fault=None, topics=topics):
+            options = *topics.options, "--redis", redis_url, "--partitions", 2
+            service = ForkedWorker(tmp_path / f"worker-{next(numbers)}", "worker", *options, *arguments)
+            service.fault = fault
+            stack.callback(lambda: print(service.log.read_text()))
+            return stack.enter_context(service)
+
+        yield worker
 
 
 @pytest.fixture
@@ -26,32 +53,38 @@ def own_redis(tmp_path):
         yield server
 
 
-def await_forecasts(topics, count):
-    eventually(lambda: len(identities(topics.read("forecasts"))) == count)
+def await_forecasts(topics, number):
+    eventually(lambda: len(identities(topics.read("forecasts"))) == number)
 
 
 def warnings(service):
     return " ".join(service.request("/healthz")[1]["warnings"])
 
 
-def test_a_crash_after_each_step_loses_nothing_and_counts_nothing_twice(tmp_path, worker, topics, redis_url):
-    for step in (1, 2, 3, 4):
-        crashing = worker(site_file(tmp_path), program=faulty.program(f"crash-after-step-{step}"))
+def test_a_crash_after_each_step_loses_nothing_and_counts_nothing_twice(tmp_path, worker, kafka, prefix, redis_url):
+    site = site_file(tmp_path)
+
+    def crash_after(step):
+        topics = Topics(kafka, f"{prefix}-{step}")
+        crashing = worker(site, fault=f"crash-after-step-{step}", topics=topics)
         # A value and its correction: were the pair taken in twice, it would give further revisions.
-        topics.send([[reading(step, 120), reading(step, 121)]], partition=HOME)
-        assert crashing.process.wait(120) == -signal.SIGKILL
-        service = worker(site_file(tmp_path))
-        await_forecasts(topics, 2 * step)
+        topics.send([[reading(0, 120), reading(0, 121)]], partition=HOME)
+        assert crashing.ended() == -signal.SIGKILL
+        service = worker(site, topics=topics)
+        topics.send([reading(1, 121)], partition=HOME)
+        await_forecasts(topics, 3)
+        published = {each["id"] for each in topics.await_records("alarms", 1, is_limit)}
         assert service.stop() == 0
 
-    assert {each["revision"] for each in topics.read("forecasts")} == {0, 1}
-    raised = {each["id"] for each in topics.read("alarms") if is_limit(each)}
-    with open_store(redis_url, topics.prefix) as store:
-        assert (
-            len(raised)
-            == sum(b'"raised"' in line and b'"limit"' in line for _, line in store.read_log("weir", "alarms"))
-            == 1
-        )
+        assert {each["revision"] for each in topics.read("forecasts")} == {0, 1}
+        with open_store(redis_url, topics.prefix) as store:
+            stored = [
+                line for _, line in store.read_log("weir", "alarms") if b'"raised"' in line and b'"limit"' in line
+            ]
+        assert len(published) == len(stored) == 1
+
+    with ThreadPoolExecutor(4) as steps:  # side by side, since most of each is the wait for a session to time out
+        list(steps.map(crash_after, (1, 2, 3, 4)))
 
 
 def test_a_message_forwarded_twice_is_taken_once(tmp_path, worker, topics):
@@ -68,11 +101,11 @@ def test_a_frozen_worker_wakes_without_harm(tmp_path, worker, topics):
     frozen = worker(site_file(tmp_path))
     topics.send([reading(0, 120)])
     topics.await_records("alarms", 1, is_limit)
-    frozen.process.send_signal(signal.SIGSTOP)
+    frozen.signal(signal.SIGSTOP)
     topics.send([reading(n) for n in range(1, 20)])
     worker(site_file(tmp_path))
     await_forecasts(topics, 20)
-    frozen.process.send_signal(signal.SIGCONT)
+    frozen.signal(signal.SIGCONT)
     topics.send([reading(20)])
     await_forecasts(topics, 21)
     changes = {(each["id"], each["seq"]): each["state"] for each in topics.read("alarms") if is_limit(each)}
@@ -91,7 +124,7 @@ def test_a_stalled_consumer_fails_its_health_check_and_blames_no_instrument(tmp_
     before = stale()
     topics.send([reading(1)], partition=HOME)
 
-    deaf = worker(site, "--stall-timeout", "6s", program=faulty.program("deaf"))
+    deaf = worker(site, "--stall-timeout", "6s", fault="deaf")
     eventually(lambda: deaf.request("/healthz")[0] == 503)
     assert "the lag is 1" in deaf.request("/healthz")[1]["problems"][0]
     assert (deaf.metric("damstream_healthy"), deaf.request("/readyz")[0]) == (0, 503)
@@ -103,27 +136,64 @@ def test_a_stalled_consumer_fails_its_health_check_and_blames_no_instrument(tmp_
 
 
 def test_a_worker_that_loads_its_sites_but_commits_no_input_fails_its_health_check(tmp_path, worker, topics):
-    service = worker(site_file(tmp_path), "--stall-timeout", "6s", program=faulty.program("output-refused"))
+    service = worker(site_file(tmp_path), "--stall-timeout", "3s", fault="output-refused")
     topics.send([reading(0)], partition=HOME)
     eventually(lambda: "TopicAuthorizationFailedError" in str(service.request("/healthz")[1]["problems"]), timeout=30)
 
 
 def test_a_reading_that_trips_the_engine_stops_no_other(tmp_path, worker, topics):
-    service = worker(site_file(tmp_path), program=faulty.program("engine-trips"))
+    service = worker(site_file(tmp_path), fault="engine-trips")
     topics.send([[reading(0), reading(1, 66), reading(2)], reading(3)])
     await_forecasts(topics, 3)
     assert [each["reason"] for each in topics.await_records("rejected", 1)] == ["engine_fault"]
     assert "ZeroDivisionError" in warnings(service)
+
+    topics.send([reading(4, 166)])
+    assert topics.await_records("alarms", 1, is_limit)[0]["value"] == 166
+    assert [each["value"] for each in topics.await_records("rejected", 2)] == [66, 166]
     assert service.stop() == 0
+
+
+def test_a_damaged_site_stops_no_other_and_a_restore_brings_it_back(tmp_path, worker, topics, redis_url):
+    def service_alarms(number):
+        found = topics.await_records("alarms", number, lambda alarm: alarm["kind"] == "service")
+        return [(each["site"], each["level"], each["state"]) for each in found]
+
+    service = worker(site_file(tmp_path), site_file(tmp_path, "sound"))
+    with open_store(redis_url, topics.prefix) as store:
+        backup.write(backup.take(store, "weir"), tmp_path / "weir.backup")
+        assert service.stop() == 0
+        store.commit([], {"weir": Write({"layout": b"junk"})})
+    service.start()
+    assert service_alarms(1) == [("weir", "critical", "raised")]
+    assert "weir is set aside" in warnings(service)
+    assert {each["site"]: each["set_aside"] for each in service.records("/sites")} == {"sound": False, "weir": True}
+
+    topics.send([reading(0, 120), reading(0, site="sound")])
+    assert [each["site"] for each in topics.await_records("forecasts", 1)] == ["sound"]
+    assert [(each["reason"], each["value"]) for each in topics.await_records("rejected", 1)] == [
+        ("site_set_aside", 120)
+    ]
+    topics.await_records("alarms", 1, is_limit)
+    assert {each["kind"] for each in service.records("/sites/weir/alarms")} == {"service", "limit"}
+
+    restored = damstream(
+        "restore", tmp_path / "weir.backup", "--replace", "--redis", redis_url, "--prefix", topics.prefix
+    )
+    assert restored.returncode == 0, restored.stderr
+    topics.send([reading(1, 120)])
+    eventually(lambda: service_alarms(2)[-1] == ("weir", "critical", "cleared"))
+    assert [each["kind"] for each in service.records("/sites/weir/alarms")] == ["limit"]
+    assert not warnings(service) and service.stop() == 0
 
 
 def test_a_slow_output_slows_the_intake(tmp_path, worker, topics):
     names = [f"P{number}" for number in range(500)]
-    service = worker(site_file(tmp_path, points=names), program=faulty.program("slow-output"))
-    service.process.send_signal(signal.SIGSTOP)
+    service = worker(site_file(tmp_path, points=names), fault="slow-output")
+    service.signal(signal.SIGSTOP)
     scans = [{"site": "weir", "time": START + n, "values": dict.fromkeys(names, n % 7)} for n in range(400)]
     topics.send(scans, partition=HOME)
-    service.process.send_signal(signal.SIGCONT)
+    service.signal(signal.SIGCONT)
     taken = eventually(lambda: service.metric('damstream_readings_total{site="weir",outcome="accepted"}'))
     assert taken < 60_000  # of 200,000
 
@@ -170,10 +240,10 @@ def test_a_redis_that_is_loading_is_not_called_unsafe(own_redis):
         assert "loading" in str(refusal.value)
 
 
-def test_a_kafka_restart_is_ridden_out(tmp_path, start, redis_url, prefix):
+def test_a_kafka_restart_is_ridden_out(tmp_path, worker, prefix):
     with KafkaServer(tmp_path / "kafka") as kafka:
         topics = Topics(kafka.address, prefix)
-        service = start("worker", site_file(tmp_path), *topics.options, "--redis", redis_url, "--stall-timeout", "2s")
+        service = worker(site_file(tmp_path), "--stall-timeout", "2s", topics=topics)
         topics.send([reading(n) for n in range(10)])
         kafka.kill()
         eventually(lambda: service.request("/healthz")[0] == 503)
