@@ -13,7 +13,7 @@ from tests.faults.campaign import ROUNDS, Campaign, full_plan
 
 
 @click.command()
-@click.option("--rounds", type=click.IntRange(1, 8), default=ROUNDS, show_default=True, help="Of every fault.")
+@click.option("--rounds", type=click.IntRange(1, 3), default=ROUNDS, show_default=True, help="Of every fault.")
 @click.option("--seed", default=1, show_default=True, help="Of the readings and of the faults' order.")
 def main(rounds, seed):
     """Run faults against workers and `serve` under load, and check that nothing was lost."""

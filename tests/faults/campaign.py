@@ -10,9 +10,10 @@ from typing import NamedTuple
 from tests.faults.checker import Evidence, complaints
 from tests.faults.faults import LANES
 from tests.faults.rigs import Fleet, Solo
-from tests.faults.traffic import Sent
+from tests.faults.traffic import FRAIL, Sent
 
-ROUNDS = 3
+ROUNDS = 2
+STORM_POINTS = 2000
 _DRAIN = 90  # seconds for the outputs to be complete, once the load has stopped
 
 
@@ -34,9 +35,12 @@ def full_plan(rounds=ROUNDS, seed=1):
 
 
 class Campaign:
-    def __init__(self, folder, plan, seed, say=print):
+    def __init__(self, folder, plan, seed, say=print, storm_points=STORM_POINTS, topics=None):
+        """With `topics`, the workers use a Kafka that is already running, and the plan must leave it alone."""
         self._plan, self._seed, self._say = plan, seed, say
-        self._fleet, self._solo = Fleet(folder / "fleet", 8, seed), Solo(folder / "solo", 2, seed)
+        self._fleet = Fleet(folder / "fleet", 8, seed, storm_points)
+        self._solo = Solo(folder / "solo", 2, seed, storm_points)
+        self._fleet.shared_topics = topics
         self._done, self._failed = dict.fromkeys(plan, 0), False
 
     def run(self):
@@ -101,8 +105,9 @@ def _judge(rig):
     while complaints(sent, rig.evidence()) and time.monotonic() < deadline:
         time.sleep(1)
     found = [f"{victim.log}: exit status {status}" for victim in rig.running() if (status := victim.stop())]
-    # None of these faults loses anything, so a warning that it has is a false one.
+    # No other fault loses anything, so any other warning is a false one.
     for victim in filter(lambda victim: victim.log.exists(), rig.victims):
-        found += [f"{victim.log}: {line}" for line in victim.log.read_text().splitlines() if " CRITICAL " in line]
+        warnings = [line for line in victim.log.read_text().splitlines() if " CRITICAL " in line]
+        found += [f"{victim.log}: {line}" for line in warnings if f"{FRAIL} is set aside" not in line]
     evidence = rig.evidence()
     return Outcome(sent, evidence, found + complaints(sent, evidence))

@@ -32,6 +32,7 @@ def complaints(sent, evidence):
         *_of_rejections(sent, evidence),
         *_of_windows(sent, evidence, refused),
         *_of_alarms_due(sent, evidence),
+        *_of_damaged_sites(sent, evidence),
         *_of_alarm_lives(evidence),
         *_of_deliveries(evidence),
     ]
@@ -62,13 +63,18 @@ def _of_forecasts(sent, evidence, refused):
 
 
 def _of_rejections(sent, evidence):
-    named = set()
+    named, set_aside = set(), set()
     for rejection in evidence.rejected:
+        if rejection["reason"] == "site_set_aside" and _reading(rejection) in sent.set_aside:
+            set_aside.add(_reading(rejection))
+            continue
         named.update(words := re.findall(r"bad\d{6}", rejection["input"]))
         if not words and rejection["reason"] != "too_old":
             yield f"good input was rejected: {rejection}"
     for word in set(sent.bad) - named:
         yield f"no rejection: {word}"
+    for reading in sent.set_aside - set_aside:
+        yield f"not kept, and its sender was not told: {reading}"
 
 
 def _of_windows(sent, evidence, refused):
@@ -104,15 +110,31 @@ def _of_alarms_due(sent, evidence):
             raised[_reading(change)].append(change["id"])
     standing = {alarm["id"] for alarm in evidence.standing}
     for reading in sent.breaches.keys() | raised.keys():
-        if len(ids := raised[reading]) != (due := int(reading in sent.breaches)):
-            yield f"{len(ids)} alarms where {due} was due: {reading}"
-        elif (ids[0] in standing) != sent.breaches[reading]:
-            yield f"{'ended' if sent.breaches[reading] else 'left standing'} by mistake: {ids[0]} of {reading}"
+        # One that began while its site was set aside is raised then, and again when the site is restored.
+        due = (reading in sent.breaches) * (1 + (reading in sent.set_aside))
+        if len(ids := set(raised[reading])) != due or len(raised[reading]) != due:
+            yield f"{len(raised[reading])} alarms where {due} was due: {reading}"
+        elif bool(ids & standing) != sent.breaches[reading]:
+            yield f"{'ended' if sent.breaches[reading] else 'left standing'} by mistake: {ids} of {reading}"
+
+
+def _of_damaged_sites(sent, evidence):
+    """Each damage is one critical alarm that names its site, and ends with the restore."""
+    alarms = [each for each in evidence.alarm_log if (each["kind"], each["level"]) == ("service", "critical")]
+    for state in ("raised", "cleared"):
+        sites = [each["site"] for each in alarms if each["state"] == state and each["site"] in each["message"]]
+        if sorted(sites) != sorted(sent.damaged):
+            yield f"the state of {sent.damaged} was damaged, but critical service alarms were {state} at {sites}"
+
+
+def _is_of_engine(change):
+    """An alarm about a sink is in no site's state, and a kill may lose or repeat a record of it."""
+    return change["kind"] != "delivery"
 
 
 def _lives(changes):
     lives = defaultdict(list)
-    for change in changes:
+    for change in filter(_is_of_engine, changes):
         lives[change["site"], change["id"]].append(change)
     return lives
 
@@ -130,19 +152,18 @@ def _of_alarm_lives(evidence):
 
 
 def _of_deliveries(evidence):
-    """A record may come again at any time, but the first copies must be the stored ones, in each site's order."""
-    stored = {(each["site"], each["id"], each["seq"]): each for each in evidence.alarm_log}
-    place = {identity: number for number, identity in enumerate(stored)}
+    """A record may come again at any time, but the first copies must be the stored ones, in each alarm's order."""
+    stored = {(each["site"], each["id"], each["seq"]): each for each in filter(_is_of_engine, evidence.alarm_log)}
     for sink, records in evidence.deliveries.items():
         came, latest = set(), defaultdict(int)
-        for record in records:
+        for record in filter(_is_of_engine, records):
             identity = record["site"], record["id"], record["seq"]
             if record != stored.get(identity):
                 yield f"the {sink} got what the store does not have: {record}"
             elif identity not in came:
                 came.add(identity)
-                if place[identity] < latest[record["site"]]:
+                if record["seq"] < latest[identity[:2]]:
                     yield f"out of order at the {sink}: {identity}"
-                latest[record["site"]] = place[identity]
+                latest[identity[:2]] = record["seq"]
         for identity in stored.keys() - came:
             yield f"not delivered to the {sink}: {identity}"

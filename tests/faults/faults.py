@@ -1,20 +1,26 @@
 """The faults. Each takes a rig and a seeded `Random`, and returns only once it has been seen to strike."""
 
+import json
 import re
 import signal
 import time
+from contextlib import suppress
 from functools import partial
 
 import psutil
 import redis
 
+from damstream.engine import Engine
+from damstream.store import StoreError, Write
 from tests.faults.rigs import PATIENCE
+from tests.faults.traffic import FRAIL, LARGE
 from tests.servers.damstream import eventually
 from tests.service.faulty import SESSION
 
 
-def _sites(victim):
-    return re.findall(r'damstream_points\{site="(.*)"', victim.request("/metrics")[1])
+def _sites(victim, named=r"dam-\d+"):
+    """By default, only those that are under load."""
+    return re.findall(rf'damstream_points\{{site="({named})"', victim.request("/metrics")[1])
 
 
 def _busy(rig, random):
@@ -141,20 +147,102 @@ def webhook_down(rig, random):
     rig.webhook.status = 200
 
 
+def _owner(rig, site):
+    return eventually(lambda: [victim for victim in rig.running() if _sites(victim, site)], PATIENCE)[0]
+
+
+def _awaiting_alarms(rig, site):
+    """A function that waits until, from now on, the webhook has got so many alarms of a kind in a state."""
+    start = len(rig.webhook.bodies)
+
+    def count(*wanted):
+        return len(
+            {each["id"] for each in rig.webhook.bodies[start:] if (each["site"], each["kind"], each["state"]) == wanted}
+        )
+
+    return lambda number, kind, state: eventually(lambda: count(site, kind, state) >= number, PATIENCE)
+
+
+def storm(rig, random):
+    """Every point of the large site breaches in one scan, and its owner is killed as the alarms begin to go out."""
+    traffic, await_alarms = rig.traffic, _awaiting_alarms(rig, LARGE)
+    points = traffic.points[LARGE]
+    rig.send([traffic.scan(LARGE)])
+    victim = _owner(rig, LARGE)
+    rig.send([traffic.scan(LARGE, points)])
+    await_alarms(1, "limit", "raised")
+    victim.kill()
+    victim.start()
+    await_alarms(len(points), "limit", "raised")
+    rig.send(traffic.recovery(LARGE))
+    await_alarms(len(points), "limit", "cleared")
+
+
+def _despite_outages(work):
+    """The first true result of something that uses the store, which another lane may have stopped."""
+
+    def attempt():
+        with suppress(StoreError):
+            return work()
+
+    return eventually(attempt, PATIENCE)
+
+
+def damaged_site(rig, random):
+    """The frail site's state is spoiled. A breach comes while it is set aside, and then a backup is restored."""
+    store, traffic, await_alarms = rig.store, rig.traffic, _awaiting_alarms(rig, FRAIL)
+    layout = random.choice([b"\x00 not JSON", b'{"format": 999}'])
+
+    def backup_with(time):
+        backup = store.dump(FRAIL)
+        return (Engine.restore(backup.entries.items()).latest()["time"] == time * 1_000_000).all() and backup
+
+    def restored():
+        if store.snapshot(FRAIL)["layout"] == layout:  # or a restore that seemed to fail would be made twice
+            assert store.snapshot(FRAIL) == damaged, "the damaged state was written to"
+            store.load(FRAIL, backup)
+        return True
+
+    rig.send([calm := traffic.scan(FRAIL)])
+    backup = _despite_outages(partial(backup_with, json.loads(calm.payload)["time"]))
+    traffic.sent.damaged.append(FRAIL)
+    _despite_outages(lambda: store.commit([], {FRAIL: Write({"layout": layout})}) or True)
+    victim = _owner(rig, FRAIL)
+    assert victim.stop() == 0
+    victim.start()
+    await_alarms(1, "service", "raised")
+    damaged = _despite_outages(lambda: store.snapshot(FRAIL))
+
+    rig.send([breach := traffic.scan(FRAIL, ["P1"], set_aside=True)])
+    await_alarms(1, "limit", "raised")
+    rig.await_commits()  # of the other sites
+    with rig.ready_for_restore():
+        _despite_outages(restored)
+    await_alarms(1, "service", "cleared")
+    rig.send([breach, *traffic.recovery(FRAIL)])  # again, as its rejection asks
+    await_alarms(2, "limit", "cleared")
+
+
+def _kills_after_each_step(count):
+    return {f"kill -9 after step {step}": (partial(_kill_after, step), count) for step in (1, 2, 3, 4)}
+
+
 _OF_ANY_PROCESS = {
-    **{f"kill -9 after step {step}": (partial(_kill_after, step), 4) for step in (1, 2, 3, 4)},
     "kill -9 at any moment": (kill, 3),
     "kill -9 twice running": (kill_twice, 2),
     "SIGTERM": (sigterm, 3),
     "refresh crashes": (partial(_spoil_refresh, "crashes"), 1),
     "refresh hangs": (partial(_spoil_refresh, "hangs"), 1),
+    "alarm storm": (storm, 1),
+    "damaged site": (damaged_site, 1),
 }
 
 # Each lane's faults by name, with how many of each a round has. The lanes run side by side.
 LANES = {
     "worker": _OF_ANY_PROCESS
+    | _kills_after_each_step(2)
     | {
-        "joins or leaves": (join_or_leave, 6),
+        "joins or leaves": (join_or_leave, 4),
         "frozen at any moment": (freeze, 1),
         "frozen within a commit": (freeze_within_a_commit, 3),
         "frozen while loading": (freeze_while_loading, 1),
@@ -168,5 +256,6 @@ LANES = {
         "Redis out of memory": (redis_out_of_memory, 4),
         "webhook down": (webhook_down, 2),
     },
-    "serve": _OF_ANY_PROCESS | {"disk full": (disk_full, 2)},
+    # It is back within a second, where workers wait for a rebalance.
+    "serve": _OF_ANY_PROCESS | _kills_after_each_step(11) | {"disk full": (disk_full, 2)},
 }

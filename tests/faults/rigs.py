@@ -5,7 +5,8 @@ import random
 import threading
 import time
 import zlib
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
@@ -13,7 +14,7 @@ from aiokafka.errors import KafkaError
 from damstream.store import StoreError, open_store
 from damstream.store.base import NO_SITE
 from tests.faults import evidence
-from tests.faults.traffic import POINTS, Traffic
+from tests.faults.traffic import Traffic
 from tests.faults.victim import Victim
 from tests.servers import KafkaServer, RedisServer
 from tests.servers.damstream import eventually
@@ -29,10 +30,10 @@ PATIENCE = 300  # seconds for a recovery, with other faults falling in it
 class Rig(ExitStack):
     """Closing it ends every process that it started."""
 
-    def __init__(self, folder, sites, seed):
+    def __init__(self, folder, sites, seed, storm_points):
         super().__init__()
         self.folder, self.sites = folder, [f"dam-{number}" for number in range(sites)]
-        self.traffic, self.random = Traffic(self.sites, seed), random.Random(seed)
+        self.traffic, self.random = Traffic(self.sites, seed, storm_points), random.Random(seed)
         self.victims, self.stopping = [], threading.Event()
 
     def start(self):
@@ -43,15 +44,21 @@ class Rig(ExitStack):
         self._load_history()
 
     def _add_victim(self, command, *options):
-        files = [site_file(self.folder, site, POINTS, load_wait="2s") for site in self.sites]
+        files = [
+            site_file(self.folder, site, points, load_wait="2s" if site in self.sites else None)
+            for site, points in self.traffic.points.items()
+        ]
         folder = self.folder / f"{command}-{len(self.victims)}"
         self.victims.append(self.push(Victim(folder, command, *files, *options, "--webhook", self.webhook.url)))
 
     def _load_history(self):
         self.await_recovery(under_load=False)
-        self._send_history([self.traffic.history(site) for site in self.sites])
+        self.send([self.traffic.history(site) for site in self.sites])
         self.ask_for_refreshes(self.sites)
-        eventually(lambda: all(site["model"] for site in self.running()[0].records("/sites")), PATIENCE)
+        service = self.running()[0]
+        eventually(
+            lambda: {each["site"] for each in service.records("/sites") if each["model"]} >= {*self.sites}, PATIENCE
+        )
 
     def ask_for_refreshes(self, sites):
         self._command([{"action": "end_history", "site": site, "id": str(time.time_ns())} for site in sites])
@@ -89,20 +96,35 @@ class Rig(ExitStack):
 
 
 class Fleet(Rig):
-    """Workers on Apache Kafka and Redis. Three run at first."""
+    """Workers on Apache Kafka and Redis. Three run at first. Without `shared_topics` it starts its own Kafka."""
+
+    shared_topics = None
 
     def _start(self):
-        self.kafka = self.enter_context(KafkaServer(self.folder / "kafka"))
+        if not self.shared_topics:
+            self.kafka = self.enter_context(KafkaServer(self.folder / "kafka"))
+        self.topics = self.shared_topics or Topics(self.kafka.address, "dam")
         self.redis = self.enter_context(RedisServer(self.folder / "redis"))
-        self.store, self.topics = self.enter_context(open_store(self.redis.url)), Topics(self.kafka.address, "dam")
+        self.store = self.enter_context(open_store(self.redis.url, self.topics.prefix))
         for _ in range(4):
             self._add_victim("worker", *self.topics.options, "--redis", self.redis.url, "--partitions", PARTITIONS)
         for victim in self.victims[:3]:
             victim.start()
 
-    def _send_history(self, messages):
-        for key, payload in messages:
-            self.topics.send([payload], key=key.encode())
+    def send(self, messages):
+        """One at a time, until Kafka has it."""
+
+        def sent(key, payload):
+            with suppress(KafkaError):
+                self.topics.send([payload], key=key.encode())
+                return True
+
+        for message in messages:
+            eventually(partial(sent, *message), PATIENCE)
+
+    @contextmanager
+    def ready_for_restore(self):
+        yield  # workers go on running
 
     def _command(self, commands):
         with suppress(KafkaError):
@@ -113,7 +135,7 @@ class Fleet(Rig):
 
     async def _produce(self):
         # Idempotent, so that a restart of Kafka does not make the sender repeat a value and its correction.
-        async with AIOKafkaProducer(bootstrap_servers=self.kafka.address, enable_idempotence=True) as producer:
+        async with AIOKafkaProducer(bootstrap_servers=self.topics.address, enable_idempotence=True) as producer:
             for messages, corrections in self.hours():
                 await asyncio.gather(*[await self._queue(producer, *message) for message in messages + corrections])
 
@@ -122,12 +144,14 @@ class Fleet(Rig):
         partition = None if key else self.random.randrange(PARTITIONS)
         if key and self.sites.index(key.split("/")[0]) % 2:
             partition = zlib.crc32(key.encode()) % PARTITIONS
-        return await producer.send("dam.readings", payload, key and key.encode(), partition)
+        return await producer.send(f"{self.topics.prefix}.readings", payload, key and key.encode(), partition)
 
     def evidence(self):
         forecasts, rejected, alarms = map(self.topics.read, ["forecasts", "rejected", "alarms"])
         deliveries = {"topic": alarms, "webhook": list(self.webhook.bodies)}
-        return evidence.gather(self.store, self.sites, forecasts=forecasts, rejected=rejected, deliveries=deliveries)
+        return evidence.gather(
+            self.store, self.traffic.points, forecasts=forecasts, rejected=rejected, deliveries=deliveries
+        )
 
 
 class Solo(Rig):
@@ -138,12 +162,16 @@ class Solo(Rig):
         self._add_victim("serve", "--data", self.folder / "data")
         self.victims[0].start()
 
-    def _post(self, messages):
-        """Again and again until it is stored, as the docs tell a sender to."""
+    def send(self, messages):
+        """Again and again until it is stored or rejected, as the docs tell a sender to."""
         body, serve = b"\n".join(message.payload for message in messages), self.victims[0]
-        eventually(lambda: not body or serve.ask("/readings", body, Content_Type="application/x-ndjson") == 200)
+        eventually(lambda: not body or serve.ask("/readings", body, Content_Type="application/x-ndjson") in (200, 422))
 
-    _send_history = _post
+    @contextmanager
+    def ready_for_restore(self):
+        assert self.victims[0].stop() == 0
+        yield
+        self.victims[0].start()
 
     def _command(self, commands):
         for command in commands:  # the answer takes as long as the refresh
@@ -151,14 +179,14 @@ class Solo(Rig):
 
     def send_load(self):
         for messages, corrections in self.hours():
-            self._post(messages)
-            self._post(corrections)
+            self.send(messages)
+            self.send(corrections)
 
     def evidence(self):
         return evidence.gather(
             self.store,
-            self.sites,
-            forecasts=evidence.log_of(self.store, self.sites, "forecasts"),
+            self.traffic.points,
+            forecasts=evidence.log_of(self.store, self.traffic.points, "forecasts"),
             rejected=evidence.log_of(self.store, [NO_SITE], "rejected"),
             deliveries={"webhook": list(self.webhook.bodies)},
         )

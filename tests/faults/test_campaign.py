@@ -1,34 +1,49 @@
 """A short campaign, and proof that its checker notices each kind of harm."""
 
 import copy
+import uuid
 
 import pytest
 
 from tests.faults.campaign import Campaign, full_plan
 from tests.faults.checker import complaints
+from tests.faults.traffic import FRAIL, LARGE
+from tests.service.topics import Topics
 
+# Kafka's restarts take too long for this form; tests/service/test_failures.py has one.
 PLAN = {
-    "worker": ["kill -9 after step 2", "frozen within a commit", "joins or leaves", "kill -9 after step 3", "SIGTERM"],
-    "server": ["Redis out of memory", "Redis killed", "Kafka killed"],
+    "worker": [
+        "kill -9 after step 2",
+        "frozen within a commit",
+        "joins or leaves",
+        "kill -9 after step 3",
+        "alarm storm",
+        "damaged site",
+    ],
+    "server": ["Redis out of memory", "Redis killed"],
     "serve": [
         *(f"kill -9 after step {step}" for step in (1, 2, 3, 4)),
         "disk full",
         "refresh crashes",
         "refresh hangs",
+        "alarm storm",
+        "damaged site",
     ],
 }
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
-    return Campaign(tmp_path_factory.mktemp("faults"), PLAN, seed=0).run()
+def outcomes(tmp_path_factory, kafka):
+    topics = Topics(kafka, f"test-{uuid.uuid4().hex[:10]}")
+    return Campaign(tmp_path_factory.mktemp("faults"), PLAN, seed=0, storm_points=100, topics=topics).run()
 
 
 @pytest.mark.parametrize("rig", [0, 1], ids=["workers", "serve"])
 def test_nothing_is_lost_or_counted_twice(outcomes, rig):
     sent, evidence, found = outcomes[rig]
     assert found == []
-    assert sent.breaches and sent.bad and all(forecast["model"] for forecast in evidence.forecasts)
+    assert sent.breaches and sent.bad and sent.set_aside
+    assert all(forecast["model"] for forecast in evidence.forecasts if forecast["site"] not in (LARGE, FRAIL))
 
 
 def test_the_long_campaign_has_at_least_200_faults():
@@ -39,10 +54,18 @@ def drop(records, like, *fields):
     records[:] = [each for each in records if any(each[field] != like[field] for field in fields)]
 
 
-def a_breach(evidence, state):
+def a_change(evidence, kind, state, site):
     return next(
-        each for each in evidence.alarm_log if (each["kind"], each["state"]) == ("limit", state) and each["point"]
+        each for each in evidence.alarm_log if (each["kind"], each["state"], each["site"]) == (kind, state, site)
     )
+
+
+def a_breach(evidence, state):
+    return a_change(evidence, "limit", state, LARGE)
+
+
+def a_bad_message(evidence):
+    return next(each for each in evidence.rejected if "bad" in each["input"])
 
 
 def forget(evidence, change, *fields):
@@ -64,11 +87,11 @@ def invent_a_forecast(evidence):
 
 
 def lose_a_rejection(evidence):
-    drop(evidence.rejected, evidence.rejected[0], "input")
+    drop(evidence.rejected, a_bad_message(evidence), "input")
 
 
 def reject_good_input(evidence):
-    evidence.rejected.append(evidence.rejected[0] | {"input": "{}"})
+    evidence.rejected.append(a_bad_message(evidence) | {"input": "{}"})
 
 
 def store_a_reading_twice(evidence):
@@ -117,7 +140,19 @@ def publish_what_is_not_stored(evidence):
     evidence.deliveries["topic"].append(a_breach(evidence, "raised") | {"level": "warning"})
 
 
+def drop_readings_of_a_damaged_site_silently(evidence):
+    drop(evidence.rejected, {"reason": "site_set_aside"}, "reason")
+
+
+def miss_an_alarm_of_the_damaged_site(kind, state):
+    return lambda evidence: forget(evidence, a_change(evidence, kind, state, FRAIL), "id", "seq")
+
+
 HARMS = {
+    "its sender was not told": drop_readings_of_a_damaged_site_silently,
+    "service alarms were raised at []": miss_an_alarm_of_the_damaged_site("service", "raised"),
+    "service alarms were cleared at []": miss_an_alarm_of_the_damaged_site("service", "cleared"),
+    "1 alarms where 2 was due": miss_an_alarm_of_the_damaged_site("limit", "raised"),
     "no forecast or rejection": lose_a_forecast,
     "taken twice": take_a_correction_twice,
     "a forecast of nothing sent": invent_a_forecast,

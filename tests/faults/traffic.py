@@ -4,6 +4,7 @@ import json
 import math
 import random
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from tests.service.dams import START
@@ -13,8 +14,11 @@ LOAD = "level"
 IN_ORDER = ("P1", "P2", "P3")  # each keeps to one partition, so its corrections and alarms can be foretold
 SCATTERED = "P4"  # has no key, and so no order
 POINTS = (*IN_ORDER, SCATTERED)
+# Two more sites, which are read only when a fault calls for it.
+LARGE, FRAIL = "large", "frail"  # one has the storms, and the other's state gets damaged
 _BREACH = 120  # the limit is 100, and ordinary values are near 50
 _CALM = 20  # scans after a breach, by when its alarm must have ended
+_RECOVERY, _STEP = 13, 360  # calm scans, and seconds between them, that are sure to end an alarm
 
 
 class Message(NamedTuple):
@@ -29,12 +33,19 @@ class Sent:
     values: dict = field(default_factory=dict)  # each reading's value, and then its correction if it has one
     to_forecast: set = field(default_factory=set)
     breaches: dict = field(default_factory=dict)  # the readings past their limit, and whether each is a point's last
+    set_aside: set = field(default_factory=set)  # the readings sent while their site's state was damaged
+    damaged: list = field(default_factory=list)  # a site's name, each time that its state was damaged
     bad: list = field(default_factory=list)  # a word that only that message has
 
 
 class Traffic:
-    def __init__(self, sites, seed):
+    def __init__(self, sites, seed, storm_points=1):
         self.sites, self.sent = sites, Sent()
+        self.points = dict.fromkeys(sites, POINTS) | {
+            LARGE: [f"P{n}" for n in range(storm_points)],
+            FRAIL: ["P1", "P2"],
+        }
+        self._clocks = {LARGE: count(START, _STEP), FRAIL: count(START, _STEP)}
         self._random, self._scans = random.Random(seed), 0
         self._last_breach = {}
 
@@ -73,6 +84,19 @@ class Traffic:
     def last_hours(self):
         """Calm until every alarm has ended, and then breaches that are to stand."""
         return [*(self.next_hour(breaches=0) for _ in range(_CALM)), self.next_hour(breaches=0.5, last=True)]
+
+    def scan(self, site, breaching=(), *, set_aside=False):
+        """The next scan of the large or the frail site."""
+        time = next(self._clocks[site])
+        values = {point: _BREACH if point in breaching else 50 + time // _STEP % 3 / 10 for point in self.points[site]}
+        readings = {(site, point, time) for point in values}
+        self.sent.to_forecast.update(readings)
+        self.sent.set_aside.update(readings if set_aside else ())
+        self.sent.breaches.update({(site, point, time): False for point in breaching})
+        return _message(site, self._scan(site, time, values))
+
+    def recovery(self, site):
+        return [self.scan(site) for _ in range(_RECOVERY)]
 
     def _values(self, time):
         rise = 5 * math.sin(time / (7 * DAY))
