@@ -70,7 +70,7 @@ class Backlog:
 
     def delivered(self, records: Iterable[Pending]) -> list[Pending]:
         """Remove them, and any earlier records of their alarms that were set aside. Gives the latter."""
-        overtaken = []
+        overtaken: list[Pending] = []
         for record in records:
             self._dequeue(record)
             self._numbers.remove(record.number)

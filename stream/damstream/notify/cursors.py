@@ -91,7 +91,7 @@ def enrol(outbox: Outbox, routes: Sequence[Route]) -> dict[str, Cursor]:
             position,
             sorted(number for number in pending if number <= position),
             {key: value for source in sources for key, value in source.memory.items()},
-            cursor and cursor.alarm,
+            cursor.alarm if cursor else None,
         )
         store.set_cursor(site, route.key, msgspec.json.encode(cursors[route.key]))
     for key, old in gone.items():
