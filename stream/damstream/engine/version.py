@@ -5,12 +5,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from dammodels.data import Floats, Indices
 from dammodels.forecast.forecaster import Forecaster
 
-Tensors = dict[str, NDArray[np.generic]]
+Tensors = dict[str, np.ndarray]  # each of its own type and shape
 
 
 class Regions(NamedTuple):

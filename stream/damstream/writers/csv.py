@@ -3,13 +3,14 @@
 import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import msgspec
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 Columns = type[msgspec.Struct] | Sequence[str]
+Row = msgspec.Struct | Sequence[object]
 
 
 class CsvWriter:
@@ -17,23 +18,22 @@ class CsvWriter:
 
     def __init__(self, file: TextIO, columns: Columns) -> None:
         self._writer = csv.writer(file)
-        self._of_records = isinstance(columns, type)
         names = columns.__struct_fields__ if isinstance(columns, type) else columns
         # Files need no `schema`: their header says what they hold.
-        self._width = len(names) - (self._of_records and names[-1] == "schema")
+        self._width = len(names) - (isinstance(columns, type) and names[-1] == "schema")
         self._writer.writerow(map(_cell, names[: self._width]))
 
-    def write(self, records: Iterable[Any]) -> None:
-        rows = map(msgspec.structs.astuple, records) if self._of_records else records
+    def write(self, records: Iterable[Row]) -> None:
+        rows = (msgspec.structs.astuple(row) if isinstance(row, msgspec.Struct) else row for row in records)
         self._writer.writerows(map(_cell, row[: self._width]) for row in rows)
 
 
-def write_csv(path: Path, columns: Columns, records: Iterable[Any]) -> None:
+def write_csv(path: Path, columns: Columns, records: Iterable[Row]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         CsvWriter(file, columns).write(records)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if isinstance(value, float):
         return value if value == value else None
     if isinstance(value, str):
