@@ -12,10 +12,11 @@ from click.testing import CliRunner
 from paho.mqtt.publish import multiple
 
 from damstream.cli import main
+from tests.gateway import harmful
 from tests.servers import KafkaServer, free_port
 from tests.servers.damstream import eventually
 from tests.servers.mosquitto import MosquittoServer
-from tests.service.dams import START, reading, site_file
+from tests.service.dams import START, is_limit, reading, site_file
 from tests.service.topics import Topics
 
 SPOOLED = 'damstream_gateway_readings_total{site="weir"}'
@@ -118,7 +119,7 @@ def test_http_and_files_reach_a_worker_and_what_is_unreadable_is_rejected(gatewa
     cpu = {"metrics": [{"name": "cpu", "fields": {"idle": 99}, "timestamp": START}]}
     for status, receipt in (
         service.request("/readings", cpu),
-        service.request("/readings", reading(2, 6) | {"time": "2999-01-01"}, User_Agent="Telegraf/1.32.0 Go/1.23.1"),
+        service.request("/readings", reading(2, 600) | {"time": "2999-01-01"}, User_Agent="Telegraf/1.32.0 Go/1.23.1"),
     ):
         assert (status, receipt["readings"], receipt["rejected"]) == (200, 0, 1)
 
@@ -128,13 +129,14 @@ def test_http_and_files_reach_a_worker_and_what_is_unreadable_is_rejected(gatewa
     ]
     assert sorted(rejected) == [
         ("bad_value", f"{loggers / 'weir.csv'}:3", "P2", None),
-        ("future", "POST from 127.0.0.1", "P1", 6),
+        ("future", "POST from 127.0.0.1", "P1", 600),
         ("not_json", "POST from 127.0.0.1", None, None),
         ("unknown_point", "POST from 127.0.0.1", None, None),
         ("unknown_point", "POST from 127.0.0.1", None, None),
     ]
     relayed = [each for record in topics.read("readings") if "site" in record for each in record["gateway_rejections"]]
     assert len(relayed) == 4
+    assert topics.await_records("alarms", 1, is_limit)[0]["value"] == 600  # from the reading that the gateway rejected
     assert service.metric('damstream_gateway_rejected_total{reason="not_json"}') == 1
 
     second = CliRunner().invoke(main, [*map(str, service.arguments)])
@@ -144,6 +146,7 @@ def test_http_and_files_reach_a_worker_and_what_is_unreadable_is_rejected(gatewa
 def test_serve_takes_mqtt_over_tls_and_a_folder(serve, tmp_path):
     (loggers := tmp_path / "loggers").mkdir()
     (loggers / "weir.csv").write_text("time,P2\n2023-11-15 00:00,7\n2023-11-15 01:00,seven\n")
+    (loggers / "stray.xlsx").write_bytes(harmful.workbook("XFD1048576"))  # which must stop neither start
     with MosquittoServer(tmp_path / "mosquitto", secure=("dam", "s3cret")) as broker:
         options = (
             "--mqtt",
