@@ -1,7 +1,6 @@
 """The `damstream` command. Each subcommand is the `command` of the module with its name."""
 
 from importlib import import_module
-from typing import Any
 
 import click
 
@@ -44,7 +43,7 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except InputError as error:

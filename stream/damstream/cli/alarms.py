@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, TextIO, TypeVar
 from zoneinfo import ZoneInfo
 
 import click
@@ -21,6 +21,7 @@ from damstream.types.records import AlarmChange, AuditEntry, Level
 from damstream.writers.csv import CsvWriter
 
 if TYPE_CHECKING:
+    from damstream.client.base import Client
     from damstream.client.http import HttpClient
     from damstream.notify.destinations import Destinations
 
@@ -106,7 +107,7 @@ def test_routes(site: str | None, level: Level, destinations: "Destinations") ->
 def _action(name: str, kind: type[commands.Action], subject: str, summary: str, *options: Callable) -> None:
     """Add the subcommand that sends one kind of action. Its further options are all times."""
 
-    def act(site: str, who: str | None, why: str, client: Any, **given: Any) -> None:
+    def act(site: str, who: str | None, why: str, client: "Client", **given: str | None) -> None:
         named = named_site(site)
         fields = {
             key: text if key == subject else _moment(key, text, named)
