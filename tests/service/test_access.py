@@ -110,6 +110,7 @@ def test_every_client_takes_a_token_and_a_private_ca(service, tokens, monkeypatc
         monkeypatch.setenv("DAMSTREAM_TOKEN", tokens["ana"])
         run(*command)
     assert {command[0] for command in clients} == {"send", "alarms"}
+    assert "ana sent Plan for 'weir'" in service.output()
 
 
 def test_a_client_says_what_is_wrong_with_its_token_or_tls(service, tokens):

@@ -1,6 +1,7 @@
 """The HTTP API that `worker` and `serve` share. Reads come from the store, so any worker answers for every site."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 
@@ -16,7 +17,7 @@ from damstream.service.host import Host
 from damstream.state import DamagedState
 from damstream.store import Store
 from damstream.store.base import LOGS, NO_SITE
-from damstream.types.commands import Answer, Command, read_command
+from damstream.types.commands import Action, Answer, Command, read_command
 from damstream.views.routes import routes as page_routes
 from damstream.views.stored import StoredViews
 
@@ -59,7 +60,10 @@ class Api:
         # No browser sends this type to another site without asking it first, and we never say yes.
         if request.content_type != "application/json":
             return refusal(415, "send a command with `Content-Type: application/json`")
-        command = request[IDENTITY].sign(read_command(await request.read()))
+        identity = request[IDENTITY]
+        command = identity.sign(read_command(await request.read()))
+        if identity.name and not isinstance(command, Action):  # only actions are in the audit trail
+            logging.getLogger(__name__).info("%s sent %s for %r", identity.name, type(command).__name__, command.site)
         if answer := await self._ask(command):
             return reply(answer, 200 if answer.ok else 422)
         return reply(Answer(command.id, False, "There is no answer yet: send the same command again."), 202)
