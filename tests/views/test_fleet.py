@@ -48,11 +48,13 @@ def fleet(tmp_path_factory):
         for name in DAMAGE:
             store_breaches(store, site_file(folder, name), [120.0, 50.0])
         catalog.offer(store, load_site(site_file(folder, "unloaded")))
-        store.swap_config("config", None, b"{")
     with closing(sqlite3.connect(folder / "data" / FILE)) as db, db:
         assert all(db.execute(statement).rowcount for statement in DAMAGE.values())
     with Service(folder, "serve", site_file(folder), folder / "served.toml", "--data", folder / "data") as service:
         service.request("/readings", reading(0, 120))
+        # Only now: a host that finds a site with no usable configuration raises an alarm on each of its other sites.
+        with closing(sqlite3.connect(folder / "data" / FILE)) as db, db:
+            db.execute("INSERT INTO configs VALUES ('config', CAST('{' AS BLOB))")
         yield service
 
 
