@@ -112,7 +112,7 @@ class Predictor:
     def time_of(self, after: str | None, at: str | date | None) -> int:
         """A span `after` the record's last reading, or else the time `at`. One without a zone is in the site's."""
         if after is not None:
-            return int(self._record.time.max()) + duration(after)
+            return int(self._record.time.max()) + duration(str(after))
         try:
             moment = datetime.fromisoformat(str(at))
         except ValueError:

@@ -143,6 +143,7 @@ def test_what_a_frame_loses_is_warned_of_and_listed():
         ([pd.DataFrame({POINT: [1.0]})], "no column of times"),
         ([pd.DataFrame([["2024-01-01", 1, 2]], columns=["time", POINT, POINT])], "more than one column named"),
         ([pl.DataFrame({"time": ["2024-01-01"], "other": [1.0]})], "found no readings"),
+        ([pd.DataFrame({"time": ["2024-01-01"], POINT: ["\ud800"]}, dtype=object)], "cannot be read"),
         ([pl.DataFrame({"time": ["2024-01-01"], POINT: pl.Series([object()], dtype=pl.Object)})], "cannot be read"),
     ],
 )
@@ -198,6 +199,8 @@ def test_a_point_without_a_model_has_nulls(data):
     [
         (lambda model: model.what_if(1100), "one of `after` and `at`"),
         (lambda model: model.what_if(1100, at="Tuesday"), "is not a time"),
+        (lambda model: model.what_if(1100, after=7), "not a duration"),
+        (lambda model: damstream.read("site.toml", "readings.csv"), "get it from load_site"),
         (lambda model: model.parts("level"), "has no point 'level'"),
     ],
 )

@@ -81,7 +81,7 @@ class Dataset:
 
     def replay(self, *, accept_after: str | None = None, events: str | PathLike[str] | None = None) -> ReplayResults:
         """Run the readings through the engine as if live, as `damstream replay` does with the same two options."""
-        span = None if accept_after is None else duration(accept_after)
+        span = None if accept_after is None else duration(str(accept_after))
         actions = [] if events is None else read_events(self.site, Path(events))
         replay = Replay(self.site, self._found.readings, events=actions, accept_after=span)
         builders = {name: FrameBuilder(kind) for name, kind in RESULTS.items()}

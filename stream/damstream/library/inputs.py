@@ -29,7 +29,9 @@ class InputWarning(UserWarning):
 
 
 def read_sources(site: Site, sources: Sequence[FileOrFrame], now: int | None) -> FileReadings:
-    """Read as `intake.files.read_files` does. A warning is laid at the line that called this function's caller."""
+    """Read as `intake.files.read_files` does. A warning points at the line that called this function's caller."""
+    if not isinstance(site, Site):
+        raise InputError(f"the first argument must be a site, not a {type(site).__name__}; get it from load_site")
     if not sources:
         raise InputError("there is nothing to read; give at least one file or data frame")
     found = read_contents(site, _contents(sources), now=now)
@@ -52,14 +54,18 @@ def _contents(sources: Sequence[FileOrFrame]) -> Iterator[tuple[str, bytes]]:
 
 
 def _as_parquet(frame: object, name: str) -> bytes:
-    # Whoever has a pandas frame has imported pandas, and nobody else needs to have it.
-    if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
-        frame = from_pandas(frame, name)
-    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        raise InputError(f"cannot read a {type(frame).__name__}; give a file's path, or a pandas or polars DataFrame")
     file = io.BytesIO()
     try:
-        frame.lazy().collect().write_parquet(file, compression="uncompressed", statistics=False)
-    except pl.exceptions.PolarsError as error:
+        _as_polars(frame, name).write_parquet(file, compression="uncompressed", statistics=False)
+    except (pl.exceptions.PolarsError, UnicodeError) as error:
         raise InputError(f"{name} cannot be read: {error}") from error
     return file.getvalue()
+
+
+def _as_polars(frame: object, name: str) -> pl.DataFrame:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect()
+    # Whoever has a pandas frame has imported pandas, and nobody else needs to have it.
+    if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
+        return from_pandas(frame, name)
+    raise InputError(f"cannot read a {type(frame).__name__}; give a file's path, or a pandas or polars DataFrame")
