@@ -70,7 +70,8 @@ def channel(kind: type[_Channel], given: TomlTable, zone: str, where: str, **fix
             raise InputError(f"{where}: two changes are from {change['from']}; make them one")
         news = {key: value for key, value in change.items() if key != "from"}
         feeds.append(structs.replace(feeds[-1], since=since, **check_keys(news, FEED_KEYS, f"{where}, change")))
-    made = kind(**(keys | fixed), feeds=tuple(feeds))
+    keys.update(fixed)
+    made = kind(**keys, feeds=tuple(feeds))
     check_id(made.id, where)
     return made
 
