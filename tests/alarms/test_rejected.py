@@ -53,8 +53,21 @@ def test_one_rejected_reading_of_a_monthly_round_is_told_in_two_days_even_across
 @pytest.mark.parametrize(("after_the_good_one", "told"), [(-MINUTE, []), (MINUTE, ["rejected P raised warning"])])
 def test_in_an_upload_only_the_bad_rows_after_the_last_good_one_count(dam, after_the_good_one, told):
     dam.read(DAY, taken=dam.now + DAY - HOUR, P=100)
+    rejected(dam, 3, "bad_value", time=rfc3339(dam.now - HOUR + after_the_good_one))
+    assert dam.told() == told
+
+
+def test_rows_with_no_time_do_not_count_if_a_good_one_came_with_them(dam):
     for _ in range(3):
-        dam.reject("P", "bad_value", time=rfc3339(dam.now - HOUR + after_the_good_one))
+        dam.reject("P", "bad_time")
+    assert dam.told() == []
+    rejected(dam, 3, "unset_clock", time="1970-01-01T00:00:10Z")
+    assert dam.told() == ["rejected P raised warning"]
+
+
+@pytest.mark.parametrize(("age", "told"), [(DAY, []), (0, ["limit P raised critical"])])
+def test_of_two_values_for_one_time_only_the_latest_is_checked_against_the_limits(dam, age, told):
+    rejected(dam, 1, "conflict", time=rfc3339(dam.now - age), value=130.0)
     assert dam.told() == told
 
 

@@ -11,6 +11,7 @@ from damstream.alarms.profile import Profile
 from damstream.alarms.rule import Sentence
 from damstream.alarms.settings import ChannelSettings, Thresholds, dry_level
 from damstream.alarms.wording import amount, when
+from damstream.clock import FOREVER, from_rfc3339
 from damstream.types.commands import Accept, Action, ReturnToService
 from damstream.types.records import Rejection
 from damstream.types.site import Channel
@@ -66,6 +67,9 @@ class Limit(BreachRule):
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         """A reading that was rejected for its time, or for a fault of ours, may still be a breach."""
         for channel, rejection in self.in_service(rejections):
+            conflict_at = from_rfc3339(rejection.time) if rejection.reason == "conflict" and rejection.time else FOREVER
+            if conflict_at < self.shared["read_at"][channel]:
+                continue  # an old one comes again each time that its workbook is saved
             settings, value = self.site.channels[channel], math.nan if rejection.value is None else rejection.value
             if self.worsen_to(channel, self._dry_value(channel, now) if rejection.dry else value):
                 read = "was dry" if rejection.dry else f"read {amount(value, settings)}"

@@ -18,6 +18,7 @@ from damstream.types.records import Rejection
 IN_A_ROW = 3  # a logger's single fault code is no news
 # An instrument that is read monthly must not take three months to be heard of. Two days is past a daily reading.
 WAIT = 2 * DAY
+_TIME_AT_FAULT = ("future", "unset_clock", "too_old")  # a logger whose clock was reset sends only old readings
 
 
 class RejectedState(Fields):
@@ -58,9 +59,9 @@ class Rejected(ArrivalRule):
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         latest: dict[int, Rejection] = {}
         for channel, rejection in self.in_service(rejections):
+            if not self._follows_latest(channel, rejection, now):
+                continue
             row = self.rows[channel]
-            if row["taken_at"] == now and not self._follows_latest(channel, rejection, now):
-                continue  # a good reading came with it, and may be the later one
             row["since"] = row["since"] if row["count"] else now
             row["count"], latest[channel] = min(row["count"] + 1, IN_A_ROW), rejection
         for channel, rejection in latest.items():
@@ -92,7 +93,10 @@ class Rejected(ArrivalRule):
         self._forget_cause(channel)
 
     def _follows_latest(self, channel: int, rejection: Rejection, now: int) -> bool:
-        return bool(rejection.time and self.shared["read_at"][channel] < from_rfc3339(rejection.time) <= now)
+        """Whether no good reading is known to come after it. A file's bad rows may be reported after its good ones."""
+        if rejection.time and rejection.reason not in _TIME_AT_FAULT:
+            return from_rfc3339(rejection.time) > self.shared["read_at"].item(channel)
+        return self.rows["taken_at"].item(channel) != now
 
     def _raise(self, channel: int, now: int) -> None:
         point, since = self.site.channels[channel].id, self.rows["since"].item(channel)
