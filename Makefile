@@ -4,7 +4,7 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo programs test test-faults lint servers bench soak bench-alarms bench-forecasts bench-gateway bench-intake bench-regions
+.PHONY: demo programs test test-faults test-lowest lint servers bench soak bench-alarms bench-forecasts bench-gateway bench-intake bench-regions
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
@@ -18,6 +18,10 @@ test: programs $(INSTALLED)
 
 test-faults: programs $(INSTALLED)
 	$(BIN)/python -m tests.faults
+
+# In an environment of its own, with the lowest version of each dependency that pyproject.toml allows.
+test-lowest: programs $(INSTALLED)
+	$(BIN)/python -m tests.lowest
 
 servers: $(INSTALLED)
 	exec $(BIN)/python -m tests.servers
