@@ -22,8 +22,6 @@ class Stepping(Protocol):
     runs_first: bool
     step: Callable[..., bool]
 
-    def __hash__(self) -> int: ...
-
 
 def run_steps(row: object, settings: Fields, shared: Fields, reading: Fields) -> int:
     """Run each rule's step on its own field of `row`. Bit n of the result is set if rule n has something to report.
@@ -35,7 +33,7 @@ def run_steps(row: object, settings: Fields, shared: Fields, reading: Fields) ->
 
 def with_steps(loop: Loop, rules: Sequence[Stepping]) -> Loop:
     """`loop`, compiled with `run_steps` standing for these rules."""
-    return cast(Loop, _compile(loop, *rules))
+    return cast(Loop, _compile(loop, *rules))  # type: ignore[arg-type]  # a class is hashable
 
 
 @cache

@@ -8,7 +8,7 @@ from dammodels.data import Floats, Indices
 from damstream.clock import DAY, SECOND
 from damstream.state import Records
 from damstream.state.pages import PAGE
-from damstream.state.wide_table import Memory, copy_record, edit, peek
+from damstream.state.wide_table import Cell, Memory, copy_record, edit, peek
 from damstream.types.flags import CORRECTED, LATE, OUT_OF_SERVICE, WILD
 from damstream.types.readings import Status
 
@@ -42,7 +42,7 @@ _NOT_READ = int(Status.NOT_READ)
 
 
 @compiled(inline="always")
-def _search(raw: Memory, channel: int, head: np.record, time: int) -> int:
+def _search(raw: Memory, channel: int, head: Cell, time: int) -> int:
     """The serial number of the latest reading up to `time`; one below the oldest held if there is none."""
     low, high = max(0, head.count - head.size), head.count
     if high and head.time <= time:
@@ -124,7 +124,7 @@ def admit(
 
 
 @compiled(inline="always")
-def _add_to_day(head: np.record, summary: np.record, value: float, residual: float, sd: float) -> None:
+def _add_to_day(head: Cell, summary: Cell, value: float, residual: float, sd: float) -> None:
     summary.used = min(summary.used + 1, 65535)
     if summary.used == 1:
         summary.value, summary.residual, summary.sd = value, residual, sd
@@ -172,7 +172,7 @@ def fold(heads: Records, raw: Memory, daily: Memory, entries: Records, expected:
 
 
 @compiled(inline="always")
-def _usable(reading: np.record) -> bool:
+def _usable(reading: Cell) -> bool:
     return not reading["flags"] & UNUSABLE and not np.isnan(reading["value"])
 
 

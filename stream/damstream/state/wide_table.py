@@ -6,7 +6,7 @@ and writes with `put`. Compiled loops get `memory`, and reach a record through `
 
 import mmap
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,19 +26,26 @@ Recall = Callable[[Sequence[str]], Sequence[bytes]]  # reads committed pages bac
 Memory = tuple[Records, NDArray[np.int32], NDArray[np.uint64]]
 
 
+class Cell(Protocol):
+    """A record in compiled code. Its fields are its attributes, even `flags`, which in Python would be numpy's own."""
+
+    def __getattr__(self, field: str) -> Any: ...
+    def __setattr__(self, field: str, value: float) -> None: ...
+
+
 @compiled(inline="always")
 def _position(memory: Memory, channel: int, column: int) -> int:
     return memory[1][channel, column // PAGE] * PAGE + column % PAGE
 
 
 @compiled(inline="always")
-def peek(memory: Memory, channel: int, column: int) -> np.record:
+def peek(memory: Memory, channel: int, column: int) -> Cell:
     """A record to read, for functions that change nothing. Its page must have been asked for with `need`."""
     return memory[0][_position(memory, channel, column)]
 
 
 @compiled(inline="always")
-def edit(memory: Memory, channel: int, column: int) -> np.record:
+def edit(memory: Memory, channel: int, column: int) -> Cell:
     """A record that will be stored with the next commit. Its page must have been asked for with `open`."""
     position = _position(memory, channel, column)
     memory[2][position // _BITS] |= np.uint64(1) << np.uint64(position % _BITS)
