@@ -173,7 +173,7 @@ def fold(heads: Records, raw: Memory, daily: Memory, entries: Records, expected:
 
 @compiled(inline="always")
 def _usable(reading: Cell) -> bool:
-    return not reading["flags"] & UNUSABLE and not np.isnan(reading["value"])
+    return not reading.flags & UNUSABLE and not np.isnan(reading.value)
 
 
 @compiled()
