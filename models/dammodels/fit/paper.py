@@ -47,7 +47,10 @@ def _design(daily: Observations) -> Floats:
 
 
 def _months_ahead(members: list[PointData], series: list[Observations]) -> list[MonthsAheadModel]:
-    """The paper pools the readings as they are, so here they go back to their own unit."""
+    """Each member's model, by Swamy's estimator.
+
+    The paper pools the readings as they are, so here they go back to their own unit.
+    """
     designs = [_design(daily) for daily in series]
     values = [data.centre + data.scale * _joined(daily) for data, daily in zip(members, series, strict=True)]
     fitted = swamy(designs, values).coefficients if len(series) > 1 else [np.linalg.lstsq(designs[0], values[0])[0]]

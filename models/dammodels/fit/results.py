@@ -25,7 +25,7 @@ class MonthsAheadModel(NamedTuple):
 
 
 class NextReadingModel(NamedTuple):
-    """See `forecast.parameters.POINT` for the last three."""
+    """The model behind `predicted`. `forecast.parameters.POINT` explains the last three fields."""
 
     coefficients: Floats  # (terms,)
     noise: Floats

@@ -63,7 +63,7 @@ DAMPING_WEIGHT, FADING = 20.0, 0.92
 
 @compiled(error_model="numpy")
 def start(state: np.void, point: np.void, time: float, regression: float, expected: float, band: float) -> None:
-    """Before any reading, the best estimate is `expected`."""
+    """Set the filter's state before its first reading, when the best estimate is `expected`."""
     state["seen"], state["time"], state["last"], state["variance_scale"] = 1.0, time, expected, 1.0
     state["walk"], state["offset_variance"] = expected - regression, band
     _keep_covariance(state, initial_covariance(point["noise"], band))

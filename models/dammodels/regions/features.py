@@ -24,7 +24,7 @@ class Features(NamedTuple):
 
     @property
     def placed(self) -> Floats:
-        """Without the kind, which is not Gaussian."""
+        """Each point's code and position. The instrument type is left out, as it is not Gaussian."""
         return np.hstack([self.code, self.position])
 
     @property

@@ -28,7 +28,10 @@ def agreement(truth: Indices, label: Indices) -> Agreement:
 
 
 def compactness(space: Floats, label: Indices) -> Compactness:
-    """Both are NaN for one region, or one for each point. Use a `space` that none of the rival methods has trained."""
+    """The silhouette and the Calinski-Harabasz ratio of a partition.
+
+    Both are NaN for one region, or one for each point. Use a `space` that none of the rival methods has trained.
+    """
     if not 1 < len(np.unique(label)) < len(label):
         return Compactness(np.nan, np.nan)
     silhouette, ratio = metrics.silhouette_score(space, label), metrics.calinski_harabasz_score(space, label)

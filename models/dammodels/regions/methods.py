@@ -96,12 +96,12 @@ def gmm(values: Floats, count: int, seed: int = 0, centres: Floats | None = None
 
 
 def _count(latent: Features, count: int | None, previous: Indices | None) -> int:
-    """K-Means and GMM cannot choose their own, so they take NPA's."""
+    """The number of regions for K-Means and GMM, which cannot choose it: `count`, or else NPA's."""
     return min(count or int(first_partition(latent, None, previous)[1].max()) + 1, len(latent.code))
 
 
 def _centres(values: Floats, count: int, previous: Indices | None) -> Floats | None:
-    """Those of the previous regions, if there were as many."""
+    """The centres of the previous regions, or None unless there were `count` of them."""
     if previous is None or len(regions := np.unique(previous[previous >= 0])) != count:
         return None
     return np.array([values[previous == region].mean(axis=0) for region in regions])

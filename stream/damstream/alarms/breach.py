@@ -81,7 +81,7 @@ def beyond(channel: Channel, bounds: Bounds, level: int) -> str:
 
 
 class BreachRule(ArrivalRule):
-    """Its `name` is that of its bounds in the site file, and its `State` extends `Breach`."""
+    """Base of the limit and rate rules. `name` is the site file's key for the bounds; `State` extends `Breach`."""
 
     advice = "Follow the surveillance plan."
 
@@ -89,7 +89,10 @@ class BreachRule(ArrivalRule):
         self.rows[list(Breach.__struct_fields__)][channel] = 0
 
     def accepts(self, channel: int) -> bool:
-        """A dead gauge reads dry too, so only a person can say that going dry has ended a high breach."""
+        """Whether the channel has gone dry during a high breach.
+
+        A dead gauge reads dry too, so only a person can say that going dry has ended a high breach.
+        """
         return self.levels[channel] > 0 and math.isnan(self.shared["latest"][channel])
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:

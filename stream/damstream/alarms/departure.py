@@ -28,7 +28,7 @@ def _departing(judged: Rows, channels: Channels) -> NDArray[np.bool_]:
 
 
 class DepartureRule(ModelRule):
-    """Its `State` has `since`, the time at which the departure began."""
+    """Base of the rules that find a point away from its model. `State` has `since`, when the departure began."""
 
     ended_by = (Accept, Replace)
 

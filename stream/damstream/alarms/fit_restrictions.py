@@ -16,7 +16,7 @@ class _Past(Struct, omit_defaults=True):
 
 
 class FitRestrictions:
-    """By point id, with times in microseconds."""
+    """The spans that a refit leaves out, and its breaks and baselines. By point id, with times in microseconds."""
 
     def __init__(self, pasts: dict[str, _Past], watermark: int) -> None:
         self.excluded = {point: list(past.excluded) for point, past in pasts.items() if past.excluded}
@@ -49,7 +49,7 @@ class PastDepartures:
         self._state.put(f"spans/{point}", past)
 
     def accept(self, point: str, since: int, watermark: int, step: int | None) -> None:
-        """All from `since` is normal. `step` is when the offset changed, unless it crept."""
+        """Count the point's readings from `since` as normal. `step` is when its offset changed; None for a drift."""
         past = self._past(point)
         past.excluded = [(start, min(end, since - 1)) for start, end in past.excluded if start < since]
         past.breaks = past.breaks if step is None else sorted({step, *past.breaks})

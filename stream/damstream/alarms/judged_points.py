@@ -26,7 +26,7 @@ class ModelChange(NamedTuple):
 
 
 class JudgedPoints:
-    """`rows` has a `scored.Judged` for each channel."""
+    """Adjusts what the model rules remember of each point. `rows` has a `Judged` for each channel."""
 
     def __init__(self, rows: Rows, state: State) -> None:
         self.rows, self._state = rows, state

@@ -46,7 +46,10 @@ class Finding(NamedTuple):
 
 
 class Alarm(Struct, gc=False):
-    """A rule's latest alarm on one subject. It outlasts its clearing, to number the next and pass on its shelving."""
+    """A rule's latest alarm on one subject.
+
+    It is kept after it clears, so that the next one gets the next number and any shelving that is left.
+    """
 
     rule: str
     subject: str  # a channel's id; for a region alarm, that of its first point; empty for the whole site
@@ -61,7 +64,10 @@ class Alarm(Struct, gc=False):
 
 
 class Ledger:
-    """In a storm this is called for every point, so nothing that it does for one alarm looks at the others."""
+    """A site's standing alarms, and their changes that are still to be published.
+
+    In a storm this is called for every point, so nothing that it does for one alarm looks at the others.
+    """
 
     def __init__(self, site: Site, state: State, rules: Iterable[RuleFacts]) -> None:
         self._site, self._state, self._advice = site, state, {rule.name: rule.advice for rule in rules}

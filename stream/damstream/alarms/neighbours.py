@@ -33,7 +33,7 @@ class Neighbours:
 
     @property
     def regions(self) -> NDArray[np.int32]:
-        """By channel."""
+        """Each channel's region, or -1."""
         return self._stored[: len(self._ids)] - 1
 
     @cached_property

@@ -120,7 +120,7 @@ class SiteAlarms:
             rule.reject(rejections, now)
 
     def service_alarm(self, subject: str, level: int, message: str, now: int) -> None:
-        """It runs no other rule, as one of them may be what failed."""
+        """Set an alarm of the kind `service`. No other rule is run, as one of them may be what failed."""
         Service(self._context).set(subject, level, message, now)
 
     def adopt(
@@ -202,7 +202,10 @@ class SiteAlarms:
         return any([rule.end_scan(scan) for rule in self._rules])  # noqa: C419
 
     def _follow_site(self, now: int) -> None:
-        """Once, act on whatever the site file has changed: the constructor has no clock, and readers use it too."""
+        """Act on what the site file has changed, at the first call only.
+
+        The constructor cannot do this: it has no clock, and is also used by those who only read the state.
+        """
         if self._follows_site:
             return
         self._follows_site = True

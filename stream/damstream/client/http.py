@@ -39,7 +39,7 @@ class _Caller(msgspec.Struct):
 
 
 class HttpClient(Client):
-    """Once the service has answered, a request that fails is retried. Before that, the address may just be wrong."""
+    """A client over HTTP. It retries failures only once the service has answered: before, the URL may be wrong."""
 
     def __init__(self, url: str, token: str | None = None, ca: Path | None = None) -> None:
         self._url = (url if "://" in url else f"{'https' if ca else 'http'}://{url}").rstrip("/")

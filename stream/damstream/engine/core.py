@@ -37,7 +37,9 @@ class Engine:
 
     @classmethod
     def create(cls, site: Site, recall: Recall | None = None, name: str = "") -> "Engine":
-        """With `recall`, the points' old days are left to the store: commit `changes` before any further call.
+        """A new engine with an empty state.
+
+        With `recall`, the points' old days are left to the store: commit `changes` before any further call.
 
         `name` is the one that the state is stored under, if not the site's id.
         """

@@ -46,7 +46,7 @@ _KEYS = _Fragments.of(b'"%s":' % name.encode() for name in NUMBERS)
 
 
 class ForecastEncoder:
-    """For one site and model version, which fix each channel's point, region and model."""
+    """Writes forecasts as JSON for one site and model version, which fix each channel's point, region and model."""
 
     def __init__(self, site: str, points: Iterable[str], regions: Iterable[int], models: Iterable[int]) -> None:
         self._site = site

@@ -18,7 +18,7 @@ Spans = Sequence[tuple[int, int]]
 
 
 class History(NamedTuple):
-    """Points are in the order of `Site.points`."""
+    """What the models are fitted on. Points are in the order of `Site.points`."""
 
     loads: Loads
     daily: Panel

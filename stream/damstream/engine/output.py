@@ -68,7 +68,7 @@ class _Block(NamedTuple):
 
 
 class Forecasts:
-    """Kept as columns until a host wants them."""
+    """A step's forecasts, kept as columns until a host asks for records or JSON."""
 
     def __init__(self) -> None:
         self._blocks: list[_Block] = []
@@ -79,7 +79,7 @@ class Forecasts:
         self.size += len(revision)
 
     def records(self) -> list[Forecast]:
-        """A number not known is NaN here, and null once encoded."""
+        """The forecasts as records. An unknown number is NaN here, and null in JSON."""
         return [record for block in self._blocks for record in block.records()]
 
     def iter_encoded(self) -> Iterator[bytes]:

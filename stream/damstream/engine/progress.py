@@ -20,11 +20,11 @@ class Progress(Struct):
     last_problem: str | None = None
 
     def overdue(self, every: int) -> bool:
-        """Whether the periodic refit is due. A new point should not go a month unwatched."""
+        """Whether the periodic refit is due. It is at least weekly while a point has no model."""
         every = min(every, 7 * DAY) if self.unfitted else every
         return is_due(self.first_point, max(self.refreshed, self.first_point), self.watermark, every)
 
 
 def is_due(first: int, last_done: int, watermark: int, every: int) -> bool:
-    """A young record changes the picture fast, so a job is also due when the record has grown by a quarter."""
+    """Whether a periodic job is due: after `every`, or sooner if the record has grown by a quarter and a day."""
     return watermark - last_done >= min(every, max(DAY, (last_done - first) // 4))

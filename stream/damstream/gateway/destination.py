@@ -16,7 +16,7 @@ _Result = TypeVar("_Result")
 
 
 class Destination(Protocol):
-    """Each call returns once its input is on disk, or raises `Unreachable`."""
+    """Takes a source's input. Each call returns once its input is on disk, or raises `Unreachable`."""
 
     async def take_messages(
         self, payloads: Sequence[bytes], source: Source, received: Received | None = None, together: bool = False

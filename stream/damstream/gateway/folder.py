@@ -43,7 +43,9 @@ _UNLISTED = _FileStatus(0, 0, 0, 0)
 
 
 class Folder:
-    """The bookmarks are saved only after the readings are safe, so a crash can repeat some and cannot lose any.
+    """Polls one folder, and passes what is new in its files to `destination`.
+
+    The bookmarks are saved only after the readings are safe, so a crash can repeat some and cannot lose any.
 
     `grace` is the seconds for which a file that is unreadable or has shrunk may just be in mid-upload.
     """

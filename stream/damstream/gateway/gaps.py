@@ -31,7 +31,7 @@ class _GapState(msgspec.Struct):
 
 
 class GapDetector:
-    """Call `save` after acting on what any other method returns."""
+    """Finds lost sessions and missed uplinks. Call `save` after acting on what any other method returns."""
 
     def __init__(self, path: Path, sites: Sequence[str]) -> None:
         self._path, self._sites = path, sites
@@ -83,7 +83,10 @@ class GapDetector:
             topics[topic] = received // clock.DAY
 
     def missed_uplinks(self, frames: Iterable[FrameCount], source: str) -> list[Rejection]:
-        """A counter that falls back is no gap: the device has joined again, or the broker repeats itself."""
+        """A rejection for each jump in a device's frame counter.
+
+        A counter that falls back is no gap: the device has joined again, or the broker repeats itself.
+        """
         missed = []
         for site, device, counter in frames:
             last = self._state.counters.get(device.lower(), counter)
@@ -101,7 +104,7 @@ class GapDetector:
         return msgspec.json.encode(self._state) != self._saved
 
     def save(self) -> None:
-        """A failure does not hold readings up."""
+        """Write the state to its file. A failure is only a warning, so that it holds no readings up."""
         try:
             write_whole(self._path, encoded := msgspec.json.encode(self._state))
             self._saved, self._unsaved = encoded, None

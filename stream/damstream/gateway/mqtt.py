@@ -54,7 +54,7 @@ class _Connected(NamedTuple):
 
 
 class Subscriber:
-    """A persistent session, so that the broker keeps what is published while we are away.
+    """Reads an MQTT broker in a persistent session, so that the broker keeps what comes while we are away.
 
     The methods named `_on_...` run in paho's thread.
     """

@@ -37,7 +37,7 @@ class Sources(NamedTuple):
     folders: Sequence[str] = ()  # each DIR or SITE=DIR
 
     def links(self, sites: Sequence[Site], data: Path, destination: Destination) -> dict[str, Link]:
-        """Each is imported only if it is used, to spare the others' memory."""
+        """The configured links, by name. A link's module is imported only if it is used, to save memory."""
         links: dict[str, Link] = {}
         if self.broker:
             from damstream.gateway.gaps import GapDetector
@@ -80,7 +80,10 @@ def link_warnings(links: dict[str, Link]) -> list[str]:
 
 
 def _client_id(data: Path) -> str:
-    """The broker keeps our session under this id, so it must outlast a restart and be no other gateway's."""
+    """The MQTT client id, which is made once and kept in the data folder.
+
+    The broker keeps our session under this id, so it must outlast a restart and be no other gateway's.
+    """
     path = data / "mqtt-client-id"
     if not (path.exists() and path.read_text().strip()):
         write_whole(path, f"damstream{uuid.uuid4().hex[:14]}".encode())  # every broker must take 23 letters and digits

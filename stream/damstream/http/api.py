@@ -25,7 +25,10 @@ _LIMIT, _MOST = 1000, 100_000  # records in a reply: by default, and at most
 
 
 class Api:
-    """`ask` has a command carried out, and gives None if the answer takes too long. `logs` are those in the store."""
+    """The routes for health, metrics, commands and the sites' records.
+
+    `ask` has a command carried out, and gives None if the answer takes too long. `logs` are those in the store.
+    """
 
     def __init__(self, host: Host, ask: Callable[[Command], Awaitable[Answer | None]], logs: Collection[str]) -> None:
         self._host, self._store, self._ask, self._logs = host, host.store, ask, logs

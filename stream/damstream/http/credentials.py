@@ -78,7 +78,7 @@ class CredentialsFile:
         self.problem: str | None = None
 
     def current(self) -> Mapping[str, Credential]:
-        """If the file has gone bad, its last good contents: a slip in editing must not shut out every logger."""
+        """The file's credentials, or its last good ones: a slip in editing must not shut out every logger."""
         if (version := self._stat()) != self._version:
             self._version = version
             try:

@@ -55,7 +55,10 @@ def read_times(column: pl.Series, clock: pl.Series | None, order: str | None, wh
 
 
 def _stamps(texts: pl.Series, order: str | None, where: str) -> Times:
-    """A million times have few distinct dates and few distinct times of day, so the two are read apart."""
+    """The stamps of a column of times.
+
+    A million times have few distinct dates and few distinct times of day, so the two are read apart.
+    """
     serial = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     if serial.count() and serial.is_between(*_SERIAL_DAYS).all():
         seconds = ((serial - _SERIAL_1970) * 86_400).round().cast(pl.Int64)

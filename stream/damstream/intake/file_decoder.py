@@ -44,7 +44,7 @@ class SheetReadings(NamedTuple):
 
 
 class FileDecoder:
-    """`limited` is for a watched folder: see `Decoder`."""
+    """Decodes the files of one site. `limited` is for a watched folder: see `Decoder`."""
 
     def __init__(self, site: Site, *, limited: bool = False) -> None:
         self._site, self._limited = site, limited

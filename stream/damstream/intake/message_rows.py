@@ -89,5 +89,5 @@ def _has_own_row(message: Message) -> bool:
 
 
 def _array(code: str, items: list) -> NDArray:
-    """Twice as fast as numpy's own conversion of a list."""
+    """A list as an array, packed by its `struct` code. This is twice as fast as numpy's own conversion."""
     return np.frombuffer(pack(f"{len(items)}{code}", *items), np.intp if code == "n" else np.float64)

@@ -112,7 +112,10 @@ def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
 
 
 def _check_density(rows: int, columns: int, written: int, name: str) -> None:
-    """Short rows are filled out to the header's width, so a small file can stand for an enormous table."""
+    """Refuse a huge table that is nearly empty.
+
+    Short rows are filled out to the header's width, so a small file can stand for an enormous table.
+    """
     if rows * columns > max(MOST_CELLS // 10, 2 * written):
         raise InputError(f"{name} has {columns:,} columns, but its {rows:,} rows leave nearly all of them out")
 
@@ -167,5 +170,5 @@ def json_sheet(records: list[dict[str, object]], name: str, title: str) -> Sheet
 
 
 def _whole(text: str) -> str:
-    """JSON can spell half a surrogate pair, which no other text can hold."""
+    """The text with "?" for each lone surrogate, which JSON can spell and UTF-8 cannot hold."""
     return text.encode(errors="replace").decode()

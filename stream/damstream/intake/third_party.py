@@ -92,7 +92,7 @@ def _things_stack(event: JsonObject) -> DeviceReport:
 
 
 def _counter(written: object) -> int:
-    """Both servers leave out a counter of 0."""
+    """An uplink's frame counter, or 0 if it has none: the LoRaWAN servers leave out a counter of 0."""
     return written if type(written) is int and 0 <= written < 2**32 else 0
 
 

@@ -149,7 +149,10 @@ def _from_datetime(moment: datetime) -> int:
 
 
 def _from_epoch(number: float) -> int:
-    """Seconds, milliseconds, microseconds or nanoseconds: from 1973 to 5138 their sizes do not overlap."""
+    """The stamp of a number of time units since 1970, with the unit told from its size.
+
+    Seconds, milliseconds, microseconds or nanoseconds: from 1973 to 5138 their sizes do not overlap.
+    """
     size = abs(number)
     if size < 1e17:
         return 2 * round(number * _scale(size))

@@ -185,7 +185,7 @@ def _faulty(
     why: str | None = None,
     calibrated: bool = False,
 ) -> FaultyMessage:
-    """It has a status, which keeps it off the fast path of `RowBuilder`."""
+    """A message for a reading that is to be rejected. Its status keeps it off the fast path of `RowBuilder`."""
     return FaultyMessage(site, time, name, nan, None, "not_read", False, calibrated, reason, written, why)
 
 

@@ -28,7 +28,9 @@ def postable(labels: Labels, notes: dict[str, str], started: int, now: int, *, f
 
 
 def level_labels(site: str, level: str) -> Labels:
-    """The usual inhibition rules mute a warning that has the `instance`, or the `service`, of a critical alert.
+    """The labels that give an alert's site and level.
+
+    The usual inhibition rules mute a warning that has the `instance`, or the `service`, of a critical alert.
 
     With the level in both, none has. They say no more than that, because Debian's configuration groups by `service`,
     and each group is a message. Alertmanager sorts a message's alerts by `instance`, which puts the critical first.
@@ -84,7 +86,7 @@ class AlertSet:
                 alert.accepted = None
 
     def enter(self, changes: Iterable[AlarmChange], now: int) -> list[str]:
-        """Gives the keys of the alerts that these change."""
+        """Apply alarm changes to the alerts, and return the keys of the alerts that changed."""
         changed = {}
         for change in changes:
             for level in ("warning", "critical"):

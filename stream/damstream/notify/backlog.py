@@ -32,7 +32,10 @@ class Pending:
 
     @property
     def subject(self) -> tuple[str, str]:
-        """Not the alarm's id: a receiver must not see a point's old alarm clear after its next one is raised."""
+        """The kind and point, within which records keep their order.
+
+        The alarm's id would not do: a receiver must not see a point's old alarm clear after its next one is raised.
+        """
         return self.change.kind, self.change.point or self.change.id
 
 

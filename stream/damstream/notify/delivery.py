@@ -28,7 +28,10 @@ _CURSOR_RATE = 200_000
 
 
 class Delivery:
-    """`patience` is the seconds that the sink may fail before an alarm says so. `wake_all` wakes the site's sinks."""
+    """Sends one site's outbox down one route, and keeps that route's cursor.
+
+    `patience` is the seconds that the sink may fail before an alarm says so. `wake_all` wakes the site's sinks.
+    """
 
     def __init__(
         self,
@@ -69,7 +72,7 @@ class Delivery:
 
     @property
     def alarmed(self) -> bool:
-        """Its trouble has outlasted the patience."""
+        """Whether the sink has been failing for longer than `patience`."""
         return time.monotonic() - self._trouble_since >= self._patience
 
     def wake(self) -> None:

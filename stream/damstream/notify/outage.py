@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 async def report_outages(route: Route, problems: Callable[[], list[str]], after: float, every: float) -> NoReturn:
-    """Once when there have been problems for `after` seconds, and once when they end. It looks `every` so many."""
+    """Tell a route when `problems` have lasted `after` seconds, and when they end. `every` is seconds a check."""
     site = min(route.sites, default="damstream")
     sink, healthy_at = route.open(site, {}), time.monotonic()
     told: AlarmChange | None = None

@@ -13,7 +13,7 @@ Publish = Callable[[Mapping[str, Sequence[bytes]]], Awaitable[None]]  # takes ea
 
 
 class AlarmTopic(Sink):
-    """One serves all sites, so that their alarms share a request."""
+    """The sink for Kafka's alarm topic. One serves all sites, so that their alarms share a request."""
 
     batch = 2000
 

@@ -32,7 +32,7 @@ class Backup(msgspec.Struct):
 
 
 def take(store: Store, site: str) -> Backup:
-    """Safe while the site is running."""
+    """Copy a site from the store. It is safe while the site is running."""
     for _ in range(_ATTEMPTS):
         ends = [store.log_end(site, log) for log in _HISTORY]
         dump = store.dump(site)
@@ -64,7 +64,7 @@ def write(backup: Backup, path: Path) -> None:
 
 
 def read(path: Path) -> Backup:
-    """Only a backup that is intact, and that this version can run."""
+    """Read a backup file. Raises InputError unless it is intact and this release can run it."""
     with path.open("rb") as file:
         if not (heading := re.fullmatch(rb"damstream backup (\d+)\r?\n", file.readline(40))):
             raise InputError(f"{path} is not a file that `damstream backup` wrote")

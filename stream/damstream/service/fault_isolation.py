@@ -89,7 +89,7 @@ class FaultIsolation:
 
 
 def rejections(site: Site, readings: Readings, reason: str, message: str) -> list[Rejection]:
-    """For readings that are not at fault themselves, so that their values can be trusted."""
+    """Reject readings that are not at fault themselves. The records keep their values, which can be trusted."""
     found = []
     for channel, time, value, status in zip(*(column.tolist() for column in readings), strict=True):
         point, when, known = site.channels[channel].id, rfc3339(time), None if math.isnan(value) else value

@@ -24,7 +24,11 @@ class Job(msgspec.Struct):
 
 
 def read_site(store: Store, site: str) -> dict[str, bytes]:
-    """A site as of one commit. In one reply, a large dam would hold every commit up, and double in Redis's memory."""
+    """A site's entries as of one commit.
+
+    They are read in parts if possible: one reply for a large dam would hold every commit up, and double its memory in
+    Redis.
+    """
     from damstream.engine import Engine
 
     early = dict(store.entries(site))

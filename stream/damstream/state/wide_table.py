@@ -84,7 +84,10 @@ def possible_keys(name: str, width: int, channels: list[int]) -> list[str]:
 
 
 class WideTable(PagedArray):
-    """With `recall`, pages that the store has may be left there. Without, all that was loaded stays in memory."""
+    """A table with `width` records for each channel, held in pages.
+
+    With `recall`, pages that the store has may be left there. Without, all that was loaded stays in memory.
+    """
 
     def __init__(self, name: str, dtype: np.dtype, channels: int, width: int, recall: Recall | None, site: str) -> None:
         if width % PAGE:

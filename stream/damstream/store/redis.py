@@ -118,7 +118,10 @@ class RedisStore(Store):
         return hashes | {self._key("log", name, site): b"stream" for name in LOGS}
 
     def _check_keys(self, site: str) -> None:
-        """What commit.lua would refuse is found as the site is loaded, or each load would succeed in vain."""
+        """Raise `DamagedState` for keys that commit.lua would refuse.
+
+        Otherwise the site would load, fail at its first commit, and be loaded again without end.
+        """
         with self._client(site) as client:
             for key, kind in self._site_keys(site).items():
                 if client.type(key) not in (kind, b"none"):

@@ -77,7 +77,7 @@ class Overview(Struct):
 
 
 def overview_of(engine: Engine) -> Overview:
-    """The engine may have been restored without its windows."""
+    """A site's overview. It works on an engine that was restored without its windows."""
     site, status, version = engine.site, engine.status, engine.version
     quality, out_of_service = _quality(engine), set(engine.alarms.out_of_service())
     latest = engine.latest()[["time", "value", "expected", "sd", "flags"]].tolist()

@@ -34,7 +34,7 @@ class SiteSummary(msgspec.Struct):
 
 
 class StoredViews:
-    """Keeps nothing between calls, and loads only the windows that a call draws.
+    """One site's views. It keeps nothing between calls, and loads only the windows that a call draws.
 
     If the site's state is damaged, whatever shows standing alarms shows a critical one that says so, even if no host
     has noticed yet. `traces`, `recent` and `log` raise `DamagedState`.

@@ -64,7 +64,7 @@ class HeldReadings:
                     self._breaches[batch.site][change.point] = change.message
 
     def breach_messages(self) -> dict[str, str]:
-        """By site."""
+        """For each site with a held reading beyond a limit, the message of its alarm."""
         return {
             site: f"Readings held back by an open transaction are beyond a limit, at {len(breaches)} of the points of "
             f"{site}. {' '.join(list(breaches.values())[:_QUOTED])}"

@@ -46,7 +46,10 @@ class PolledBatch(NamedTuple):
 
 
 class Poller:
-    """`blind` gives the partitions whose sites' readings have long been held back by an open transaction."""
+    """Takes batches from the consumer for one lease.
+
+    `blind` gives the partitions whose sites' readings have long been held back by an open transaction.
+    """
 
     def __init__(
         self,

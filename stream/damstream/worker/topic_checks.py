@@ -33,7 +33,10 @@ _Alarms = dict[tuple[str, str], str | None]  # by site and subject: the message,
 
 
 class TopicChecks:
-    """It outlasts leases and connections, so that a rebalance does not begin the wait for a transaction again."""
+    """Checks the input topics for open transactions and for compaction.
+
+    It outlasts leases and connections, so that a rebalance does not begin the wait for a transaction again.
+    """
 
     def __init__(self, host: Host, kafka: Kafka) -> None:
         self._host, self._kafka = host, kafka

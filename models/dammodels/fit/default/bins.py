@@ -8,7 +8,7 @@ import numpy as np
 from dammodels.data import Floats, Indices, Mask
 from dammodels.fit.inputs import Observations
 
-# Bins are as long as leaves this many of them, but no longer than so many days.
+# A bin is as long as it can be while the record still has FEWEST_BINS of them, and at most LONGEST_BIN days.
 FEWEST_BINS, LONGEST_BIN = 70, 10
 
 

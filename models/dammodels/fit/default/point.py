@@ -50,7 +50,10 @@ def fit_point(
 
 
 def _baseline(daily: Observations, prior: Prior, pooling: PoolingPrior) -> MonthsAheadModel:
-    """Fitted from zero: a start that knew the later rows would carry their drift into the baseline's band."""
+    """The months-ahead model of the baseline's rows.
+
+    Fitted from zero: a start that knew the later rows would carry their drift into the baseline's band.
+    """
     series, first = binned(daily)
     return _months_ahead(daily, first, series, prior, estimate(series, prior, MONTHS_AHEAD, rounds=3), pooling)
 
@@ -79,7 +82,7 @@ def _next_reading(daily: Observations, prior: Prior, months_ahead: Fit, pooling:
 
 
 def _trend(series: Observations, fit: Fit) -> tuple[float, float]:
-    """Forecasts shrink an uncertain trend towards zero. An engineer wants it unshrunk, with its standard deviation."""
+    """The trend's coefficient and its standard deviation, without the shrinkage that forecasts apply to it."""
     white = whitened(series, fit)
     mean, root, _ = posterior(white.T @ white, np.append(FLAT_TREND_PRIOR, fit.prior_variance[1:]), fit.variance)
     return mean[0], float(np.linalg.norm(root[0]))

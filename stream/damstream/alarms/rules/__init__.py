@@ -8,7 +8,7 @@ from damstream.alarms.rule import Rule
 
 
 def all_rules() -> tuple[type[Rule], ...]:
-    """In the order in which they report."""
+    """Every rule's class, in the order in which they report."""
     return _defined_in(tuple(__path__))
 
 

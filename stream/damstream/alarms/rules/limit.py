@@ -97,7 +97,7 @@ class Limit(BreachRule):
         return f"{settings.id} {read}, on {day}, {beyond(settings, settings.limit, level)}."
 
     def _check_latest(self, channel: int, now: int) -> None:
-        """The next reading may be a month away."""
+        """Check the latest reading against the limits now, since the next reading may be a month away."""
         if self.worsen_to(channel, self._latest(channel)) and (message := self.breach(channel)):
             self.tell(channel, message, self.shared["latest"].item(channel), now)
 

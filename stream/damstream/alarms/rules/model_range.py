@@ -38,10 +38,10 @@ class ModelRange(ModelRule):
     State, step = RangeState, staticmethod(step)
 
     def report(self, channel: int, reading: ScoredReading) -> None:
-        """No point has an alarm of its own."""
+        """Do nothing: this rule has one alarm for the site, and none for a point."""
 
     def reset(self, channel: int) -> None:
-        """An action does not move the loads."""
+        """Do nothing: an operator's action does not bring the loads back into range."""
 
     def end_scan(self, scan: Scan) -> bool:
         """Out of range is when most points are: each has its own record, and so its own range."""

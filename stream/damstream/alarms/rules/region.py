@@ -50,7 +50,10 @@ class _Departed:
         return (groups[-1] if len(groups[-1]) > NEAREST + 1 else groups[0]).tolist()
 
     def _together(self, others: Channels, channel: int) -> NDArray[np.bool_]:
-        """By their starts or by their alarms: the start of a slow departure is only roughly known."""
+        """Which of `others` departed at about the same time as `channel`.
+
+        Either their starts or their alarms may be close, since the start of a slow departure is only roughly known.
+        """
         by_start = abs(self.since[others] - self.since[channel]) <= TOGETHER
         return by_start | (abs(self.raised[others] - self.raised[channel]) <= TOGETHER)
 

@@ -92,7 +92,10 @@ def _judge(state: ResidualState, point: Judged, reading: ScoredReading) -> None:
 
 @compiled()
 def _sudden(days: float) -> float:
-    """Raised for frequent readings, so that noise passes it no more often in a day."""
+    """The threshold of a step, in standard deviations, for readings `days` apart.
+
+    It is higher for frequent readings, so that noise passes it no more often in a day.
+    """
     return math.sqrt(SUDDEN**2 - 2 * math.log(min(max(days, 1e-6), 1.0)))
 
 

@@ -56,7 +56,10 @@ def _is_outside(profile: Profile, value: float, ranges: float) -> bool:
 
 @compiled()
 def _is_jump(profile: Profile, is_load: bool, time: int, value: float) -> bool:
-    """A load is doubted readily, as it moves every forecast. A point's jump is for its model to judge, unless huge."""
+    """Whether a reading is too far from the one before to be believed yet.
+
+    The bar is low for a load, which moves every forecast. A point's jump is left to its model, unless it is huge.
+    """
     jump = abs(value - profile.value)
     if profile.changes < KNOWN or not jump > JUMP * profile.largest_change * cadences_since(profile, time):
         return False
