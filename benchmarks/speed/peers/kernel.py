@@ -10,9 +10,9 @@ from numba.experimental import structref
 from dammodels.forecast.evaluation import score
 from dammodels.forecast.forecaster import STATE
 from damstream.alarms.fields import dtype_of
+from damstream.alarms.judging import ScoredReading, judge
 from damstream.alarms.rule import ModelRule
 from damstream.alarms.rules import all_rules
-from damstream.alarms.scored import ScoredReading, judge
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.steps import with_steps
 from damstream.clock import FOREVER

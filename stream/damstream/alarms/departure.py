@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 from dammodels.compiled import compiled
 from damstream.alarms.fields import Rows
 from damstream.alarms.fit_restrictions import FitRestrictions
+from damstream.alarms.judging import ScoredReading
 from damstream.alarms.ledger import Alarm, Finding
 from damstream.alarms.neighbours import Channels
 from damstream.alarms.rule import Context, ModelRule, Onset
-from damstream.alarms.scored import ScoredReading
 from damstream.alarms.wording import amount
 from damstream.clock import YEAR
 from damstream.types.commands import Accept, Replace

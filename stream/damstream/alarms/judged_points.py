@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from damstream.alarms.fields import Rows
-from damstream.alarms.scored import SETTLING_READINGS, Floats, Scored
+from damstream.alarms.judging import SETTLING_READINGS, Floats, Scored
 from damstream.clock import DAY, NEVER, YEAR
 from damstream.state import State
 from damstream.types.flags import OUT_OF_SERVICE, WILD

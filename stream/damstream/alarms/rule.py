@@ -7,14 +7,14 @@ from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.alarms.arrival import Arrival
 from damstream.alarms.fields import Fields, Rows
 from damstream.alarms.fit_restrictions import FitRestrictions, PastDepartures
 from damstream.alarms.judged_points import ModelChange
+from damstream.alarms.judging import ScoredReading
 from damstream.alarms.ledger import Finding, Ledger
 from damstream.alarms.neighbours import Channels, Neighbours
 from damstream.alarms.scan import Scan
-from damstream.alarms.scored import ScoredReading
+from damstream.alarms.screening import Arrival
 from damstream.alarms.wording import amount
 from damstream.clock import FOREVER
 from damstream.state import State

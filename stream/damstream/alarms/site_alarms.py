@@ -7,11 +7,11 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from damstream.alarms.actions import Actions
-from damstream.alarms.arrival import Arrival, screen
 from damstream.alarms.departure import departures
 from damstream.alarms.fields import Fields, Rows, Slot, dtype_of
 from damstream.alarms.fit_restrictions import FitRestrictions, PastDepartures
 from damstream.alarms.judged_points import JudgedPoints
+from damstream.alarms.judging import Judged, Scored, ScoredReading, judge
 from damstream.alarms.ledger import Finding, Ledger
 from damstream.alarms.neighbours import Neighbours
 from damstream.alarms.profile import Profile
@@ -19,7 +19,7 @@ from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule, 
 from damstream.alarms.rules import all_rules
 from damstream.alarms.rules.service import Service
 from damstream.alarms.scan import Scan
-from damstream.alarms.scored import Judged, Scored, ScoredReading, judge
+from damstream.alarms.screening import Arrival, screen
 from damstream.alarms.settings import dry_levels, settings_of
 from damstream.alarms.steps import with_steps
 from damstream.clock import FOREVER

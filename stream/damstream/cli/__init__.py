@@ -28,7 +28,7 @@ COMMANDS = {
 }
 
 
-class _Refusal(click.ClickException):
+class _BadInputExit(click.ClickException):
     exit_code = 2
 
 
@@ -47,14 +47,14 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            raise _Refusal(str(error)) from error
+            raise _BadInputExit(str(error)) from error
         except Unreachable as error:
             raise click.ClickException(str(error)) from error
         except Exception as error:
             from damstream.state import DamagedState  # only now, as it loads NumPy
 
             if isinstance(error, DamagedState):
-                raise _Refusal(str(error)) from error
+                raise _BadInputExit(str(error)) from error
             raise
 
 

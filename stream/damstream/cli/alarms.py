@@ -93,9 +93,9 @@ def test_routes(site: str | None, level: Level, destinations: "Destinations") ->
     It takes the service's own options and DAMSTREAM_ variables, and needs no running service. With SITE, it goes
     only where that site's alarms go. The exit status is 1 if a route fails.
     """
-    from damstream.notify.drill import drill
+    from damstream.notify.route_check import check_routes
 
-    results = asyncio.run(drill(destinations, site and named_site(site).id, level))
+    results = asyncio.run(check_routes(destinations, site and named_site(site).id, level))
     for route, arrived, detail in results:
         click.echo(printable(f"{route}: {_VERDICTS[arrived]}: {detail}"))
     if all(result.arrived is None for result in results):

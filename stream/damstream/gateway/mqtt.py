@@ -40,7 +40,7 @@ class Broker:
     password: str | None = field(default=None, repr=False)
 
 
-class _Arrival(NamedTuple):
+class _MqttMessage(NamedTuple):
     connection: int
     id: int
     qos: int
@@ -64,7 +64,7 @@ class Subscriber:
         self._broker, self._destination, self._gaps = broker, destination, gaps
         self._source = f"mqtt:{broker.host}:{broker.port}"
         self._take_retained = True
-        self._waiting: list[_Arrival | _Connected] = []
+        self._waiting: list[_MqttMessage | _Connected] = []
         self._waiting_bytes = 0
         self._room = threading.Condition()  # guards those two
         self._arrived = asyncio.Event()
@@ -87,9 +87,9 @@ class Subscriber:
             while True:
                 await self._arrived.wait()
                 self._arrived.clear()
-                arrivals: list[_Arrival] = []
+                arrivals: list[_MqttMessage] = []
                 for event in self._drain():
-                    if isinstance(event, _Arrival):
+                    if isinstance(event, _MqttMessage):
                         arrivals.append(event)
                     else:
                         await self._store(arrivals)
@@ -102,7 +102,7 @@ class Subscriber:
             self._drain()  # frees paho's thread if it waits for room; the broker will send these again
             await asyncio.to_thread(self._client.loop_stop)
 
-    def _drain(self) -> list[_Arrival | _Connected]:
+    def _drain(self) -> list[_MqttMessage | _Connected]:
         with self._room:
             events, self._waiting, self._waiting_bytes = self._waiting, [], 0
             self._room.notify()
@@ -117,7 +117,7 @@ class Subscriber:
             self._gaps.reported()
             await self._save_gaps()
 
-    async def _store(self, arrivals: list[_Arrival]) -> None:
+    async def _store(self, arrivals: list[_MqttMessage]) -> None:
         fresh = [each for each in arrivals if each.received is not None or self._take_retained]
         for each in fresh:
             if each.received is not None:
@@ -146,10 +146,10 @@ class Subscriber:
         payload = bytes(message.payload[: LARGEST_MESSAGE + 1])  # enough to be rejected as too large
         received = None if message.retain else clock.wall()
         self._hand_over(
-            _Arrival(self._connection, message.mid, message.qos, message.topic, payload, received), len(payload)
+            _MqttMessage(self._connection, message.mid, message.qos, message.topic, payload, received), len(payload)
         )
 
-    def _hand_over(self, event: _Arrival | _Connected, size: int = 0) -> None:
+    def _hand_over(self, event: _MqttMessage | _Connected, size: int = 0) -> None:
         with self._room:
             self._room.wait_for(
                 lambda: len(self._waiting) < _MOST_WAITING and self._waiting_bytes < _MOST_WAITING_BYTES

@@ -45,7 +45,7 @@ class Mapped(NamedTuple):
     guessed: int  # readings in a repeated hour that were put in its first pass
 
 
-class _Link(NamedTuple):
+class _TagLink(NamedTuple):
     tag: int
     channel: int = -1
     since: int = NEVER
@@ -60,7 +60,7 @@ class ChannelMap:
         self.tags: dict[str, Tags] = {}
         self.calibrated: dict[str, Tags] = {}  # by channel id, for values that a gateway or `send` has calibrated
         self._site_of = [0]
-        links = [_Link(UNKNOWN)]
+        links = [_TagLink(UNKNOWN)]
         for number, site in enumerate(sites):
             links += self._connect(site, number)
         links.sort(key=lambda link: link.tag)
@@ -86,7 +86,7 @@ class ChannelMap:
         levels = np.array([(*feed.valid, feed.dry_level) for feed in feeds], float)  # None becomes NaN
         self._levels = None if np.isnan(levels).all() else levels
 
-    def _connect(self, site: Site, number: int) -> list[_Link]:
+    def _connect(self, site: Site, number: int) -> list[_TagLink]:
         def new_tag() -> int:
             self._site_of.append(number)
             return len(self._site_of) - 1
@@ -100,18 +100,18 @@ class ChannelMap:
                     tag = named[on_device(feed.device, feed.channel or channel.id)]
                     probe = feed.calibration and feed.calibration.temperature_channel
                     thermometer = named[on_device(feed.device, probe)] if probe else UNKNOWN
-                    links.append(_Link(tag, index, feed.since, until, feed, _codes(channel, feed), thermometer))
+                    links.append(_TagLink(tag, index, feed.since, until, feed, _codes(channel, feed), thermometer))
         for index, channel in enumerate(site.channels):
             # A point that is fed by another name still answers to its id, in its own units.
             if channel.id not in named:
                 ends = [feed.since for feed in channel.feeds[1:]] + [FOREVER]
                 for feed, until in zip(channel.feeds, ends, strict=True):
                     plain = Feed(valid=feed.valid, dry_level=feed.dry_level)
-                    links.append(_Link(named[channel.id], index, feed.since, until, plain, _codes(channel, plain)))
-        links += [_Link(each, codes=FAILURE_CODES) for each in set(named.values()) - {link.tag for link in links}]
+                    links.append(_TagLink(named[channel.id], index, feed.since, until, plain, _codes(channel, plain)))
+        links += [_TagLink(each, codes=FAILURE_CODES) for each in set(named.values()) - {link.tag for link in links}]
         self.tags[site.id] = Tags(dict(named))
         self.calibrated[site.id] = Tags({channel.id: new_tag() for channel in site.channels})
-        return links + [_Link(tag, index) for index, tag in enumerate(self.calibrated[site.id].exact.values())]
+        return links + [_TagLink(tag, index) for index, tag in enumerate(self.calibrated[site.id].exact.values())]
 
     def read(self, raw: RawReadings, now: int, *, guess_repeated_hour: bool = False) -> Mapped:
         """Apply every rule on times and values. A row gives a reading for each channel that its tag then feeds."""

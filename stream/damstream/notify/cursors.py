@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw, Struct
 
-from damstream.notify import service_alarms
+from damstream.notify import own_alarms
 from damstream.notify.outbox import Outbox
 from damstream.notify.sink import Route
 from damstream.types.records import AlarmChange
@@ -97,7 +97,7 @@ def enrol(outbox: Outbox, routes: Sequence[Route]) -> dict[str, Cursor]:
     for key, old in gone.items():
         if old.alarm:
             outbox.append(
-                [service_alarms.following(old.alarm, "cleared", "The route that was failing is no longer configured.")]
+                [own_alarms.following(old.alarm, "cleared", "The route that was failing is no longer configured.")]
             )
         old.alarm, old.retired = None, True
         store.set_cursor(site, key, msgspec.json.encode(old))

@@ -11,7 +11,7 @@ import msgspec
 from prometheus_client import Counter
 
 from damstream.backoff import Backoff
-from damstream.notify import service_alarms
+from damstream.notify import own_alarms
 from damstream.notify.backlog import Backlog, Pending
 from damstream.notify.cursors import BEFORE_START, FORMAT, Cursor, starting_again
 from damstream.notify.outbox import PAGE, Numbered, Outbox
@@ -244,15 +244,15 @@ class Delivery:
                 return wait
             message = f"People may not hear of the alarms of {site} by {name}: {self.trouble}."
             if self._alarm:  # from before a restart, which may have come before it was logged
-                self._alarm = service_alarms.following(self._alarm, "changed", message)
+                self._alarm = own_alarms.following(self._alarm, "changed", message)
             else:
-                self._alarm = service_alarms.failure(site, message)
+                self._alarm = own_alarms.failure(site, message)
             await self._store_cursor(at_once=True)  # first, or a crash could leave an alarm that nothing clears
             await asyncio.to_thread(self._outbox.append, [self._alarm])
             self._alarm_logged = True
             self._wake_all()
         elif self._alarm and not self.trouble and (self._alarm_logged or not self.backlog):
-            cleared = service_alarms.following(self._alarm, "cleared", f"The alarms of {site} reach {name} again.")
+            cleared = own_alarms.following(self._alarm, "cleared", f"The alarms of {site} reach {name} again.")
             await asyncio.to_thread(self._outbox.append, [cleared])
             self._alarm, self._alarm_logged = None, False
             self._wake_all()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from damstream.notify import service_alarms
+from damstream.notify import own_alarms
 from damstream.notify.sink import Route, Undelivered
 from damstream.types.records import AlarmChange
 
@@ -24,10 +24,10 @@ async def report_outages(route: Route, problems: Callable[[], list[str]], after:
             if not (found := problems()):
                 healthy_at = time.monotonic()
                 if told:
-                    await sink.deliver([service_alarms.following(told, "cleared", "damstream is working again.")])
+                    await sink.deliver([own_alarms.following(told, "cleared", "damstream is working again.")])
                     told = None
             elif not told and time.monotonic() - healthy_at >= after:
-                alarm = service_alarms.outage(site, found)
+                alarm = own_alarms.outage(site, found)
                 await sink.deliver([alarm])
                 told = alarm
         except Undelivered as error:

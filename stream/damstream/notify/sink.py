@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec import Raw
 
-from damstream.notify import service_alarms
+from damstream.notify import own_alarms
 from damstream.types.records import AlarmChange, Level
 
 
@@ -33,7 +33,7 @@ class Sink(ABC):
 
     async def test(self, alarm: AlarmChange) -> str:
         """Send a test alarm that leaves nothing standing. Say what became of it, or raise `Undelivered`."""
-        await self.deliver([alarm, service_alarms.following(alarm, "cleared", "The test is over.")])
+        await self.deliver([alarm, own_alarms.following(alarm, "cleared", "The test is over.")])
         return "it took the alarm and its clearing"
 
     def trouble(self) -> str | None:

@@ -9,8 +9,8 @@ from damstream.alarms.departure import DepartureRule
 from damstream.alarms.fields import Fields, Float32, Int8, Time
 from damstream.alarms.fit_restrictions import FitRestrictions
 from damstream.alarms.judged_points import ModelChange
+from damstream.alarms.judging import Judged, ScoredReading
 from damstream.alarms.rule import Sentence
-from damstream.alarms.scored import Judged, ScoredReading
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import when
 from damstream.types.flags import EXTRAPOLATED, IN_ALARM, OLD_LOAD, YOUNG

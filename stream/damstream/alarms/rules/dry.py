@@ -5,10 +5,10 @@ import numpy as np
 from dammodels.compiled import compiled
 from damstream.alarms.fields import Fields, Int8, Time
 from damstream.alarms.judged_points import ModelChange
+from damstream.alarms.judging import Judged, ScoredReading
 from damstream.alarms.ledger import Finding
 from damstream.alarms.rule import ModelRule, Sentence
 from damstream.alarms.rules.residual import GROSS, LARGE_TIME, OUTSIDE
-from damstream.alarms.scored import Judged, ScoredReading
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import amount, when
 from damstream.types.commands import Accept, Action, Replace

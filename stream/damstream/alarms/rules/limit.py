@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 from dammodels.compiled import compiled
-from damstream.alarms.arrival import Arrival
 from damstream.alarms.breach import Breach, BreachRule, beyond, bound_at, follow, level_of, name_bound, worsen
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import Sentence
+from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings, Thresholds, dry_level
 from damstream.alarms.wording import amount, when
 from damstream.clock import FOREVER, from_rfc3339

@@ -4,10 +4,10 @@ import numpy as np
 
 from dammodels.compiled import compiled
 from damstream.alarms.fields import Fields, Int8
+from damstream.alarms.judging import Judged, ScoredReading
 from damstream.alarms.ledger import Finding
 from damstream.alarms.rule import ModelRule
 from damstream.alarms.scan import Scan
-from damstream.alarms.scored import Judged, ScoredReading
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import span, when
 from damstream.clock import DAY, FOREVER

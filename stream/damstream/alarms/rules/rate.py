@@ -3,11 +3,11 @@
 import math
 
 from dammodels.compiled import compiled
-from damstream.alarms.arrival import Arrival
 from damstream.alarms.breach import Breach, BreachRule, beyond, follow
 from damstream.alarms.fields import Float32, Time
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import Sentence
+from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import amount, when
 from damstream.clock import DAY

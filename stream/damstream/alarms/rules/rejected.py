@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dammodels.compiled import compiled
-from damstream.alarms.arrival import Arrival
 from damstream.alarms.fields import Fields, Int8, Time, UInt8
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import ArrivalRule, Context, Sentence
+from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import when
 from damstream.clock import DAY, FOREVER, from_rfc3339

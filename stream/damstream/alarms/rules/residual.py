@@ -13,8 +13,8 @@ from damstream.alarms.departure import DepartureRule
 from damstream.alarms.fields import Fields, Float32, Int8, Time, UInt8
 from damstream.alarms.fit_restrictions import FitRestrictions
 from damstream.alarms.judged_points import ModelChange
+from damstream.alarms.judging import Judged, ScoredReading
 from damstream.alarms.rule import Onset, Sentence
-from damstream.alarms.scored import Judged, ScoredReading
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import amount, when
 from damstream.clock import DAY, HOUR

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
-from damstream.alarms.arrival import Arrival
 from damstream.alarms.fields import Fields, Float32, Int8, Rows, Time
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import ArrivalRule, Context, Rule
+from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import span, when
 from damstream.clock import DAY, FOREVER, MINUTE

@@ -1,11 +1,11 @@
 """A channel repeats one value for far longer than it ever has."""
 
 from dammodels.compiled import compiled
-from damstream.alarms.arrival import Arrival
 from damstream.alarms.fields import Fields, Float32, Int8, Time, UInt32
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import KNOWN, Profile
 from damstream.alarms.rule import ArrivalRule, Sentence
+from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import amount, span, when
 from damstream.clock import DAY

@@ -3,12 +3,12 @@
 import math
 
 from dammodels.compiled import compiled
-from damstream.alarms.arrival import Arrival
 from damstream.alarms.breach import beyond, level_of
 from damstream.alarms.fields import Fields, Int8
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import KNOWN, Profile, believe, cadences_since
 from damstream.alarms.rule import ArrivalRule, Onset, Sentence
+from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import amount, when
 from damstream.types.commands import Accept, Action, Replace

@@ -1,11 +1,11 @@
 """An instrument that is normally dry holds water."""
 
 from dammodels.compiled import compiled
-from damstream.alarms.arrival import Arrival
 from damstream.alarms.fields import Fields, Int8, UInt8
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import ArrivalRule, Sentence
+from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import when
 from damstream.clock import YEAR

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from damstream.notify import service_alarms
+from damstream.notify import own_alarms
 from damstream.notify.destinations import Destinations
 from damstream.notify.sink import Route, Undelivered
 from damstream.types.records import Level
@@ -17,15 +17,15 @@ class RouteResult(NamedTuple):
     detail: str
 
 
-async def drill(destinations: Destinations, site: str | None, level: Level) -> list[RouteResult]:
-    """With no site, each route gets an alarm of a site that it takes."""
+async def check_routes(destinations: Destinations, site: str | None, level: Level) -> list[RouteResult]:
+    """Send the test alarms. With no site, each route gets an alarm of a site that it takes."""
 
     async def try_route(route: Route) -> RouteResult:
         named = site or min(route.sites, default="damstream")
         if not route.takes(named) or route.lowest not in ("warning", level):
             return RouteResult(route.name, None, f"it does not take {level} alarms of {named}")
         try:
-            return RouteResult(route.name, True, await route.open(named, {}).test(service_alarms.test(named, level)))
+            return RouteResult(route.name, True, await route.open(named, {}).test(own_alarms.test(named, level)))
         except Undelivered as error:
             return RouteResult(route.name, False, str(error))
 

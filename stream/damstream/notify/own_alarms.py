@@ -1,4 +1,4 @@
-"""Alarms that come from no engine: failures of the service, and the test alarm."""
+"""The alarms that `notify` makes itself, with no engine: a failing route, an outage, and the test alarm."""
 
 import uuid
 from typing import Literal

@@ -92,7 +92,7 @@ def judge(
     scan_since: int,
     start: int,
 ) -> tuple[int, int]:
-    """As `arrival.screen`. It also stops where a new instrument has settled, and where a `Scan` has ended."""
+    """As `screening.screen`. It also stops where a new instrument has settled, and where a `Scan` has ended."""
     reading = scratch[0]
     for i in range(start, len(time)):
         row = rows[channel[i]]
