@@ -112,6 +112,17 @@ async def test_a_restore_brings_it_back_and_only_a_breach_that_goes_on_still_sta
     assert len(of_the_stand_in) == 2 and of_the_stand_in.isdisjoint(each.id for each in standing)
 
 
+async def test_a_breach_in_a_rejected_reading_outlasts_the_restore(dams):
+    overwrite(dams.store, {"layout": b""})
+    async with dams.run() as serve:
+        await serve.post(reading(100 * 365 * DAY, 120))
+    dams.store.load("weir", dams.backup)
+    async with dams.run() as serve:
+        assert not serve.host.health.warnings
+    standing = Engine.restore(dams.store.snapshot("weir").items()).alarms.standing()
+    assert [(each.point, each.value) for each in standing if each.kind in ("limit", "service")] == [("P1", 120)]
+
+
 async def test_state_that_is_mended_in_place_clears_the_alarm_once(dams):
     overwrite(dams.store, {"layout": b'{"format": 999}'})
     async with dams.run():

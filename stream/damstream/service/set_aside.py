@@ -13,7 +13,7 @@ from importlib.metadata import version
 import msgspec
 import numpy as np
 
-from damstream.clock import rfc3339
+from damstream.clock import NEVER, rfc3339
 from damstream.engine import Engine, Output
 from damstream.service.fault_isolation import rejections
 from damstream.state import FORMAT
@@ -55,12 +55,26 @@ def without_results(output: Output) -> Output:
 
 def breaching_readings(stand_in: Engine, site: Site) -> Readings:
     """The latest reading behind each of a stand-in's limit alarms, with its channel's number in `site`."""
-    points = [
-        alarm.point for alarm in stand_in.alarms.standing() if alarm.kind == "limit" and alarm.point in site.index
-    ]
+    points = [alarm.point for alarm in _limit_alarms(stand_in) if alarm.point in site.index]
     latest = stand_in.latest()[[stand_in.site.index[point] for point in points]]
     status = np.where(np.isnan(latest["value"]), Status.DRY, Status.MEASURED)
-    return Readings.of([site.index[point] for point in points], latest["time"], latest["value"], status).in_time_order()
+    readings = Readings.of([site.index[point] for point in points], latest["time"], latest["value"], status)
+    return readings.take(readings.time > NEVER).in_time_order()  # a rejected reading raises an alarm, but is not kept
+
+
+def other_breaches(stand_in: Engine, engine: Engine) -> list[Rejection]:
+    """The values behind a stand-in's limit alarms that `engine` still lacks: those of late or rejected readings."""
+    known = {alarm.point for alarm in _limit_alarms(engine)}
+    message = "It came while the site was set aside: send it again."
+    return [
+        Rejection(engine.site.id, REASON, "engine", "", message, alarm.point, alarm.time, alarm.value)
+        for alarm in _limit_alarms(stand_in)
+        if alarm.point not in known and alarm.value is not None
+    ]
+
+
+def _limit_alarms(engine: Engine) -> list[AlarmChange]:
+    return [alarm for alarm in engine.alarms.standing() if alarm.kind == "limit"]
 
 
 def closing_records(standing: Sequence[AlarmChange], logged: bytes, now: int) -> list[AlarmChange]:

@@ -43,6 +43,8 @@ class SiteEngines:
         """Clear a stand-in's alarms, but first give the site's own engine the breaches that go on."""
         site = self._engines[stand_in.site.id].site
         self._isolation.step(site.id, transaction, set_aside.breaching_readings(stand_in, site), history=False)
+        if others := set_aside.other_breaches(stand_in, self._engines[site.id]):
+            self.call(site.id, transaction, partial(Engine.reject, rejections=others, now=transaction.now))
         logged = b"".join(record for _, record in self._store.read_log(site.id, "alarms"))
         records = set_aside.closing_records(stand_in.alarms.standing(), logged, transaction.now)
         transaction.add(site.id, Output(alarms=records))
