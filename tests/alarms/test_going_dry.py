@@ -6,7 +6,7 @@ import pytest
 from damstream.clock import DAY, SECOND
 from damstream.intake.messages import Decoder
 from damstream.site.file import parse_site
-from damstream.types.commands import Accept
+from damstream.types.commands import Accept, Configure
 from tests.alarms.timeline import Timeline, wavy
 
 
@@ -83,3 +83,32 @@ def test_a_history_that_ends_dry_below_a_limit_lists_it():
     assert dam.engine.alarms.breaches() == [
         "P was dry when last read, on 2020-01-03, below its critical limit of 190 m."
     ]
+
+
+@pytest.mark.parametrize("accepted", [False, True])
+def test_with_no_dry_level_a_gauge_that_dies_to_zero_still_keeps_its_high_alarm(accepted):
+    dam = piezometer("limit = { critical_high = 210 }")
+    send(dam, [200, 200, 215] + [0] * 10)
+    assert dam.told() == ["limit P raised critical", "limit P changed critical"]
+    assert dam.last.message.startswith("P reads 0 m, straight after being above its critical limit of 210 m")
+    if accepted:
+        assert dam.act(Accept, point="P").ok
+    send(dam, [0, 0] if accepted else [100])
+    assert dam.told() == ["limit P cleared"]
+
+
+def test_a_drain_that_is_often_near_zero_may_stop():
+    dam = piezometer("limit = { warning_high = 10 }", quantity="flow")
+    send(dam, [2, 2.1, 2.2, 11, 0])
+    assert dam.told() == ["limit P raised warning", "limit P cleared"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "standing"),
+    [("critical_low = 190", "critical_low = 170", []), ("critical_high = 199", "critical_high = 210", ["limit P"])],
+)
+def test_a_wider_limit_ends_a_dry_points_low_alarm_but_not_its_high_one(before, after, standing):
+    dam = piezometer(f"limit = {{ {before} }}", "dry_level = 180")
+    send(dam, [200, 179])
+    dam.command(Configure, config=piezometer(f"limit = {{ {after} }}", "dry_level = 180").engine.site)
+    assert dam.standing == standing

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from damstream.clock import DAY, HOUR, MINUTE
-from damstream.types.commands import Accept, Configure, ReturnToService, TakeOutOfService
+from damstream.types.commands import Accept, Configure, Replace, ReturnToService, TakeOutOfService
 from damstream.types.site import AlarmSettings, Bounds
 from tests.alarms.timeline import DRY, NOT_READ, START, Timeline, level, point, site_of, wavy
 
@@ -183,3 +183,64 @@ def test_a_new_site_file_clears_only_the_alarms_of_what_it_removes():
     dam.command(Configure, config=site_of(*(point(id, limit=LIMIT) for id in "PQR")))
     dam.read(P=111.1, Q=111.1, R=111.1)
     assert dam.told() == ["limit P raised warning", "limit Q raised warning"]
+
+
+@pytest.mark.parametrize("action", [Accept, Replace])
+def test_ending_the_doubt_about_a_flood_raises_its_limit_alarm(action):
+    dam = Timeline(site_of(level(limit=LIMIT)))
+    dam.series(H=[*wavy(60), 121])
+    assert dam.told() == ["suspect H raised critical"]
+    assert dam.act(action, point="H").ok
+    assert dam.told() == ["limit H raised critical", "suspect H cleared"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "told"),
+    [
+        (Bounds(critical_high=130), ["limit P cleared"]),
+        (Bounds(warning_high=110), ["limit P changed warning"]),
+        (Bounds(critical_high=120.5), []),
+    ],
+)
+def test_a_wider_limit_applies_to_the_latest_reading(limit, told):
+    dam = settled(point(limit=LIMIT))
+    dam.read(P=121)
+    dam.told()
+    dam.command(Configure, config=site_of(point(limit=limit)))
+    assert dam.told() == told
+
+
+def test_a_wider_limit_does_not_hide_the_breach_of_a_rejected_reading():
+    dam = settled(point(limit=LIMIT))
+    dam.reject("P", value=140)
+    dam.command(Configure, config=site_of(point(limit=Bounds(critical_high=130))))
+    assert dam.told() == ["limit P raised critical"]
+
+
+def test_a_jump_that_is_borne_out_counts_at_its_own_rate():
+    dam = Timeline(site_of(level(rate=Bounds(critical_low=-1))))
+    before = wavy(126)
+    dam.series(H=[*before, before[-1] - 1.8, before[-1] - 1.79])
+    assert dam.standing == ["rate H"]
+    dam.read(H=before[-1] - 1.78)
+    assert dam.standing == []
+
+
+def test_the_rate_follows_a_correction_of_the_latest_reading():
+    dam = Timeline(site_of(level(rate=Bounds(critical_high=1, critical_low=-1))))
+    dam.series(H=[100, 100.1, 100.2, 100.3])
+    taken = dam.now
+    dam.read(HOUR, taken=taken, H=105)
+    assert dam.told() == ["rate H raised critical"]
+    dam.read(HOUR, taken=taken, H=100.3)
+    dam.read(H=100.4)
+    assert dam.told() == ["rate H cleared"]
+
+
+def test_water_in_a_normally_dry_instrument_is_told_again_after_it_was_out_of_service():
+    dam = Timeline(site_of(point()))
+    dam.series(P=[DRY] * 3 + [12.5])
+    dam.act(TakeOutOfService, point="P")
+    dam.act(ReturnToService, point="P")
+    dam.read(P=12.6)
+    assert dam.told() == ["limit P raised warning", "limit P cleared", "limit P raised warning"]

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from damstream.clock import DAY, HOUR, MINUTE, SECOND, from_rfc3339
+from damstream.types.commands import Configure, TakeOutOfService
 from damstream.types.readings import Readings
-from tests.alarms.timeline import DRY, START, Timeline, level, point, site_of, wavy
+from tests.alarms.timeline import DRY, NOT_READ, START, Timeline, level, point, site_of, wavy
 
 
 def hourly():
@@ -142,3 +143,38 @@ def test_a_dead_logger_does_not_hide_a_later_silence():
     poll(dam, names[8:], rounds=6)
     poll(dam, names[9:], rounds=6)
     assert dam.told() == ["stale raised warning", "stale P8 raised warning"]
+
+
+def test_those_left_of_a_silent_crowd_get_their_own_alarms_within_a_day():
+    names = [f"P{n}" for n in range(5)]
+    dam = Timeline(site_of(*map(point, names)))
+    dam.series(30 * DAY, **dict.fromkeys(names, wavy(5)))
+    dam.wait(100 * DAY)
+    dam.act(TakeOutOfService, point="P0")
+    assert dam.told() == ["stale raised critical", "stale cleared"] and "reporting" not in dam.last.message
+    dam.wait(DAY)
+    assert dam.standing == [f"stale {name}" for name in names[1:]]
+
+
+def test_a_silent_point_that_returns_to_the_site_file_goes_stale_again():
+    dam = hourly()
+    dam.wait(DAY)
+    dam.command(Configure, config=site_of(point("Q")))
+    dam.command(Configure, config=site_of(point(), point("Q")))
+    dam.wait(4 * HOUR)
+    assert dam.told() == ["stale P raised warning", "stale P cleared", "stale P raised warning"]
+
+
+def test_a_logger_whose_clock_is_put_right_is_not_silent():
+    dam = Timeline(site_of(point()))
+    for number, value in enumerate(wavy(40)):
+        dam.read(10 * MINUTE, taken=dam.now + (70 if number < 20 else 10) * MINUTE, P=value)
+    assert dam.told() == []
+
+
+def test_a_value_dated_before_a_missed_reading_gives_no_cadence():
+    dam = Timeline(site_of(point()))
+    dam.read(P=NOT_READ)
+    dam.read(HOUR, taken=dam.now - HOUR, P=100)
+    dam.wait(DAY)
+    assert dam.told() == []

@@ -12,13 +12,19 @@ from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings, Thresholds, dry_level
 from damstream.alarms.wording import amount, when
 from damstream.clock import FOREVER, from_rfc3339
-from damstream.types.commands import Accept, Action, ReturnToService
+from damstream.types.commands import Accept, Action, Replace, ReturnToService
 from damstream.types.records import Rejection
 from damstream.types.site import Channel
 
+_RANGE_READINGS = 3  # before a channel's range says anything of where zero lies
+
+
+class LimitState(Breach):
+    zeroed: bool  # since it fell from a high breach to exactly zero
+
 
 @compiled()
-def step(state: Breach, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
+def step(state: LimitState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
     if reading.dry and not reading.history:
         # It can only make things worse: a gauge that dies reads dry too.
         worse = worsen(state, settings.limit, profile.read_at, _below(settings.limit, reading.dry_level))
@@ -27,9 +33,16 @@ def step(state: Breach, settings: ChannelSettings, profile: Profile, reading: Ar
     if not reading.measured or reading.history or reading.absurd:
         return False
     if reading.correction:  # the value that it replaces was no noise to guard against
+        state.zeroed = False
         return follow(state, settings.limit, reading.time, reading.value, 0.0)
     if reading.late:
         return worsen(state, settings.limit, profile.read_at, reading.value)
+    # With no dry level to catch it, a dead gauge's zero would pass for a recovery.
+    was_zeroed = state.zeroed
+    far_below = profile.count >= _RANGE_READINGS and profile.low > profile.high - profile.low
+    state.zeroed = state.level > 0 and reading.value == 0 and not settings.is_rain and (was_zeroed or far_below)
+    if state.zeroed:
+        return worsen(state, settings.limit, profile.read_at, 0.0) or not was_zeroed
     return follow(state, settings.limit, reading.time, reading.value, profile.usual_change)
 
 
@@ -44,10 +57,16 @@ def _below(bounds: Thresholds, dry_level: float) -> float:
 class Limit(BreachRule):
     name = kind = "limit"
     order = 20
-    State, step = Breach, staticmethod(step)
+    State, step = LimitState, staticmethod(step)
 
     def is_news(self, channel: int, reading: Arrival) -> bool:
-        return reading.dry
+        return reading.dry or bool(self.rows["zeroed"][channel])
+
+    def accepts(self, channel: int) -> bool:
+        return super().accepts(channel) or (self.levels[channel] > 0 and bool(self.rows["zeroed"][channel]))
+
+    def reset(self, channel: int) -> None:
+        self.rows[channel] = 0
 
     def describe(self, channel: int, level: int, since: int, reading: Arrival) -> Sentence:
         reads, settings = self.reads(channel, reading), self.site.channels[channel]
@@ -55,10 +74,11 @@ class Limit(BreachRule):
             return Sentence(f"{reads}, back within its limits")
         began, past = when(since, self.site), level * (reading.value - (bound_at(settings.limit, level) or 0.0))
         where = beyond(settings, settings.limit, level)
-        if reading.dry and level > 0:
+        if level > 0 and (reading.dry or (reading.value == 0 and self.rows["zeroed"][channel])):
+            state = "it is dry" if reading.dry else "zero is right"
             return Sentence(
                 f"{reads}, straight after being {where} since {began}. The gauge may have failed, so the alarm "
-                "stands until it reads again or a person accepts that it is dry"
+                f"stands until it reads again or a person accepts that {state}"
             )
         if past <= 0:
             where = f"close to {name_bound(settings, settings.limit, level)}"  # held by the deadband
@@ -78,13 +98,15 @@ class Limit(BreachRule):
                 self.tell(channel, message, value, now)
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
-        accepted = isinstance(action, Accept) and self.accepts(channel)
         super().act(action, channel, finding, watermark)
-        if accepted or isinstance(action, ReturnToService):
+        # The first two end a `suspect` alarm, which may have stood in for this one.
+        if isinstance(action, Accept | Replace | ReturnToService):
             self._check_latest(channel, finding.time)
 
     def change_channel(self, channel: int, before: Channel | None, now: int) -> None:
         after = self.site.channels[channel]
+        if before and before.limit != after.limit:
+            self._ease(channel, now)
         if not before or (before.limit, before.feeds) != (after.limit, after.feeds):
             self._check_latest(channel, now)
 
@@ -95,6 +117,22 @@ class Limit(BreachRule):
         value, day = profile["latest"], when(profile["latest_at"], self.site)
         read = "was dry when last read" if math.isnan(value) else f"last read {amount(value, settings)}"
         return f"{settings.id} {read}, on {day}, {beyond(settings, settings.limit, level)}."
+
+    def _ease(self, channel: int, now: int) -> None:
+        """End or lower an alarm, as far as new limits allow both the latest reading and the one that it tells of."""
+        settings, bounds = self.site.channels[channel], self.context.settings[channel]["limit"]
+        alarm = self.ledger.get(self, settings.id)
+        if not alarm or self.accepts(channel):
+            return
+        values = self._latest(channel), math.nan if alarm.latest.value is None else alarm.latest.value
+        side = 1 if alarm.level > 0 else -1
+        level = side * max(0, *(side * level_of(bounds, value) for value in values))
+        if not level:
+            self.end(channel, Finding(now, f"{settings.id} is within the limits that the site file now sets."), now)
+        elif abs(level) < abs(alarm.level):
+            self.levels[channel] = level
+            message = f"The site file has new limits, and {settings.id} is {beyond(settings, settings.limit, level)}."
+            self.tell(channel, message, values[1], now)
 
     def _check_latest(self, channel: int, now: int) -> None:
         """Check the latest reading against the limits now, since the next reading may be a month away."""

@@ -14,11 +14,13 @@ from damstream.alarms.wording import span, when
 from damstream.clock import DAY, FOREVER, MINUTE
 from damstream.types.commands import Action, ReturnToService
 from damstream.types.listing import listing
+from damstream.types.site import Channel
 
 PATIENCE = 3.0  # cadences: one or two missed readings are ordinary
 SHORTEST_WAIT = 10 * MINUTE  # unless a cadence is set: a link that hiccups is no fault of the instrument
 GRACE = DAY  # after a restart, for the senders to catch up; no longer than the wait itself
 CROWD = 5  # channels that fall silent together share a cause, such as a logger or a gateway
+_FEW_LEFT = f"Fewer than {CROWD} channels in service are still silent. Any that stays so gets an alarm of its own."
 
 
 class StaleState(Fields):
@@ -33,7 +35,7 @@ class StaleState(Fields):
 
 @compiled()
 def step(state: StaleState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
-    if reading.late:
+    if reading.late and profile.read_at <= reading.now:  # or else a clock that was ahead has been put right
         return False
     was_silent, waited = state.level != 0 or state.in_outage, reading.now - state.arrived
     if waited > MINUTE and not reading.first:
@@ -105,6 +107,11 @@ class Stale(ArrivalRule):
             self._expect(channel, int(rows["arrived"][channel]) or now)
         self._end_outage(now)
 
+    def change_channel(self, channel: int, before: Channel | None, now: int) -> None:
+        if not (before or self.shared["out_of_service"][channel]):  # it may be back, with a cadence that was learned
+            self._in_outage.discard(channel)
+            self._expect(channel, now)
+
     def tick(self, now: int) -> None:
         rows, waiting = self._present, self._due != 0
         due = np.flatnonzero(waiting & (self._due <= now))
@@ -129,7 +136,7 @@ class Stale(ArrivalRule):
         subject, region = self.site.channels[channel].id, self.region(channel)
         self.ledger.clear(self, subject, Finding(reading.now, f"{subject} is reporting again.", region=region))
         self._in_outage.discard(channel)
-        self._end_outage(reading.now)
+        self._end_outage(reading.now, "The channels that fell silent together are reporting again.")
 
     def reset(self, channel: int) -> None:
         row = self.rows[channel]
@@ -148,11 +155,18 @@ class Stale(ArrivalRule):
     def _expect(self, channel: int, since: int) -> None:
         _wait_from(self.rows[channel], self.context.settings[channel], self.shared[channel], since)
 
-    def _end_outage(self, now: int) -> None:
+    def _end_outage(self, now: int, message: str = _FEW_LEFT) -> None:
         if len(self._in_outage) < CROWD and self.ledger.get(Outage, ""):
-            self.ledger.clear(Outage, "", Finding(now, "The channels that fell silent together are reporting again."))
+            self.ledger.clear(Outage, "", Finding(now, message))
             while self._in_outage:  # the last few are probably on their way; if not, each gets its own alarm
-                self._expect(self._in_outage.pop(), now)
+                channel = self._in_outage.pop()
+                row = self.rows[channel]
+                silent_since = row["arrived"]
+                self._expect(channel, now)
+                if row["due"] > now + GRACE:  # a monthly instrument must not go three more months unmissed
+                    wait = row["due"] - now
+                    row["due"] = max(silent_since + wait, now + GRACE)
+                    row["arrived"] = row["due"] - wait
 
     def _report_outage(self, now: int) -> None:
         rows = self._present

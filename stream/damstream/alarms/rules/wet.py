@@ -51,6 +51,8 @@ class Wet(ArrivalRule):
         return Sentence(f"{reads} but is normally dry: it has held water since {when(since, self.site)}")
 
     def reset(self, channel: int) -> None:
+        if self.levels[channel]:  # nobody has accepted the water, so its next reading is news again
+            self.rows["dry_readings"][channel] = DRY_READINGS
         self.levels[channel] = 0
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
