@@ -237,6 +237,21 @@ async def test_the_proxys_header_is_believed_only_from_the_proxy(connect, file, 
     assert await statuses(client, headers) == expected
 
 
+async def test_a_malformed_request_does_not_put_its_token_in_the_log(caplog):
+    async def broken(request):
+        raise RuntimeError("a fault of ours")
+
+    async with Listener(port=0, authenticator=SHARED).serving([web.get("/", broken)]) as url:
+        # The first has a token from a file with Windows line ends.
+        for header, status in [(": Bearer sesame\r", 400), (" : Bearer sesame", 400), (": Bearer sesame", 500)]:
+            reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
+            writer.write(f"GET / HTTP/1.1\r\nHost: localhost\r\nAuthorization{header}\r\n\r\n".encode())
+            assert int((await reader.readline()).split()[1]) == status
+            writer.close()
+    assert "sesame" not in caplog.text
+    assert caplog.text.count("not valid HTTP") == 1 and "a fault of ours" in caplog.text
+
+
 def test_a_named_token_keeps_its_name_and_role_when_it_is_also_the_shared_one(file):
     authenticator = Authenticator("read-token", CredentialsFile(file))
     assert authenticator.by_digest(digest("read-token"), "token") == Identity("read", ["read"], "token")

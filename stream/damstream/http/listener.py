@@ -3,13 +3,16 @@
 import errno
 import ipaddress
 import logging
+import math
 import ssl
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from damstream.errors import InputError, Unreachable
@@ -22,6 +25,21 @@ from damstream.state import DamagedState
 log = logging.getLogger(__name__)
 
 MOST_BYTES = 16 << 20  # in a request's body
+_LOG_EVERY = 60  # seconds between lines about malformed requests, so that a stranger cannot fill the log
+
+
+class _MalformedRequests(logging.Filter):
+    """aiohttp logs the line that it cannot parse, which may be the one with the token."""
+
+    _logged = -math.inf
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)):
+            return True
+        if time.monotonic() - self._logged > _LOG_EVERY:
+            self._logged = time.monotonic()
+            log.warning("%s: it is not valid HTTP; the reply tells its sender why", record.getMessage())
+        return False
 
 
 def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
@@ -95,7 +113,9 @@ class Listener:
     @asynccontextmanager
     async def serving(self, routes: Sequence[web.AbstractRouteDef]) -> AsyncIterator[str]:
         """Listen while in the block. Gives the URL."""
-        runner = web.AppRunner(self.application(routes), access_log=None, shutdown_timeout=3)
+        errors = log.getChild("server")
+        errors.filters = [_MalformedRequests()]
+        runner = web.AppRunner(self.application(routes), access_log=None, logger=errors, shutdown_timeout=3)
         await runner.setup()
         try:
             await self._bind(runner, self.port)
