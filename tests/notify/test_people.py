@@ -60,6 +60,13 @@ async def test_routes_are_chosen_by_level_and_site(outbox, mail):
     assert (heard(mail, "chief"), heard(mail, "keeper")) == (["Breach"], ["Seepage"])
 
 
+async def test_a_site_that_no_route_takes_is_a_warning(outbox, mail, log):
+    outbox.store.swap_config("weir", None, b"{}")
+    async with outbox.delivering(notify=[f"site=weir,{mail.url()}"], sites=[SITE, "weir"]):
+        [warning] = await eventually(outbox.notifier.warnings)
+    assert warning.startswith(f"the alarms of {SITE} are sent to nobody") and warning in log.getvalue()
+
+
 def heard(mail, name):
     return [word for word in ("Breach", "Seepage") if any(word in each.get_content() for each in mail.to(name))]
 

@@ -27,6 +27,7 @@ from damstream.store import Store
 
 log = logging.getLogger(__name__)
 
+_LEFT_OUT = "the alarms of {} are sent to nobody, as each --notify is for other sites: add it to one with site=ID"
 _GAUGES: dict[str, tuple[str, Callable[[Delivery], float]]] = {
     "backlog": ("Alarm changes not yet delivered.", lambda delivery: delivery.backlog),
     "failing": (
@@ -105,6 +106,8 @@ class Notifier(Collector):
             Delivery(outbox, route, cursor, self._failures.labels(route.name), self._interval, wake)
             for route, cursor in (await asyncio.to_thread(self._cursors, site)).items()
         ]
+        if self._left_out(site):
+            log.warning("%s", _LEFT_OUT.format(site))
         try:
             async with asyncio.TaskGroup() as tasks:
                 for delivery in deliveries:
@@ -127,7 +130,13 @@ class Notifier(Collector):
                 if trouble := delivery.trouble or delivery.sink.limitation:
                     sites[delivery.route.name, trouble].append(site)
         troubles = [f"{name}, for {', '.join(sorted(ids))}: {trouble}" for (name, trouble), ids in sites.items()]
-        return [*troubles, *self._warnings.values()]
+        left_out = [_LEFT_OUT.format(site) for site in sorted(self._deliveries) if self._left_out(site)]
+        return [*troubles, *left_out, *self._warnings.values()]
+
+    def _left_out(self, site: str) -> bool:
+        """Whether routes are given, but each is for other sites, as after a site is added."""
+        routes = [route for route in self._routes.values() if not route.whole_log]
+        return bool(routes) and not any(route.takes(site) for route in routes)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for name, (meaning, value) in _GAUGES.items():
