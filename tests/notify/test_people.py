@@ -15,6 +15,7 @@ from damstream.errors import InputError
 from damstream.notify import digest
 from damstream.notify import people as sender
 from damstream.notify.destinations import Destinations
+from damstream.notify.route_check import check_routes
 from tests.notify.changes import SITE, change, storm
 from tests.notify.waiting import eventually
 from tests.servers import free_port
@@ -166,6 +167,37 @@ def test_a_wrong_url_is_refused_without_being_quoted(url, log):
     with pytest.raises(InputError, match="--notify") as refusal:
         Destinations.parse([], [], None, notify=[url])
     assert "s3cret" not in str(refusal.value) + log.getvalue()
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "to=s3cret.example.org",
+        "to=duty@example.org,s3cret.example.org",
+        "to=duty@example.org&cc=s3cret.example.org",
+        "to=duty@example.org&to=s3cret@example.org",
+        "to=duty@example.org&name=dam,json://127.0.0.1/s3cret",
+    ],
+)
+def test_a_url_that_would_leave_someone_out_is_refused(rest, log):
+    with pytest.raises(InputError, match="--notify") as refusal:
+        Destinations.parse([], [], None, notify=[f"mailto://127.0.0.1?from=dam@example.org&{rest}"])
+    assert "s3cret" not in str(refusal.value) + log.getvalue()
+
+
+@pytest.mark.parametrize("copy", ["cc", "bcc"])
+def test_a_copy_is_another_recipient_so_its_failure_does_not_flood_the_first(mail, copy):
+    assert sender.Messenger(f"{mail.url()}&{copy}=gone@example.org").several_recipients
+    assert not sender.Messenger(mail.url()).several_recipients
+
+
+async def test_a_failure_to_mail_says_what_to_mend(mail):
+    causes = {
+        mail.url().replace(str(mail.port), str(free_port())): "nothing listens",
+        mail.url().replace("mailto:", "mailtos:"): "that form of TLS",
+    }
+    results = await check_routes(Destinations.parse([], [], None, notify=list(causes)), None, "critical")
+    assert all(cause in result.detail for cause, result in zip(causes.values(), results, strict=True)), results
 
 
 WARNING, CRITICAL, CLEARED = change("a"), change("a", "changed", "critical"), change("a", "cleared")

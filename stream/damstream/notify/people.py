@@ -26,6 +26,15 @@ LINGER = 1.0  # seconds for which a message waits for other sites' news
 FIRST_GAP = 2.0  # seconds between messages. It doubles while they keep coming, up to these:
 _LONGEST_CRITICAL_GAP, _LONGEST_GAP = 60.0, 300.0
 _TIMEOUT = 30  # seconds
+# Apprise gives the cause only in a debug message, which may quote anything. So we say it in our own words.
+_CAUSES = {
+    r"\(53[045], ": "the server refused the user or password, or wants one",
+    "CERTIFICATE_VERIFY_FAILED": "the server's certificate is not trusted",
+    "WRONG_VERSION_NUMBER|STARTTLS extension not supported": "the server does not speak that form of TLS",
+    "Connection refused": "nothing listens at that address and port",
+    "Name or service not known|failure in name resolution": "the server's name cannot be looked up",
+    "timed out": "the server does not answer",
+}
 
 
 class _Spacing:
@@ -51,24 +60,29 @@ class Messenger:
     def __init__(self, url: str) -> None:
         for library in ("apprise", "urllib3"):  # their messages quote parts of the URL
             logging.getLogger(library).propagate = False
+        logging.getLogger("apprise").setLevel(logging.DEBUG)  # for `_reason`, whatever --log-level is
         asset = apprise.AppriseAsset(
             app_id="damstream", app_desc="damstream", app_url="", image_url_mask="", image_url_logo=""
         )
         asset.http_redirects = False  # a redirected POST becomes a GET, which succeeds and delivers nothing
-        if (service := apprise.Apprise.instantiate(url, asset)) is None:
+        with apprise.LogCapture(level=logging.WARNING) as captured:
+            service = apprise.Apprise.instantiate(url, asset)
+            complaints = captured.getvalue()
+        if service is None:
             raise InputError(
                 "--notify needs a URL that Apprise knows, with all that its service requires, such as "
                 "mailtos://USER:PASSWORD@mail.example.org?from=dam@example.org&to=duty@example.org"
             )
+        _check_recipients(url, complaints)
         service.overflow_mode = apprise.OverflowMode.TRUNCATE  # escaping can lengthen a message that was cut to fit
         service.optional = False  # or a failure would count as a success
-        self._service, self._apprise = service, apprise.Apprise(service, asset)
+        self._service, self._apprise = service, apprise.Apprise(service, asset, log_level=logging.DEBUG)
         self._secrets = set(re.findall(r"\w{3,}", f"{url} {unquote(url)}".lower()))
         self._pressing, self._other = _Spacing(_LONGEST_CRITICAL_GAP), _Spacing(_LONGEST_GAP)
         self._failing = False
         self.batcher = Batcher(self.send, LINGER)
         # Apprise does not say which recipient failed, so each retry reaches the others again.
-        self.several_recipients = len(service) > 1
+        self.several_recipients = len(service) > 1 or any(getattr(service, copy, None) for copy in ("cc", "bcc"))
 
     def delay(self, most_urgent: AlarmChange) -> float:
         return (self._pressing if _is_pressing(most_urgent) else self._other).free_at - time.monotonic()
@@ -101,15 +115,29 @@ class Messenger:
         with await self._apprise.async_notify(
             body=text, title=title, notify_type=_tone(first), body_format=apprise.NotifyFormat.TEXT, timeout=_TIMEOUT
         ) as result:
-            if result:
-                return None
-            reason = next((entry.message for entry in result.logs()), result.status.name.lower())
-        return f"{service.service_name}: {self._without_secrets(reason)}"
+            return None if result else f"{service.service_name}: {self._reason(result)}"
+
+    def _reason(self, result: apprise.AppriseResult) -> str:
+        entries = list(result.logs())
+        details = " ".join(entry.message for entry in entries if entry.message.startswith("Socket Exception"))
+        if cause := next((cause for sign, cause in _CAUSES.items() if re.search(sign, details)), None):
+            return cause
+        warnings = (entry.message for entry in entries if entry.level not in ("DEBUG", "INFO"))
+        return self._without_secrets(next(warnings, result.status.name.lower()))
 
     def _without_secrets(self, message: str) -> str:
         """No word that holds a part of the URL is kept."""
         words = [word for word in message.split()[:30] if word.isprintable()]
         return " ".join("***" if any(part in word.lower() for part in self._secrets) else word for word in words)
+
+
+def _check_recipients(url: str, complaints: str) -> None:
+    """Apprise leaves out a recipient that it cannot read, and counts a message to the others as a success."""
+    if re.search(r"Dropp(ed|ing) invalid|Ignoring invalid", complaints):
+        raise InputError("a --notify URL has an address, a number or a setting that is not valid; check its spelling")
+    fields = re.findall(r"[?&](to|cc|bcc)=", url.lower())
+    if len(set(fields)) < len(fields) or re.search(r"[,\s]\w+://", url):
+        raise InputError("a --notify takes one URL, with one `to=`; give each recipient a --notify of their own")
 
 
 def _tone(news: News) -> apprise.NotifyType:
