@@ -200,6 +200,11 @@ async def test_a_failure_to_mail_says_what_to_mend(mail):
     assert all(cause in result.detail for cause, result in zip(causes.values(), results, strict=True)), results
 
 
+def test_the_end_of_a_shelving_is_written_for_people():
+    news = digest.News("shelved", change("a", "changed", shelved_until="2027-01-02T15:28:15.616012Z"))
+    assert digest.body([news], 1000).startswith("Shelved until 2027-01-02 15:28 UTC.")
+
+
 WARNING, CRITICAL, CLEARED = change("a"), change("a", "changed", "critical"), change("a", "cleared")
 ACKNOWLEDGED = change("a", "changed", acknowledged_by="Ana")
 SHELVED = change("a", "changed", shelved_until=LATER)

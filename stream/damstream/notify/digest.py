@@ -131,7 +131,8 @@ def _item(event: Event, change: AlarmChange) -> str:
     if change.acknowledged_by and event != "cleared":
         lines.insert(event != "acknowledged", f"Acknowledged by {change.acknowledged_by}.")
     if change.shelved_until and event != "cleared":
-        lines.insert(event != "shelved", f"Shelved until {change.shelved_until}.")
+        until = clock.to_datetime(clock.from_rfc3339(change.shelved_until))
+        lines.insert(event != "shelved", f"Shelved until {until:%Y-%m-%d %H:%M} UTC.")
     if event in ("standing", "brief") and (response := change.response or change.advice):
         lines.append(response)
     return "\n".join([*(as_text(line[:_LONGEST_ITEM]) for line in lines), f"Alarm {as_text(change.id)}"])
