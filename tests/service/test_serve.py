@@ -14,7 +14,7 @@ from tests.service.dams import START, action, identities, is_limit, reading, sit
 def service(tmp_path_factory):
     """One process for the tests that leave it running. Each has a site of its own."""
     folder = tmp_path_factory.mktemp("serve")
-    files = [site_file(folder, name) for name in ("receipts", "paged", "actions", "sent")]
+    files = [site_file(folder, name) for name in ("receipts", "paged", "actions", "sent", "ahead")]
     files.append(site_file(folder, "crowd", [f"P{number}" for number in range(1, 41)]))
     service = Service(folder, "serve", *files, site_file(folder, "waits", load_wait="1s"))
     service.environment = {"DAMSTREAM_DATA": str(folder / "data")}
@@ -85,6 +85,15 @@ def test_send_reports_what_the_files_and_the_service_reject(service, tmp_path):
 
     wrong = damstream("send", site_file(tmp_path, "other"), tmp_path / "new.csv", "--url", service.url)
     assert wrong.returncode == 2 and "there is no site 'other'" in wrong.stderr
+
+
+@pytest.mark.parametrize(("point", "good_rows", "status"), [("P1", f"{START},P1,1\n", 0), ("P2", "", 2)])
+def test_a_breach_in_a_row_that_send_rejects_raises_its_alarm(service, tmp_path, point, good_rows, status):
+    (tmp_path / "new.csv").write_text(f"time,point,value\n{good_rows}2999-01-01T00:00:00Z,{point},101\n")
+    sent = damstream("send", site_file(tmp_path, "ahead"), tmp_path / "new.csv", "--url", service.url)
+    assert sent.returncode == status
+    alarms = service.request("/sites/ahead/alarms")[1]["records"]
+    assert [(alarm["kind"], alarm["level"]) for alarm in alarms if alarm["point"] == point] == [("limit", "critical")]
 
 
 def test_a_data_folder_and_a_port_have_one_process(service, tmp_path):

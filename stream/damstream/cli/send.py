@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from damstream.client.base import Client
     from damstream.types.commands import Answer
     from damstream.types.readings import Readings
+    from damstream.types.records import Rejection
     from damstream.types.site import Site
 
 _READINGS_AT_ONCE = 25_000  # fits in one request, whatever the names
@@ -36,11 +37,17 @@ def command(site_file: Path, files: tuple[Path, ...], history: bool, timeout: st
 
     site, wait = load_site(site_file), clock.duration(timeout) / clock.SECOND
     table = read_and_report(site, files)
+    # Nobody may be reading this command's output, and a rejected row may be a breach.
+    left_out = [] if history else [rejection for rejection in table.rejected if rejection.point]
     if not table.readings.size:
+        if left_out:
+            asyncio.run(_send_rejections(client, site, left_out))
         raise InputError("the files hold no reading of this site; `damstream check` says what is understood of them")
 
     with progress_bars() as progress:
         answer = asyncio.run(_send(client, site, table.readings, history, wait, progress))
+    if left_out:
+        asyncio.run(_send_rejections(client, site, left_out))
     if answer:
         _report(answer)
 
@@ -77,6 +84,14 @@ async def _send(
         )
         progress.add_task("Fitting", total=None)
         return await client.command(EndHistory(site=site.id, id=uuid.uuid4().hex), wait)
+
+
+async def _send_rejections(client: "Client", site: "Site", rejections: list["Rejection"]) -> None:
+    from damstream.intake.messages import encode_rejections
+
+    async with client:
+        for message in encode_rejections(site.id, rejections):
+            await client.send(site.id, [message])
 
 
 def _parts(readings: "Readings") -> Iterator["Readings"]:
