@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, Gauge
 
 from damstream.errors import InputError
 from damstream.gateway.destination import Destination
+from damstream.gateway.source_outage import report_source_outages
 from damstream.types.site import Site
 from damstream.writers.atomic import write_whole
 
@@ -22,13 +23,41 @@ if TYPE_CHECKING:
 class Link(Protocol):
     """A connection to Kafka or to an MQTT broker, or a watched folder."""
 
-    problem: str | None  # why it cannot be used at all
+    @property
+    def problem(self) -> str | None:
+        """Why it cannot be used at all."""
 
     @property
     def warnings(self) -> list[str]:
         """What it has missed, or cannot read, although it works."""
 
     async def run(self) -> None: ...
+
+
+class ReportedSource(NamedTuple):
+    """A source of readings whose lasting outage raises an alarm at its sites."""
+
+    name: str
+    source: Link
+    sites: Sequence[str]
+    destination: Destination
+
+    @property
+    def problem(self) -> str | None:
+        return self.source.problem
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.source.warnings
+
+    async def run(self) -> None:
+        reporting = asyncio.create_task(
+            report_source_outages(self.name, lambda: self.problem, self.sites, self.destination)
+        )
+        try:
+            await self.source.run()
+        finally:
+            reporting.cancel()
 
 
 class Sources(NamedTuple):
@@ -44,13 +73,15 @@ class Sources(NamedTuple):
             from damstream.gateway.mqtt import Subscriber
 
             gaps = GapDetector(data / "mqtt-gaps.json", [site.id for site in sites])
-            links["mqtt"] = Subscriber(self.broker, self.client_id or _client_id(data), destination, gaps)
+            subscriber = Subscriber(self.broker, self.client_id or _client_id(data), destination, gaps)
+            links["mqtt"] = ReportedSource("mqtt", subscriber, [site.id for site in sites], destination)
         for number, given in enumerate(dict.fromkeys(self.folders), 1):
             from damstream.gateway.folder import Folder
 
             site, path = _watched(given, sites, data)
             digest = hashlib.sha256(os.fsencode(f"{site.id}={path.resolve()}")).hexdigest()[:12]
-            links[f"folder-{number}"] = Folder(site, path, data / f"bookmarks-{digest}.json", destination)
+            name, folder = f"folder-{number}", Folder(site, path, data / f"bookmarks-{digest}.json", destination)
+            links[name] = ReportedSource(name, folder, [site.id], destination)
         return links
 
 
