@@ -223,3 +223,11 @@ def test_a_replay_gives_the_commands_files(data, folder, tmp_path, monkeypatch):
         assert_same_as_file(getattr(results, name), tmp_path / f"{name}.csv")
     results.write_report(tmp_path / "ours.html")
     assert (tmp_path / "ours.html").read_bytes() == (tmp_path / "report.html").read_bytes()
+
+
+def test_a_fit_without_one_of_the_loads_warns_and_a_level_must_be_a_number(data):
+    level = DAM.site.loads[0].id
+    with pytest.warns(damstream.InputWarning, match=f"no reading of {level}"):
+        model = damstream.read(data.site, data.readings.filter(pl.col("point") != level)).fit()
+    with pytest.raises(damstream.InputError, match="must be a number, not a str"):
+        model.what_if("1112", after="7d")

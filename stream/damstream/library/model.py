@@ -1,6 +1,8 @@
 """A site's fitted model, with frames for answers."""
 
+import warnings
 from datetime import date
+from numbers import Real
 
 import numpy as np
 import polars as pl
@@ -10,9 +12,10 @@ from damstream.engine.output import BAND
 from damstream.errors import InputError
 from damstream.intake.spelling import did_you_mean
 from damstream.library.frames import times
-from damstream.library.inputs import FileOrFrame, read_sources
+from damstream.library.inputs import FileOrFrame, InputWarning, read_sources
 from damstream.predict import Prediction, Predictor
 from damstream.types import flags
+from damstream.types.listing import listing
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Site
 
@@ -23,6 +26,10 @@ class FittedModel:
     def __init__(self, site: Site, record: Readings) -> None:
         self.site, self._record, self._predictor = site, record, Predictor(site, record)
         self._forecaster = self._predictor.forecaster
+        measured = np.unique(record.channel[record.status == Status.MEASURED])
+        if unread := [load.id for channel, load in enumerate(site.loads) if channel not in measured]:
+            message = f"The record has no reading of {listing(unread)}. The model leaves that out, whatever a plan says"
+            warnings.warn(message, InputWarning, stacklevel=3)
 
     def __repr__(self) -> str:
         return f"<FittedModel of {self.site.id}: {self._forecaster.fitted.sum():,} of {len(self.site.points):,} points>"
@@ -52,6 +59,8 @@ class FittedModel:
 
         That time is a span `after` the record's last reading, such as "7d", or else `at` a date or time.
         """
+        if not isinstance(level, Real):
+            raise InputError(f"the level must be a number, not a {type(level).__name__}")
         if (after is None) == (at is None):
             raise InputError('give one of `after` and `at`, as in what_if(236, after="7d")')
         return _frame(self._predictor.what_if(level, self._predictor.time_of(after, at)))
