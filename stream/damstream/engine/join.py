@@ -1,7 +1,7 @@
 """The event-time join: a point's reading waits, for a bounded time, for the loads that belong to it.
 
 A reading at time t is ready when every load has been read at t or later, or is not yet due to be read again. The join's
-watermark is the time up to which all readings are ready.
+`ready_until` is the time up to which all readings are ready.
 """
 
 from typing import NamedTuple
@@ -39,13 +39,13 @@ def _covered(loads: Records, most_missed: int) -> int:
 def _advance(
     loads: Records, most_missed: int, channel: Channels, time: Indices, ready: int, newest: int, end: int, cut: bool
 ) -> tuple[Indices, int]:
-    """The loop of `Join.advance`. Returns the watermark after each row taken, and the latest time of any point."""
-    watermarks, covered, released, load_rows = np.empty(len(time), np.int64), _covered(loads, most_missed), NEVER, 0
+    """The loop of `Join.advance`. Returns `ready_until` after each row taken, and the latest time of any point."""
+    ready_untils, covered, released, load_rows = np.empty(len(time), np.int64), _covered(loads, most_missed), NEVER, 0
     for i, t in enumerate(time):
         is_load = channel[i] < len(loads)
         load_rows += is_load
         if cut and i > 0 and (t >= end or (is_load and (t <= released or load_rows > LOAD_READINGS // 4))):
-            return watermarks[:i], newest
+            return ready_untils[:i], newest
         if not is_load:
             newest = max(newest, t)
         elif not loads[channel[i]].heard or t > loads[channel[i]].time:
@@ -59,8 +59,8 @@ def _advance(
             released = ready = min(covered, newest)
         elif not is_load and t <= ready:
             released = max(released, t)
-        watermarks[i] = ready
-    return watermarks, newest
+        ready_untils[i] = ready
+    return ready_untils, newest
 
 
 class _WaitingBatch(NamedTuple):
@@ -76,7 +76,7 @@ class Join:
         self._state, self._wait = state, duration(site.model.load_wait)
         self._most_missed = _MOST_MISSED if self._wait else 0
         self._loads = state.table("join", _LOAD).rows[: len(site.loads)]
-        self._watermark, self._newest = state.get("join", tuple[int, int]) or (NEVER, NEVER)
+        self._ready_until, self._newest = state.get("join", tuple[int, int]) or (NEVER, NEVER)
         self._batches: dict[int, _WaitingBatch] = {}  # in order of arrival
         dtype = state.stored_dtype("waiting", ENTRY)
         for key in state.keys("waiting/", "blob"):
@@ -92,7 +92,7 @@ class Join:
         return sum(len(batch.entries) for batch in self._batches.values())
 
     def advance(self, readings: Readings, *, day: int | None, cut: bool = True) -> Indices:
-        """Take note of the first rows of `readings`, and return the watermark after each of them, for `release`.
+        """Take note of the first rows of `readings`, and return `ready_until` after each of them, for `release`.
 
         The caller stores those rows together and only then scores them, which must give the same result as taking them
         one at a time. So, if `cut`, they stop short of any of these:
@@ -102,30 +102,30 @@ class Join:
         - a reading from after `day`.
         """
         end = FOREVER if day is None else (day + 1) * DAY
-        watermarks, self._newest = _advance(
-            self._loads, self._most_missed, readings.channel, readings.time, self._watermark, self._newest, end, cut
+        ready_untils, self._newest = _advance(
+            self._loads, self._most_missed, readings.channel, readings.time, self._ready_until, self._newest, end, cut
         )
-        self._watermark = int(watermarks[-1])
-        self._state.put("join", (self._watermark, self._newest))
-        return watermarks
+        self._ready_until = int(ready_untils[-1])
+        self._state.put("join", (self._ready_until, self._newest))
+        return ready_untils
 
-    def release(self, entries: Records, rows: Indices, watermarks: Indices, now: int) -> Records:
+    def release(self, entries: Records, rows: Indices, ready_untils: Indices, now: int) -> Records:
         """Return the entries, new or waiting, that can now be scored, in the order in which they became ready.
 
         `entries` are the points' readings among the rows that `advance` took, and `rows` says which row each one is.
         Those that are not ready begin to wait.
         """
         times = entries["time"]
-        if self._earliest > self._watermark and (times <= watermarks[rows]).all():
+        if self._earliest > self._ready_until and (times <= ready_untils[rows]).all():
             return entries
-        ready = times <= self._watermark
+        ready = times <= self._ready_until
         earlier = self._take_ready()
         if not ready.all():
             self._store(next(reversed(self._batches), 0) + 1, now + self._wait, entries.compress(~ready))
             self._earliest = min(self._earliest, int(times[~ready].min()))
         released = np.concatenate([earlier, entries.compress(ready)])
         arrived_at = np.concatenate([np.zeros(len(earlier), np.int64), rows[ready]])
-        ready_at = np.maximum(arrived_at, np.searchsorted(watermarks, released["time"]))
+        ready_at = np.maximum(arrived_at, np.searchsorted(ready_untils, released["time"]))
         return released.take(np.argsort(ready_at, kind="stable"))
 
     def next_deadline(self) -> int:
@@ -151,12 +151,12 @@ class Join:
             self._store(number, now + self._wait, batch.entries)
 
     def _take_ready(self) -> Records:
-        """Remove and return the waiting entries that the watermark has passed."""
+        """Remove and return the waiting entries that are ready."""
         taken = [np.empty(0, ENTRY)]
-        if self._earliest <= self._watermark:
+        if self._earliest <= self._ready_until:
             for number, batch in list(self._batches.items()):
-                if batch.earliest <= self._watermark:
-                    ready = batch.entries["time"] <= self._watermark
+                if batch.earliest <= self._ready_until:
+                    ready = batch.entries["time"] <= self._ready_until
                     taken.append(batch.entries[ready])
                     self._store(number, batch.deadline, batch.entries[~ready])
             self._earliest = self._find_earliest()
