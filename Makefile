@@ -13,8 +13,9 @@ demo: $(INSTALLED)
 programs:
 	@$(PYTHON) tests/programs.py
 
+# Three processes suit two cores, as many tests wait for a server.
 test: programs $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 test-faults: programs $(INSTALLED)
 	$(BIN)/python -m tests.faults

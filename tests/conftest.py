@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of real dams' records, which may not be redistributed with the project."""
+    """The folder of real dams' records, beside the checkout. They may not be redistributed with the project."""
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not (folder / "dams").is_dir():
         pytest.skip("the real dams' records are not in ../shared")
