@@ -55,7 +55,8 @@ def test_results_are_read_in_pages(service):
     assert ([each["value"] for each in page["records"]], page["last"], page["missed"]) == ([3, 4], 5, 0)
     assert service.request("/sites/paged/forecasts?after=x")[0] == 400
     assert service.request("/sites/nowhere/forecasts")[0] == 404
-    assert {"site": "paged", "points": 2, "model": None}.items() < service.records("/sites")[2].items()
+    (paged,) = (each for each in service.records("/sites") if each["site"] == "paged")
+    assert (paged["points"], paged["model"]) == (2, None)
 
 
 def test_an_action_is_answered_and_audited_once(service):
