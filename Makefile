@@ -4,7 +4,7 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo programs test test-faults test-lowest lint servers bench soak bench-alarms bench-forecasts bench-gateway bench-intake bench-regions
+.PHONY: demo programs test test-records test-faults test-lowest lint servers bench soak bench-alarms bench-forecasts bench-gateway bench-intake bench-regions
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
@@ -15,7 +15,10 @@ programs:
 
 # Three processes suit two cores, as many tests wait for a server.
 test: programs $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder -m "not whole_record"
+
+test-records: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 -m whole_record
 
 test-faults: programs $(INSTALLED)
 	$(BIN)/python -m tests.faults

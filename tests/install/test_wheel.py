@@ -66,6 +66,7 @@ def test_the_guide_on_a_simulated_workbook(installed, tmp_path, monkeypatch):
     assert ("in use for 4 of 4 points" in said, len(regions)) == (True, 4)
 
 
+@pytest.mark.whole_record
 def test_the_guide_on_the_icold_workbook(installed, shared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("record.xlsx").symlink_to(shared / "files/ThemeA_data_fmt03.xlsx")

@@ -21,6 +21,7 @@ def test_the_icold_workbook_holds_the_readings_of_its_clean_copy(shared):
     assert book.rejected == []
 
 
+@pytest.mark.whole_record
 def test_the_icold_workbook_replays_to_the_same_forecasts(shared, tmp_path):
     folder, site = shared / "dams/icold-arch", tmp_path / "site.toml"
     site.write_text((folder / "site.toml").read_text() + '[model]\nregions = "one"\nrefit_every = "4y"')  # for speed

@@ -91,6 +91,7 @@ def test_every_file_has_its_header_even_with_no_rows(dam, tmp_path):
         assert header.startswith("site,")
 
 
+@pytest.mark.whole_record
 def test_a_real_dam_replays_as_it_is(shared, tmp_path):
     assert replay(shared / "dams/manual-piezometers", tmp_path).exit_code == 0
     forecasts = rows(tmp_path / "forecasts.csv")
