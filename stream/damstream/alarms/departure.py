@@ -1,7 +1,6 @@
 """What the rules share that say that the structure has left its model: their alarms are kept out of refits."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
 from damstream.alarms.fields import Rows
@@ -19,12 +18,12 @@ PASSING = YEAR // 2  # a longer departure may be a lasting change that only some
 
 
 @compiled()
-def _departing(judged: Rows, channels: Channels) -> NDArray[np.bool_]:
-    found = np.empty(len(channels), np.bool_)
-    for n, channel in enumerate(channels):
-        point = judged[channel]
-        found[n] = point.departing or point.drifting or abs(point.residual) > np.float32(AGREES) * point.sd
-    return found
+def _departing(judged: Rows, channels: Channels) -> Channels:
+    found, count = np.empty_like(channels), 0
+    for channel in channels:
+        point, found[count] = judged[channel], channel
+        count += point.departing or point.drifting or abs(point.residual) > np.float32(AGREES) * point.sd
+    return found[:count]
 
 
 class DepartureRule(ModelRule):
@@ -35,8 +34,8 @@ class DepartureRule(ModelRule):
     def began(self, channel: int, reading: ScoredReading) -> int:
         return self.rows["since"].item(channel)
 
-    def agree(self, channels: Channels) -> NDArray[np.bool_]:
-        return _departing(self.shared, channels)
+    def agree(self, channels: Channels) -> list[int]:
+        return _departing(self.shared, channels).tolist()
 
     def reads(self, channel: int, value: float, expected: float, sd: float) -> str:
         """The start of a sentence."""

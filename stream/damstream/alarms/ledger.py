@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from msgspec import Struct, structs
 
@@ -35,7 +35,7 @@ class RuleFacts(Protocol):
     def of_channel(self) -> bool: ...
 
 
-class Finding(NamedTuple):
+class Finding(Struct, gc=False):
     """What a rule has to say."""
 
     time: int
@@ -147,21 +147,10 @@ class Ledger:
         number = last.number + 1 if last else 1
         # Nothing of other alarms goes into the id, so it is the same however the readings were batched or retried.
         identity = f"{self._state.site or self._site.id}/{rule.name}/{subject}/{number}/{since}"
+        id = f"{rule.kind}-{hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()}"
+        point, began = subject if rule.of_channel else None, _time_text(since)
         blank = AlarmChange(
-            site=self._site.id,
-            id=f"{rule.kind}-{hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()}",
-            seq=0,
-            time="",
-            point=subject if rule.of_channel else None,
-            region=None,
-            kind=rule.kind,
-            level="warning",
-            state="raised",
-            value=None,
-            expected=None,
-            model=None,
-            message="",
-            since=_time_text(since),
+            self._site.id, id, 0, "", point, None, rule.kind, "warning", "raised", None, None, None, "", began
         )
         alarm = Alarm(rule.name, subject, number, level, since, finding.time, blank)
         if last and 0 < level / last.level <= 1 and last.shelved_until > finding.time:
@@ -170,8 +159,10 @@ class Ledger:
         return alarm
 
     def _next_change(self, alarm: Alarm, time: int, finding: Finding | None = None) -> AlarmChange:
-        change = structs.replace(alarm.latest, seq=alarm.latest.seq + 1, time=_time_text(time))
-        change.state = "changed" if alarm.latest.seq else "raised"
+        change = alarm.latest
+        if change.seq:  # that one is published, whereas a new alarm's is still blank
+            change = structs.replace(change, state="changed")
+        change.seq, change.time = change.seq + 1, _time_text(time)
         channel = self._site.index.get(change.point or "")
         own = None if channel is None else self._site.channels[channel].response
         change.response, change.advice = (

@@ -50,17 +50,21 @@ class Neighbours:
                 nearest[channel] = others
         return nearest
 
-    def agreement(self, channel: int, test: Callable[[Channels], NDArray[np.bool_]]) -> str:
-        """A clause on whether the point's neighbours pass the `test` too; empty for a dam's only point."""
+    def agreement(self, channel: int, test: Callable[[Channels], list[int]]) -> str:
+        """A clause on whether the point's neighbours do the same, by `test`; empty for a lone point."""
         if self._neighbours is None:
             self._neighbours = self._find_neighbours()
         others = self._neighbours[channel]
         if not len(others):
             return ""
-        if not (agree := others[test(others)].tolist()):
+        if not (agree := test(others)):
             return "; no neighbour does so yet"  # their readings for this time may be still to come
-        verb, names = "does" if len(agree) == 1 else "do", listing(map(self._ids.__getitem__, agree), 3)
-        return f"; {len(agree)} of its {len(others)} neighbours {verb} too ({names})"
+        count, ids = len(agree), self._ids
+        if count > 3:  # the usual case in a storm, where `listing` would show in the time
+            names = f"{ids[agree[0]]}, {ids[agree[1]]}, {ids[agree[2]]} and {count - 3} more"
+        else:
+            names = listing([ids[other] for other in agree])
+        return f"; {count} of its {len(others)} neighbours {'does' if count == 1 else 'do'} too ({names})"
 
     def _find_neighbours(self) -> list[Channels]:
         """Each point's nearest points; failing those, others of its region; failing those, of the dam."""

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
+from msgspec import Struct
 
 from damstream.alarms.fields import Fields, Rows
 from damstream.alarms.fit_restrictions import FitRestrictions, PastDepartures
@@ -39,7 +38,7 @@ class Context(NamedTuple):
     rules: dict[str, "Rule"]
 
 
-class Sentence(NamedTuple):
+class Sentence(Struct, gc=False):
     text: str  # without its full stop
     expected: float = math.nan
 
@@ -127,6 +126,7 @@ class ChannelRule(Rule, Generic[Reading]):
         super().__init__(context)
         self.rows, self.shared = rows[self.name], rows["shared"]
         self.levels = self.rows["level"]
+        self._level_of = self.levels.data  # the same bytes, which Python reads several times as fast as through numpy
 
     def describe(self, channel: int, level: int, since: int, reading: Reading) -> Sentence:
         """What to tell people when `reading` takes the alarm to `level`, which is 0 when it ends."""
@@ -140,9 +140,9 @@ class ChannelRule(Rule, Generic[Reading]):
         """Whether a reading that the step reported is to be told, though the alarm keeps its level."""
         return False
 
-    def agree(self, channels: Channels) -> NDArray[np.bool_]:
-        """Which of these neighbours do the same."""
-        return self.levels[channels] != 0
+    def agree(self, channels: Channels) -> list[int]:
+        """Those of these neighbours that do the same."""
+        return [channel for channel in channels.tolist() if self._level_of[channel]]
 
     def reset(self, channel: int) -> None:
         """Forget why the channel was in alarm."""
@@ -163,15 +163,15 @@ class ChannelRule(Rule, Generic[Reading]):
 
     def report(self, channel: int, reading: Reading) -> None:
         """Bring the channel's alarm into line with its level."""
-        subject, level = self.site.channels[channel].id, self.levels.item(channel)
+        subject, level = self.site.channels[channel].id, self._level_of[channel]
         alarm = self.ledger.get(self, subject)
         if level == (alarm.level if alarm else 0) and not (alarm and self.is_news(channel, reading)):
             return
         since = alarm.since if alarm else self.began(channel, reading)
-        text, expected = self.describe(channel, level, since, reading)
+        sentence = self.describe(channel, level, since, reading)
         if level and self.asks_neighbours and channel >= len(self.site.loads):
-            text += self.context.neighbours.agreement(channel, self.agree)
-        finding = Finding(reading.time, f"{text}.", reading.value, expected, self.region(channel))
+            sentence.text += self.context.neighbours.agreement(channel, self.agree)
+        finding = Finding(reading.time, f"{sentence.text}.", reading.value, sentence.expected, self.region(channel))
         if level:
             self.ledger.report(self, subject, level, since, finding)
         else:

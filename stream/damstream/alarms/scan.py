@@ -20,6 +20,8 @@ class Scan(Struct):
     latest_due: int = FOREVER  # and when in any case
 
     def extend(self, time: int, previous: int, now: int) -> None:
+        if (self.until, self.due) == (time, now + PAUSE) and previous <= self.previous:
+            return  # as for all but the first of a storm
         self.since, self.until = min(self.since, time), max(self.until, time)
         self.previous = max(self.previous, previous)
         self.latest_due = min(self.latest_due, now + LONGEST_WAIT)

@@ -6,13 +6,14 @@ After an install that takes longer than Kafka waits for a worker, and the first 
 from damstream import clock
 from damstream.engine import Engine
 from damstream.intake.messages import Decoder
-from damstream.types.site import Load, Point, Site
+from damstream.types.site import Bounds, Load, Point, Site
 
 
 def warm_up() -> None:
-    """Take one message through a site that is then thrown away."""
-    level, point = Load(id="H", role="reservoir_level"), Point(id="P", quantity="flow")
-    site, now = Site(id="warm-up", structure="arch", loads=(level,), points=(point,)), clock.wall()
+    """Take one message, with a breach in it, through a site that is then thrown away."""
+    level, limit = Load(id="H", role="reservoir_level"), Bounds(warning_high=0)
+    points = tuple(Point(id=id, quantity="flow", position=(0, 0, 0), limit=limit) for id in "PQ")
+    site, now = Site(id="warm-up", structure="arch", loads=(level,), points=points), clock.wall()
     message = b'{"site": "warm-up", "time": %d, "values": {"H": 1, "P": 1}}' % (now // clock.SECOND)
     (batch,) = Decoder({site.id: site}).decode([message], now, str).batches
     engine = Engine.create(site)
