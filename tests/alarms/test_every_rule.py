@@ -66,7 +66,7 @@ def record():
     bounds = Bounds(warning_low=-10 * float(dam.spread[4]))
     points[4] = structs.replace(points[4], limit=bounds, rate=bounds)
     site = structs.replace(dam.site, points=tuple(points), model=ModelSettings(regions="one", outlook_days=()))
-    return site, Readings(channel, time, value, status).take(kept)
+    return site, Readings.of(channel, time, value, status).take(kept)
 
 
 @pytest.fixture(scope="module")

@@ -36,5 +36,5 @@ def dam(more="", timezone="UTC", id="dam"):
 def listed(site, readings):
     return [
         (site.channels[channel].id, clock.rfc3339(time), Status(status).name.lower() if status else value)
-        for channel, time, value, status in zip(*(column.tolist() for column in readings), strict=True)
+        for channel, time, value, status in zip(*(column.tolist() for column in readings[:4]), strict=True)
     ]

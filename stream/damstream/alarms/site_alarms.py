@@ -84,7 +84,7 @@ class SiteAlarms:
             self._context.on_arrival,
             self._context.settings,
             self._arrival.rows,
-            *readings,
+            *readings[:4],
             dry,
             flags,
             now,

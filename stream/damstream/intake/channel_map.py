@@ -146,7 +146,7 @@ class ChannelMap:
             _set_reason(fault, measured & ((value < low) | (value > high)), Reason.OUT_OF_RANGE)
             status = np.where(measured & (value <= dry_level), np.uint8(Status.DRY), status)
 
-        readings = Readings(self._channel[link], time, np.where(status == 0, value, nan), status)
+        readings = Readings.of(self._channel[link], time, np.where(status == 0, value, nan), status)
         wrong = (time_fault | fault) != 0
         keep = ~wrong & (readings.channel >= 0)  # a thermometer need not be a point itself
         if keep.all():

@@ -91,7 +91,7 @@ class FaultIsolation:
 def rejections(site: Site, readings: Readings, reason: str, message: str) -> list[Rejection]:
     """Reject readings that are not at fault themselves. The records keep their values, which can be trusted."""
     found = []
-    for channel, time, value, status in zip(*(column.tolist() for column in readings), strict=True):
+    for channel, time, value, status in zip(*(column.tolist() for column in readings[:4]), strict=True):
         point, when, known = site.channels[channel].id, rfc3339(time), None if math.isnan(value) else value
         given = as_json(site.id, point, when, known)
         found.append(Rejection(site.id, reason, "engine", given, message, point, when, known, status == Status.DRY))

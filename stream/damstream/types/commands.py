@@ -56,6 +56,20 @@ class Replace(Action, tag="replace"):
     since: Moment | None = None  # by default, now
 
 
+class Void(Action, tag="void"):
+    """Withdraw one reading. It stays in the archive, and counts for nothing."""
+
+    point: str
+    time: Moment
+
+
+class Note(Action, tag="note"):
+    """Keep `why` with one reading, as a remark."""
+
+    point: str
+    time: Moment
+
+
 class EndHistory(_Command, tag="end_history"):
     """The past has been sent: fit on it, and list what departs from the fit."""
 
@@ -72,7 +86,8 @@ class Plan(_Command, tag="plan"):
     loads: dict[str, list[tuple[Moment, float]]]
 
 
-Command = Acknowledge | Shelve | TakeOutOfService | ReturnToService | Accept | Replace | EndHistory | Configure | Plan
+_AlarmAction = Acknowledge | Shelve | TakeOutOfService | ReturnToService | Accept | Replace
+Command = _AlarmAction | Void | Note | EndHistory | Configure | Plan
 
 
 class Answer(Struct):

@@ -10,6 +10,9 @@ CORRECTED = 32  # replaces an earlier value for the same time
 WILD = 64  # far from anything plausible: reported, but kept out of fits and of the load join
 IN_ALARM = 128  # part of a departure that nobody has accepted: kept out of fits
 OUT_OF_SERVICE = 256
+# These two are for the archive, and in no forecast.
+HISTORY = 512  # it first came in a history load, so it raises no alarm
+DAILY_MEAN = 1024  # not one reading but the mean of a day's, which is all that release 0.1.0 kept of older days
 
 KEPT_FROM_FITS = WILD | IN_ALARM | OUT_OF_SERVICE
 _NAMES = {

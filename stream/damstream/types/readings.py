@@ -12,6 +12,7 @@ class Status(IntEnum):
     MEASURED = 0
     DRY = 1
     NOT_READ = 2
+    VOID = 3  # withdrawn by a person; only the archive has these
 
 
 class Readings(NamedTuple):
@@ -21,14 +22,20 @@ class Readings(NamedTuple):
     time: NDArray[np.int64]  # see `damstream.clock`
     value: NDArray[np.float64]
     status: NDArray[np.uint8]
+    # What the calibration was applied to, so that it can be put right later. NaN for a value that none applies to.
+    raw: NDArray[np.float64]
+    temperature: NDArray[np.float64]
 
     @classmethod
     def of(cls, channel: ArrayLike, time: ArrayLike, value: ArrayLike, status: ArrayLike | None = None) -> "Readings":
+        """Readings whose raw values are the values themselves."""
         return cls(
             np.ascontiguousarray(channel, np.int32),
             np.ascontiguousarray(time, np.int64),
             np.ascontiguousarray(value, np.float64),
             np.zeros(np.size(channel), np.uint8) if status is None else np.ascontiguousarray(status, np.uint8),
+            np.ascontiguousarray(value, np.float64),
+            np.full(np.size(channel), np.nan),
         )
 
     @classmethod
@@ -41,7 +48,7 @@ class Readings(NamedTuple):
 
     def take(self, rows: slice | Sequence[int] | NDArray[np.integer] | NDArray[np.bool_]) -> "Readings":
         """The rows picked by a slice, a mask or indices."""
-        return Readings(self.channel[rows], self.time[rows], self.value[rows], self.status[rows])
+        return Readings._make([column[rows] for column in self])
 
     def in_time_order(self) -> "Readings":
         """Sorted by time, then channel. Loads are the first channels, so they precede the points they explain."""
