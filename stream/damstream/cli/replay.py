@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from damstream.cli.files import protect_inputs, read_and_report
-from damstream.cli.terminal import progress_bars
+from damstream.cli.terminal import ProgressBar
 from damstream.clock import duration
 from damstream.errors import writing_to
 from damstream.replay import Replay, results_of
@@ -34,19 +34,18 @@ def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: s
     table = read_and_report(site, files)
     replay = Replay(site, table.readings, events=actions, accept_after=span)
     counts = Counter(rejected=len(table.rejected))
-    with writing_to(out), ExitStack() as stack, progress_bars() as progress:
+    with writing_to(out), ExitStack() as stack, ProgressBar("Replaying", table.readings.size) as progress:
         out.mkdir(parents=True, exist_ok=True)
         writers = {
             name: CsvWriter(stack.enter_context(paths[name].open("w", encoding="utf-8", newline="")), kind)
             for name, kind in RESULTS.items()
         }
-        task = progress.add_task("Replaying", total=table.readings.size)
         writers["rejected"].write(table.rejected)
         for output in replay:
             for name, records in results_of(output):
                 writers[name].write(records)
             counts.update(output.counts, forecasts=output.forecasts.size, rejected=len(output.rejected))
-            progress.update(task, completed=replay.done)
+            progress.done = replay.done
     for refusal in replay.refusals:
         click.echo(refusal, err=True)
     write_report(out / "report.html", replay.engine, replay.alarms, replay.audit)

@@ -11,7 +11,7 @@ from damstream.cli.operating import named_site
 from damstream.cli.options import FILE, option, prefix_option
 from damstream.cli.options.client import ca_option, http_client, own_token_option, url_option
 from damstream.cli.options.store import redis_option
-from damstream.cli.terminal import progress_bars
+from damstream.cli.terminal import ProgressBar
 from damstream.errors import InputError
 from damstream.types.records import AlarmChange, AuditEntry
 
@@ -134,10 +134,9 @@ def _from_files(site_file: Path, files: tuple[Path, ...], out: Path, days: Days,
         readings = readings.take(readings.time <= period[1])
 
     replay, alarms, audit = Replay(site, readings, accept_after=accept_after), [], []
-    with progress_bars() as progress:
-        task = progress.add_task("Replaying", total=readings.size)
+    with ProgressBar("Replaying", readings.size) as progress:
         for output in replay:
             alarms += output.alarms
             audit += output.audit
-            progress.update(task, completed=replay.done)
+            progress.done = replay.done
     write_report(out, replay.engine, alarms, audit, period)

@@ -10,12 +10,10 @@ from damstream import clock
 from damstream.cli.files import read_and_report
 from damstream.cli.options import FILE
 from damstream.cli.options.client import client_options
-from damstream.cli.terminal import LISTED_REJECTIONS, list_rejections, progress_bars
+from damstream.cli.terminal import LISTED_REJECTIONS, ProgressBar, list_rejections
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from damstream.client.base import Client
     from damstream.types.commands import Answer
     from damstream.types.readings import Readings
@@ -44,34 +42,30 @@ def command(site_file: Path, files: tuple[Path, ...], history: bool, timeout: st
             asyncio.run(_send_rejections(client, site, left_out))
         raise InputError("the files hold no reading of this site; `damstream check` says what is understood of them")
 
-    with progress_bars() as progress:
-        answer = asyncio.run(_send(client, site, table.readings, history, wait, progress))
+    answer = asyncio.run(_send(client, site, table.readings, history, wait))
     if left_out:
         asyncio.run(_send_rejections(client, site, left_out))
     if answer:
         _report(answer)
 
 
-async def _send(
-    client: "Client", site: "Site", readings: "Readings", history: bool, wait: float, progress: "Progress"
-) -> "Answer | None":
+async def _send(client: "Client", site: "Site", readings: "Readings", history: bool, wait: float) -> "Answer | None":
     from damstream.client.http import HttpClient
     from damstream.intake.messages import encode
     from damstream.types.commands import EndHistory
 
-    task = progress.add_task("Sending", total=readings.size)
     rejections, rejected, taken = [], 0, 0
     async with client:
         if history and isinstance(client, HttpClient) and not await client.may_operate():
             raise InputError("--history changes the model, and so needs the role `operate`. Nothing was sent")
-        for part in _parts(readings):
-            receipt = await client.send(site.id, list(encode(site, part, history=history)))
-            taken += receipt.readings if receipt else part.size
-            if receipt:
-                rejections += receipt.rejections[:LISTED_REJECTIONS]
-                rejected += receipt.rejected
-            progress.advance(task, part.size)
-        progress.remove_task(task)
+        with ProgressBar("Sending", readings.size) as progress:
+            for part in _parts(readings):
+                receipt = await client.send(site.id, list(encode(site, part, history=history)))
+                taken += receipt.readings if receipt else part.size
+                if receipt:
+                    rejections += receipt.rejections[:LISTED_REJECTIONS]
+                    rejected += receipt.rejected
+                progress.done += part.size
         list_rejections("Rejected by the service", rejections, rejected)
         if not taken:
             raise InputError("the service took none of the readings; was it started with this site file?")
@@ -82,8 +76,8 @@ async def _send(
             "Waiting for the service, which must be running, to fit a model. Ctrl-C stops the wait, not the fit.",
             err=True,
         )
-        progress.add_task("Fitting", total=None)
-        return await client.command(EndHistory(site=site.id, id=uuid.uuid4().hex), wait)
+        with ProgressBar("Fitting"):
+            return await client.command(EndHistory(site=site.id, id=uuid.uuid4().hex), wait)
 
 
 async def _send_rejections(client: "Client", site: "Site", rejections: list["Rejection"]) -> None:
