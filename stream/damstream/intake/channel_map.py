@@ -6,23 +6,20 @@ of messages is read in one pass however many it touches.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from math import inf, nan
+from math import nan
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from damstream.calibration.feed_rules import FAILURE_CODES, FeedRule, FeedRules, overflowed
 from damstream.clock import FOREVER, NEVER, YEAR
-from damstream.intake.calibration import Calibrations
 from damstream.intake.instants import to_instants
 from damstream.intake.rejections import NO_ROWS, Reason, RejectedRows
 from damstream.intake.tags import UNKNOWN, Tags, on_device
-from damstream.intake.values import FAILURE_CODES, OVERFLOW, SHORT_FAILURE_CODES
 from damstream.types.readings import Readings, Status
-from damstream.types.site import Channel, Feed, Load, Point, Site
+from damstream.types.site import Feed, Site
 
-_NEVER_NEAR_MINUS_999 = {"displacement", "opening", "piezometric_level", "flow", "temperature", "tilt"}
-_AS_GIVEN = Feed()
 _WRONG_CLOCK = [Reason.NO_TIME, Reason.BAD_TIME, Reason.UNSET_CLOCK, Reason.FUTURE]
 _WRITABLE = -1900 * YEAR, 8000 * YEAR  # times within the calendar's years 1 to 9999
 
@@ -50,8 +47,8 @@ class _TagLink(NamedTuple):
     channel: int = -1
     since: int = NEVER
     until: int = FOREVER
-    feed: Feed = _AS_GIVEN
-    codes: tuple[float, ...] = ()
+    rule: FeedRule = FeedRule()
+    is_raw: bool = False  # the tag is the one that the channel's calibration is for, if it has one
     thermometer: int = UNKNOWN  # the tag of the temperature that its calibration needs
 
 
@@ -68,7 +65,7 @@ class ChannelMap:
         self.site = np.array(self._site_of, np.int32)  # of each tag
         self._zones = tuple(sorted({site.timezone for site in sites} | {"UTC"}))
         self._zone = np.array([self._zones.index(site.timezone) for site in sites] or [0])[self.site]
-        tag, channel, since, until, feeds, codes, thermometer = zip(*links, strict=True)
+        tag, channel, since, until, rules, is_raw, thermometer = zip(*links, strict=True)
         self._count = np.bincount(tag)
         self._first = np.cumsum(self._count) - self._count
         self._channel = np.array(channel, np.int32)
@@ -76,15 +73,7 @@ class ChannelMap:
         self._dated = len(links) > len(self.site) or self._since.max() > NEVER or self._until.min() < FOREVER
         self._is_calibrated = np.zeros(len(self.site), bool)
         self._is_calibrated[[tag for each in self.calibrated.values() for tag in each.exact.values()]] = True
-
-        code_sets = {each: number for number, each in enumerate(dict.fromkeys(codes))}
-        width = max(map(len, code_sets))
-        self._codes = np.array([each + (nan,) * (width - len(each)) for each in code_sets])
-        self._code_set = np.array([code_sets[each] for each in codes])
-        self._highest_code = max((code for each in code_sets for code in each), default=-inf)
-        self._calibrations = Calibrations([feed.calibration for feed in feeds])
-        levels = np.array([(*feed.valid, feed.dry_level) for feed in feeds], float)  # None becomes NaN
-        self._levels = None if np.isnan(levels).all() else levels
+        self._rules, self._is_raw = FeedRules(rules), np.array(is_raw)
 
     def _connect(self, site: Site, number: int) -> list[_TagLink]:
         def new_tag() -> int:
@@ -100,15 +89,17 @@ class ChannelMap:
                     tag = named[on_device(feed.device, feed.channel or channel.id)]
                     probe = feed.calibration and feed.calibration.temperature_channel
                     thermometer = named[on_device(feed.device, probe)] if probe else UNKNOWN
-                    links.append(_TagLink(tag, index, feed.since, until, feed, _codes(channel, feed), thermometer))
+                    links.append(_TagLink(tag, index, feed.since, until, FeedRule.of(channel, feed), True, thermometer))
         for index, channel in enumerate(site.channels):
             # A point that is fed by another name still answers to its id, in its own units.
             if channel.id not in named:
                 ends = [feed.since for feed in channel.feeds[1:]] + [FOREVER]
                 for feed, until in zip(channel.feeds, ends, strict=True):
                     plain = Feed(valid=feed.valid, dry_level=feed.dry_level)
-                    links.append(_TagLink(named[channel.id], index, feed.since, until, plain, _codes(channel, plain)))
-        links += [_TagLink(each, codes=FAILURE_CODES) for each in set(named.values()) - {link.tag for link in links}]
+                    links.append(_TagLink(named[channel.id], index, feed.since, until, FeedRule.of(channel, plain)))
+        links += [
+            _TagLink(each, rule=FeedRule(FAILURE_CODES)) for each in set(named.values()) - {link.tag for link in links}
+        ]
         self.tags[site.id] = Tags(dict(named))
         self.calibrated[site.id] = Tags({channel.id: new_tag() for channel in site.channels})
         return links + [_TagLink(tag, index) for index, tag in enumerate(self.calibrated[site.id].exact.values())]
@@ -135,18 +126,22 @@ class ChannelMap:
             unknown = (raw.tag[row] == UNKNOWN) & (fault != Reason.UNKNOWN_SITE)
             fault[unknown] = Reason.UNKNOWN_POINT
         measured = status == 0
-        _set_reason(fault, measured & self._failed(value, link), Reason.NOT_MEASURED)
-        if self._calibrations.any:
+        rules, given, temperature = self._rules, value, np.full(len(row), nan)
+        _set_reason(fault, measured & rules.failed(link, given), Reason.NOT_MEASURED)
+        if rules.calibrations.any:
             temperature = self._temperatures(raw, row, link, time, fault)
-            _set_reason(fault, measured & np.isnan(temperature), Reason.NO_TEMPERATURE)
-            value = self._calibrations.apply(link, value, temperature)
-            _set_reason(fault, measured & ~(abs(value) < OVERFLOW), Reason.NOT_MEASURED)
-        if self._levels is not None:
-            low, high, dry_level = self._levels[link].T
-            _set_reason(fault, measured & ((value < low) | (value > high)), Reason.OUT_OF_RANGE)
-            status = np.where(measured & (value <= dry_level), np.uint8(Status.DRY), status)
+            _set_reason(
+                fault, measured & (self._thermometer[link] != UNKNOWN) & np.isnan(temperature), Reason.NO_TEMPERATURE
+            )
+            value = rules.calibrations.apply(link, given, temperature)
+            _set_reason(fault, measured & overflowed(value), Reason.NOT_MEASURED)
+        if rules.any_levels:
+            invalid, dry = rules.invalid_and_dry(link, value)
+            _set_reason(fault, measured & invalid, Reason.OUT_OF_RANGE)
+            status = np.where(measured & dry, np.uint8(Status.DRY), status)
 
-        readings = Readings.of(self._channel[link], time, np.where(status == 0, value, nan), status)
+        value, given = np.where(status == 0, value, nan), np.where(measured & self._is_raw[link], given, nan)
+        readings = Readings(self._channel[link], time, value, status, given, temperature)
         wrong = (time_fault | fault) != 0
         keep = ~wrong & (readings.channel >= 0)  # a thermometer need not be a point itself
         if keep.all():
@@ -180,16 +175,9 @@ class ChannelMap:
         keep = connected | ((nth == 0) & (np.bincount(row[connected], minlength=len(tag)) == 0)[row])
         return row[keep], link[keep], connected[keep]
 
-    def _failed(self, value: NDArray, link: NDArray) -> NDArray[np.bool_]:
-        failed = ~(abs(value) < OVERFLOW)
-        low = np.flatnonzero(value <= self._highest_code)
-        if low.size:
-            failed[low] |= (self._codes[self._code_set[link[low]]] == value[low, None]).any(axis=1)
-        return failed
-
     def _temperatures(self, raw: RawReadings, row: NDArray, link: NDArray, time: NDArray, reason: NDArray) -> NDArray:
-        """For each row, its thermometer's value at the same time in the same group: NaN if absent, 0 if not needed."""
-        temperature = np.zeros(len(row))
+        """For each row, its thermometer's value at the same time in the same group: NaN if absent or not needed."""
+        temperature = np.full(len(row), nan)
         wanted = self._thermometer[link]
         corrected = np.flatnonzero(wanted)
         if corrected.size:
@@ -208,9 +196,3 @@ def _set_reason(reason: NDArray[np.uint8], wrong: NDArray[np.bool_], why: Reason
     """Give a reason to the wrong rows that have none yet."""
     if wrong.any():
         reason[wrong & (reason == 0)] = why
-
-
-def _codes(channel: Channel, feed: Feed) -> tuple[float, ...]:
-    ordinary = isinstance(channel, Load) or (isinstance(channel, Point) and channel.quantity in _NEVER_NEAR_MINUS_999)
-    short = SHORT_FAILURE_CODES if ordinary and feed.calibration is None else ()
-    return FAILURE_CODES + short + feed.missing

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from damstream import clock
+from damstream.calibration.feed_rules import OVERFLOW
 from damstream.intake import third_party
 from damstream.intake.channel_map import ChannelMap
 from damstream.intake.native import DEEPEST_NESTING, LARGEST_MESSAGE, FaultyMessage, GatewayRejections, Message
@@ -20,7 +21,7 @@ from damstream.intake.spelling import fold
 from damstream.intake.tags import UNKNOWN, on_device
 from damstream.intake.third_party import DeviceReport, JsonObject, Refused, at_most
 from damstream.intake.timestamps import Written
-from damstream.intake.values import OVERFLOW, Value, read_value, status_words
+from damstream.intake.values import Value, read_value, status_words
 from damstream.types.listing import listing
 from damstream.types.readings import Status
 from damstream.types.records import Rejection

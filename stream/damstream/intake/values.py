@@ -12,13 +12,6 @@ from damstream.intake.spelling import fold
 from damstream.types.readings import Status
 from damstream.types.site import FileSettings
 
-# What loggers write for a failed measurement.
-FAILURE_CODES = (-6999.0, -7999.0, -9999.0, -9999.9, -9999.99, -99999.0, -99999.9, -999999.0, -9999999.0)
-# These too, but for quantities such as strain, where they could be real.
-SHORT_FAILURE_CODES = (-999.0, -999.9, -999.99)
-# From here up are the fill and overflow values of netCDF (9.97e36), SCPI (9.9e37) and 32-bit floats (3.4e38).
-OVERFLOW = 9e36
-
 # One mark before exactly three digits could be a decimal mark or a thousands mark.
 _EITHER_MARK = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}$", re.A)
 _DECIMAL_MARK = re.compile(r"[+\-−]?([\d.,\s'’]*)([.,])(?<!\2\d{3}\2)\d+(?:[eE][+-]?\d+)?")

@@ -47,7 +47,7 @@ FEED_KEYS = kinds_of(Feed, "since") | kinds_of(_Ranged)
 
 @cache
 def keys_of(kind: type[Channel]) -> Kinds:
-    return kinds_of(kind, "feeds", "role") | FEED_KEYS
+    return kinds_of(kind, "feeds", "role", "was", "retired") | FEED_KEYS
 
 
 def merged(base: TomlTable, over: TomlTable) -> TomlTable:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from damstream.clock import NEVER
+from damstream.clock import FOREVER, NEVER
 
 
 class _Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -52,7 +52,10 @@ class Channel(_Part, frozen=True, kw_only=True):
     """What loads and points have in common."""
 
     id: str
+    was: tuple[str, ...] = ()  # earlier ids
+    retired: int = FOREVER  # from this time on it is not read or judged
     unit: str = ""
+    mislabelled: str | None = None  # an earlier `unit` that was the wrong label for the right numbers
     limit: Bounds = Bounds()
     rate: Bounds = Bounds()  # in units a day; a fall is negative
     rate_window: str | None = None  # the span that a rate is taken over: 1h for a load and 1d for a point if not set
@@ -60,6 +63,9 @@ class Channel(_Part, frozen=True, kw_only=True):
     cadence: str | None = None  # the same
     response: str | None = None  # what to do about an alarm, in the site's own words
     feeds: tuple[Feed, ...] = (Feed(),)  # in time order
+
+    def feed_at(self, time: int) -> Feed:
+        return next((feed for feed in reversed(self.feeds) if feed.since <= time), self.feeds[0])
 
 
 class Load(Channel, frozen=True, kw_only=True):

@@ -1,0 +1,72 @@
+"""The formula of a `Calibration`, and its inverse."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.polynomial.polynomial import polyder, polyval
+from numpy.typing import NDArray
+
+from damstream.types.site import Calibration, Channel
+
+Floats = NDArray[np.float64]
+
+_NEWTON_STEPS = 20  # a gauge's curve is nearly straight, and needs three or four
+
+
+class Calibrations:
+    """Many channels' calibrations as one table, applied to a whole batch at once. `Calibration` has the formula."""
+
+    def __init__(self, calibrations: Sequence[Calibration | None]) -> None:
+        given = [each for each in calibrations if each is not None]
+        self.any = bool(given)
+        has_one = np.array([each is not None for each in calibrations])
+        self._entry = np.where(has_one, np.cumsum(has_one) - 1, -1)
+        terms = max((len(each.polynomial) for each in given), default=0)
+        self._polynomial = np.array([each.polynomial + (0.0,) * (terms - len(each.polynomial)) for each in given])
+        self._constants = np.array(
+            [
+                (c.hertz, c.zero_reading, c.gauge_factor, c.thermal_factor, c.zero_temperature, c.scale, c.offset)
+                for c in given
+            ]
+        )
+
+    def apply(self, which: NDArray[np.intp], raw: Floats, temperature: Floats) -> Floats:
+        """A temperature that is NaN gives no correction."""
+        if not self.any:
+            return raw.copy()
+        rows = np.flatnonzero(self._entry[which] >= 0)
+        entry = self._entry[which[rows]]
+        hertz, zero, gauge_factor, thermal_factor, zero_temperature, scale, offset = self._constants[entry].T
+        value = raw.copy()
+        with np.errstate(all="ignore"):  # what overflows is rejected afterwards
+            change = np.where(hertz, raw[rows] ** 2 / 1000, raw[rows]) - zero
+            curve = polyval(change, self._polynomial[entry].T, tensor=False)
+            thermal = thermal_factor * np.nan_to_num(temperature[rows] - zero_temperature)
+            value[rows] = offset + scale * (gauge_factor * curve + thermal)
+        return value
+
+
+def raw_of(channel: Channel, time: NDArray[np.int64], value: Floats) -> Floats:
+    """The raw values that give these values, by the feed in force at each time; NaN where there are none.
+
+    The temperatures are not known, so a correction for them stays inside the raw value.
+    """
+    which = np.searchsorted([feed.since for feed in channel.feeds[1:]], time, "right")
+    raw = np.full(len(time), np.nan)
+    for number, feed in enumerate(channel.feeds):
+        if feed.channel != "":
+            raw[which == number] = inverse(feed.calibration, value[which == number])
+    return raw
+
+
+def inverse(calibration: Calibration | None, value: Floats) -> Floats:
+    """A polynomial is solved by Newton's method from the zero reading, so on the branch that starts there."""
+    if calibration is None:
+        return value.astype(float)
+    curve = (value.astype(float) - calibration.offset) / (calibration.scale * calibration.gauge_factor)
+    terms, change = calibration.polynomial, np.zeros(len(value))
+    with np.errstate(all="ignore"):
+        for _ in range(_NEWTON_STEPS if len(terms) > 2 else 1):
+            change -= (polyval(change, terms) - curve) / polyval(change, polyder(terms))
+        raw = np.where(np.isclose(polyval(change, terms), curve, 1e-9, 1e-9), change + calibration.zero_reading, np.nan)
+        return np.sqrt(raw * 1000) if calibration.hertz else raw
