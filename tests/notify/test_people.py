@@ -16,6 +16,7 @@ from damstream.notify import digest
 from damstream.notify import people as sender
 from damstream.notify.destinations import Destinations
 from damstream.notify.route_check import check_routes
+from damstream.notify.topic import topic_route
 from tests.notify.changes import SITE, change, storm
 from tests.notify.waiting import eventually
 from tests.servers import free_port
@@ -66,6 +67,11 @@ async def test_a_site_that_no_route_takes_is_a_warning(outbox, mail, log):
     async with outbox.delivering(notify=[f"site=weir,{mail.url()}"], sites=[SITE, "weir"]):
         [warning] = await eventually(outbox.notifier.warnings)
     assert warning.startswith(f"the alarms of {SITE} are sent to nobody") and warning in log.getvalue()
+
+
+async def test_having_no_route_is_a_warning_though_there_is_a_topic_and_a_heartbeat(outbox, people):
+    async with outbox.delivering(heartbeat=people.url, routes=[topic_route(None)]):
+        assert outbox.notifier.warnings() == ["Alarms are sent to nobody: set --notify, --alertmanager or --webhook."]
 
 
 def heard(mail, name):

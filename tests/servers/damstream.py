@@ -10,6 +10,7 @@ import urllib.request
 from tests.servers.process import Server
 
 DAMSTREAM = (sys.executable, "-m", "damstream")
+NO_ROUTE = "Alarms are sent to nobody"
 
 
 def damstream(*arguments, **options):
@@ -57,6 +58,10 @@ class Service(Server):
         status, body = self.request(path)
         assert status == 200, body
         return body["records"]
+
+    def warnings(self):
+        """Those of /healthz, but for the one that every service with no route has."""
+        return [each for each in self.request("/healthz")[1]["warnings"] if not each.startswith(NO_ROUTE)]
 
     def metric(self, series):
         lines = self.request("/metrics")[1].splitlines()

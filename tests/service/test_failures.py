@@ -58,7 +58,7 @@ def await_forecasts(topics, number):
 
 
 def warnings(service):
-    return " ".join(service.request("/healthz")[1]["warnings"])
+    return " ".join(service.warnings())
 
 
 def test_a_crash_after_each_step_loses_nothing_and_counts_nothing_twice(tmp_path, worker, kafka, prefix, redis_url):
@@ -214,7 +214,7 @@ def test_redis_failures_are_ridden_out_and_losses_are_said(tmp_path, worker, top
     own_redis.start()
     await_forecasts(topics, 2)
     eventually(lambda: topics.group_offset() == 2)  # for lag tools
-    assert service.request("/healthz") == (200, {"ok": True, "problems": [], "warnings": []})
+    assert (service.request("/healthz")[0], service.warnings()) == (200, [])
 
     own_redis.client.config_set("maxmemory-policy", "allkeys-lru", "appendfsync", "everysec")
     eventually(lambda: "noeviction" in warnings(service) and "appendfsync always" in warnings(service))

@@ -76,7 +76,7 @@ def test_a_running_worker_goes_on_when_compaction_is_turned_on_and_tells_people(
 
     set_policy("delete")
     assert [alarm["state"] for alarm in service_alarms(topics, 2)] == ["cleared"]
-    assert not service.request("/healthz")[1]["warnings"]
+    assert not service.warnings()
 
 
 @contextmanager

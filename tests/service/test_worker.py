@@ -59,7 +59,7 @@ def test_an_unsafe_redis_is_refused_unless_meant_and_a_limited_user_is_healthy(t
         service = worker(site, "--redis", server.url.replace("//", "//limited:secret@"), "--stall-timeout", "4s")
         topics.send([reading(0)])
         topics.await_records("forecasts", 1)
-        assert service.request("/healthz") == (200, {"ok": True, "problems": [], "warnings": []})
+        assert (service.request("/healthz")[0], service.warnings()) == (200, [])
         assert service.stop() == 0
 
         client.config_set("appendonly", "no")

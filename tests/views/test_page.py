@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from damstream.store import catalog, open_store
 from damstream.store.base import Write
-from tests.servers.damstream import Service
+from tests.servers.damstream import NO_ROUTE, Service
 from tests.servers.receiver import Receiver
 from tests.views.dams import FORMULA, NAMES, RESPONSE, SCRIPT, SITE, SITE_PATH, TOKEN
 
@@ -129,7 +129,7 @@ def test_a_page_whose_login_ends_says_so_loudly_and_carries_on_after_the_next(ta
     assert FORMULA not in tab.content()
     log_in(tab, "ana")
     expect(alarm_of(tab, SCRIPT).get_by_role("button", name="Shelve")).to_be_visible()
-    expect(tab.locator("#banner")).to_be_empty()
+    expect(tab.locator("#banner")).to_have_text(re.compile(f"^{NO_ROUTE}[^.]*.$"))
 
 
 def test_a_page_on_another_port_cannot_post_with_the_login(page, service):
@@ -227,4 +227,4 @@ def test_a_site_with_no_readings_a_large_one_that_another_host_scores_and_the_lo
     expect(tab).to_have_title(re.compile("^NO CONTACT"))
     with service:
         tab.clock.fast_forward(6000)
-        expect(tab.locator("#banner")).to_be_empty()
+        expect(tab.locator("#banner")).to_have_text(re.compile(f"^{NO_ROUTE}[^.]*.$"))

@@ -27,6 +27,7 @@ from damstream.store import Store
 
 log = logging.getLogger(__name__)
 
+_NO_ROUTE = "Alarms are sent to nobody: set --notify, --alertmanager or --webhook."
 _LEFT_OUT = "the alarms of {} are sent to nobody, as each --notify is for other sites: add it to one with site=ID"
 _GAUGES: dict[str, tuple[str, Callable[[Delivery], float]]] = {
     "backlog": ("Alarm changes not yet delivered.", lambda delivery: delivery.backlog),
@@ -59,7 +60,7 @@ class Notifier(Collector):
         # No limit on connections, or a sink that hangs could hold them all.
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         if not (routes := to.routes(self._session, lambda: not self._problems())):
-            log.warning("Alarms are sent to nobody: set --notify, --alertmanager or --webhook")
+            self._warn("routes", _NO_ROUTE)
         for route in routes:
             self.add(route)
         people, after = {audience.key for audience in to.audiences}, to.silent_after / clock.SECOND
