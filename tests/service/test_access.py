@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 
 from tests.pages import commands
 from tests.servers.damstream import Service, eventually
-from tests.service.dams import START, action, site_file
+from tests.service.dams import START, action, reading, site_file
 from tests.terminal import refused, run, table
 
 
@@ -122,6 +122,22 @@ def test_a_client_says_what_is_wrong_with_its_token_or_tls(service, tokens):
     assert "not trusted" in run(*send, "--url", f"https://localhost:{service.port}", "--tls-ca", "ca.pem", status=1)
     assert "write https://" in run(*send, "--url", f"http://{service.address}", status=1)
     assert "not a PEM certificate" in refused(*send, *service.reach[:3], "today.csv")
+
+
+def test_history_needs_operate_and_its_refusal_costs_no_live_reading(service, tokens):
+    def post(name, *messages):
+        status, text = service.request("/readings", messages, Authorization=f"Bearer {tokens[name]}")
+        return status, json.loads(text)
+
+    past, live = reading(-60, 120, point="P2") | {"history": True}, reading(1, 120)
+    assert post("logger", past)[0] == 422
+    status, receipt = post("logger", past, live)
+    assert (status, receipt["readings"], [each["reason"] for each in receipt["rejections"]]) == (
+        200,
+        1,
+        ["not_allowed"],
+    )
+    assert post("ana", past, live)[1]["readings"] == 2
 
 
 @pytest.mark.parametrize(

@@ -52,10 +52,17 @@ class Gateway:
         await run_links(self._links, self._registry)
 
     async def take_messages(
-        self, payloads: Sequence[bytes], source: Source, received: Received | None = None, together: bool = False
+        self,
+        payloads: Sequence[bytes],
+        source: Source,
+        received: Received | None = None,
+        together: bool = False,
+        live_only: bool = False,
     ) -> Decoded:
         return await self._store(
-            lambda: self._decoder.decode(payloads, clock.wall(), source, received=received, together=together)
+            lambda: self._decoder.decode(
+                payloads, clock.wall(), source, received=received, together=together, live_only=live_only
+            )
         )
 
     async def take_rejections(self, rejected: list[Rejection]) -> None:

@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from aiohttp import web
 
 from damstream import clock
+from damstream.http.credentials import allows
+from damstream.http.identity import IDENTITY
 from damstream.http.replies import refusal, reply
 from damstream.intake.messages import Decoded, Received, Source
 from damstream.intake.third_party import is_from_forwarder
 from damstream.types.records import Receipt
 
-Take = Callable[[Sequence[bytes], Source, Received, bool], Awaitable[Decoded]]
+Take = Callable[[Sequence[bytes], Source, Received, bool, bool], Awaitable[Decoded]]
 
 _MOST_WAITING = 64 << 20  # bytes of requests not yet stored; beyond it, senders are told to come back
 _MOST_LINES = 250_000
@@ -37,7 +39,9 @@ def readings_route(take: Take) -> web.RouteDef:
 
         waiting += len(body)
         try:
-            decoded = await take(payloads, source, lambda _: arrived, True)
+            decoded = await take(
+                payloads, source, lambda _: arrived, True, not allows(request[IDENTITY].roles, "operate")
+            )
         finally:
             waiting -= len(body)
         readings = sum(batch.readings.size for batch in decoded.batches)

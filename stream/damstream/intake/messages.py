@@ -74,11 +74,13 @@ class Decoder:
         *,
         received: Received | None = None,
         together: bool = False,
+        live_only: bool = False,
     ) -> Decoded:
         """Never raises on bad input. `site` is for messages that name none.
 
         SenML's relative times count from `received`, or else from `now`. No result depends on what else is in the
         batch, unless the payloads came `together`, as one request or file: they then share the limits on bad input.
+        `live_only` rejects history, for a sender who may not load any.
         """
         rejections, frames = RejectionCollector(source, together, self._limited), list[FrameCount]()
         faults, skipped = 0, list[int]()
@@ -110,7 +112,10 @@ class Decoder:
             rejected = rejections.to_list(mapped.rejected, rows.raw.group[mapped.rejected.row], self._sites)
             for index, rejection in self._records(rows, rejected, payloads, source):
                 rejections.add(index, rejection)
-        return Decoded(self._batches(mapped, rows.raw, rows.history), *rejections.result(), frames)
+        batches = self._batches(mapped, rows.raw, rows.history)
+        if live_only:
+            batches = _without_history(batches, payloads, rejections)
+        return Decoded(batches, *rejections.result(), frames)
 
     def _records(
         self, rows: MessageRows, rejected: RejectedRows, payloads: Sequence[bytes | None], source: Source
@@ -196,6 +201,16 @@ def _flatten(parsed: list[_Parsed]) -> tuple[list[Message], NDArray[np.intp]]:
         return cast(list[Message], parsed), np.arange(len(parsed))
     lists = [each if isinstance(each, list) else [each] for each in parsed]
     return [each for inner in lists for each in inner], np.repeat(np.arange(len(lists)), list(map(len, lists)))
+
+
+def _without_history(
+    batches: list[SiteBatch], payloads: Sequence[bytes | None], rejections: RejectionCollector
+) -> list[SiteBatch]:
+    why = "`history` raises no alarms and changes the model, so it needs the role `operate`"
+    past = {(index, batch.site) for batch in batches if batch.history for index in batch.message.tolist()}
+    for index, site in sorted(past):
+        rejections.add_refusal(index, Refusal(site, Reason.NOT_ALLOWED, payloads[index], why))
+    return [batch for batch in batches if not batch.history]
 
 
 def encode(site: Site, readings: Readings, *, history: bool = False) -> Iterator[bytes]:

@@ -46,6 +46,7 @@ class Reason(IntEnum):
     UNFINISHED_LINE = auto()
     INPUT_GAP = auto()
     MISSED_UPLINKS = auto()
+    NOT_ALLOWED = auto()
 
 
 # How a reading's fault is told, after the name of its channel.

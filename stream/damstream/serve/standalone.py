@@ -175,10 +175,17 @@ class Standalone:
                 stored.set_exception(StoreError(f"the readings could not be stored ({str(error) or 'stopping'})"))
 
     async def take_messages(
-        self, payloads: Sequence[bytes], source: Source, received: Received | None = None, together: bool = False
+        self,
+        payloads: Sequence[bytes],
+        source: Source,
+        received: Received | None = None,
+        together: bool = False,
+        live_only: bool = False,
     ) -> Decoded:
         decoded = await self.take(
-            lambda lease, now: lease.decoder.decode(payloads, now, source, received=received, together=together)
+            lambda lease, now: lease.decoder.decode(
+                payloads, now, source, received=received, together=together, live_only=live_only
+            )
         )
         self.host.metrics.messages.inc(len(payloads))
         return decoded
