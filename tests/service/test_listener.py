@@ -9,7 +9,7 @@ import pytest
 from aiohttp import DummyCookieJar, web
 from aiohttp.test_utils import TestClient, TestServer
 
-from damstream.http import sessions
+from damstream.http import identity, sessions
 from damstream.http.credentials import Credential, CredentialsFile, digest, write_credentials
 from damstream.http.identity import Authenticator, Identity, Proxy
 from damstream.http.listener import Listener
@@ -35,6 +35,11 @@ async def done(request):
 
 async def failing(request):
     return reply({"ok": False, "problems": ["weir at 10.1.2.3"], "warnings": []}, 503)
+
+
+@pytest.fixture(autouse=True)
+def no_delay(monkeypatch):
+    monkeypatch.setattr(identity, "WRONG_TOKEN_DELAY", 0)
 
 
 @pytest.fixture
@@ -124,6 +129,29 @@ async def test_addresses_hosts_and_origins(connect, listener, method, headers, s
 )
 async def test_each_role_may_do_its_own_part(client, token, expected):
     assert await statuses(client, bearer(token)) == expected
+
+
+async def test_wrong_tokens_are_answered_late_and_hold_up_no_right_one(client, monkeypatch):
+    monkeypatch.setattr(identity, "WRONG_TOKEN_DELAY", 3600)
+
+    def attempts(token):
+        asked = [client.get(path, headers=bearer(token)) for path in ("/sites", "/readyz")]
+        return [asyncio.ensure_future(each) for each in (*asked, client.post("/session", json={"token": token}))]
+
+    wrong = [each for number in range(10) for each in attempts(f"guess-{number}")]
+    for _ in range(2):
+        assert [response.status for response in await asyncio.gather(*attempts("sesame"))] == [200] * 3
+    assert not any(each.done() for each in wrong)
+    for each in wrong:
+        each.cancel()
+
+
+async def test_a_wrong_token_is_logged_once_a_minute_even_if_it_only_reads(client, caplog):
+    await client.get("/sites")
+    assert "Refused" not in caplog.text
+    for _ in range(2):
+        await client.get("/sites", headers=bearer("guess"))
+    assert caplog.text.count("Refused GET /sites") == 1 and "guess" not in caplog.text
 
 
 async def test_a_file_with_nobody_in_it_lets_nobody_in(connect, file):

@@ -1,8 +1,6 @@
 """Which requests are let through. Every route of every listener is behind this check."""
 
 import logging
-import math
-import time
 from contextlib import suppress
 
 import msgspec
@@ -10,25 +8,23 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from damstream.errors import Unreachable
-from damstream.http.credentials import Role, allows, digest
+from damstream.http.credentials import Role, allows
 from damstream.http.identity import ANYONE, IDENTITY, Authenticator, Identity
+from damstream.http.log_limit import LimitedLog
 from damstream.http.replies import refusal, reply
 from damstream.http.sessions import Sessions
 from damstream.views.routes import page
 
-log = logging.getLogger(__name__)
-
 NOT_CONFIGURED = "off loopback, everything but /healthz and /readyz needs a credential: set --credentials or --token"
 
 _HEALTH_CHECKS = ("/healthz", "/readyz")
-_LOG_EVERY = 60  # seconds between lines about refusals, so that a stranger cannot fill the log
 
 
 class AccessControl:
     def __init__(self, authenticator: Authenticator, sessions: Sessions | None, *, loopback: bool) -> None:
         self._authenticator, self._sessions = authenticator, sessions
         self._open = loopback and not authenticator.configured
-        self._logged = -math.inf
+        self._log = LimitedLog(logging.getLogger(__name__))
 
     async def handle(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         resource = request.match_info.route.resource
@@ -50,9 +46,9 @@ class AccessControl:
 
         if response.status == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
-        if response.status in (401, 403) and not reading and time.monotonic() - self._logged > _LOG_EVERY:
-            self._logged = time.monotonic()
-            log.warning("Refused %s %s from %s: no credential allows it", request.method, route, request.remote)
+        # A GET with no token is only a browser that has yet to log in.
+        if response.status in (401, 403) and (not reading or _bearer(request) is not None):
+            self._log.warning("Refused %s %s from %s: no credential allows it", request.method, route, request.remote)
         return response
 
     async def _identify(self, request: web.Request) -> Identity | None:
@@ -61,7 +57,7 @@ class AccessControl:
         if identity := self._authenticator.by_proxy(request):
             return identity
         if (token := _bearer(request)) is not None:
-            return self._authenticator.by_digest(digest(token), "token")
+            return await self._authenticator.by_token(token, "token")
         return await self._sessions.identify(request) if self._sessions else None
 
     async def _health(self, request: web.Request, handler: Handler) -> web.StreamResponse:

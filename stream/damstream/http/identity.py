@@ -1,5 +1,6 @@
 """Who a request is from, by its token or by the header that a proxy sets."""
 
+import asyncio
 import hmac
 import ipaddress
 from collections.abc import Mapping
@@ -11,6 +12,8 @@ from aiohttp import web
 
 from damstream.http.credentials import Credential, CredentialsFile, Role, digest, is_name
 from damstream.types.commands import Action, Command
+
+WRONG_TOKEN_DELAY = 0.5  # seconds: under the one second that a health check is commonly given
 
 _SHARED_MARK = " (shared token)"
 _LONGEST_WHO = 2000  # as `Action.who` allows
@@ -50,6 +53,15 @@ class Authenticator:
     @property
     def configured(self) -> bool:
         return bool(self.token or self.file or self.proxy)
+
+    async def by_token(self, token: str, source: Literal["token", "session"]) -> Identity | None:
+        """The holder of a token that a request presents.
+
+        A wrong one is answered late. Nothing is counted, so no number of wrong ones can hold up a right one.
+        """
+        if not (identity := self.by_digest(digest(token), source)):
+            await asyncio.sleep(WRONG_TOKEN_DELAY)
+        return identity
 
     def by_digest(self, given: str, source: Literal["token", "session"]) -> Identity | None:
         """The holder of the token with this hash."""

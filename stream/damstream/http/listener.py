@@ -3,9 +3,7 @@
 import errno
 import ipaddress
 import logging
-import math
 import ssl
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -18,6 +16,7 @@ from aiohttp.typedefs import Handler
 from damstream.errors import InputError, Unreachable
 from damstream.http.access import NOT_CONFIGURED, AccessControl
 from damstream.http.identity import Authenticator
+from damstream.http.log_limit import LimitedLog
 from damstream.http.replies import refusal
 from damstream.http.sessions import AUTHENTICATOR, Sessions
 from damstream.state import DamagedState
@@ -25,20 +24,19 @@ from damstream.state import DamagedState
 log = logging.getLogger(__name__)
 
 MOST_BYTES = 16 << 20  # in a request's body
-_LOG_EVERY = 60  # seconds between lines about malformed requests, so that a stranger cannot fill the log
 
 
 class _MalformedRequests(logging.Filter):
     """aiohttp logs the line that it cannot parse, which may be the one with the token."""
 
-    _logged = -math.inf
+    def __init__(self) -> None:
+        super().__init__()
+        self._log = LimitedLog(log)
 
     def filter(self, record: logging.LogRecord) -> bool:
         if not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)):
             return True
-        if time.monotonic() - self._logged > _LOG_EVERY:
-            self._logged = time.monotonic()
-            log.warning("%s: it is not valid HTTP; the reply tells its sender why", record.getMessage())
+        self._log.warning("%s: it is not valid HTTP; the reply tells its sender why", record.getMessage())
         return False
 
 

@@ -55,16 +55,16 @@ class Sessions(web.AbstractRouteDef):
         if not 0 < (request.content_length or 0) <= _MOST_BYTES:
             return refusal(413, f"a login needs a Content-Length, of at most {_MOST_BYTES}")
         try:
-            token_digest = digest(msgspec.json.decode(await request.read(), type=_Login).token.strip())
+            token = msgspec.json.decode(await request.read(), type=_Login).token.strip()
         except (ValueError, RecursionError):
             raise InputError('a login is {"token": "..."}') from None
-        if not (identity := request.app[AUTHENTICATOR].by_digest(token_digest, "session")):
+        if not (identity := await request.app[AUTHENTICATOR].by_token(token, "session")):
             return refusal(401, "the token was refused")
         if not allows(identity.roles, "read"):
             return refusal(403, f"{identity.name} lacks the role `read`, which the page needs")
 
         cookie = secrets.token_urlsafe(32)
-        await asyncio.to_thread(self._store.set_session, digest(cookie), token_digest.encode(), _LIFETIME)
+        await asyncio.to_thread(self._store.set_session, digest(cookie), digest(token).encode(), _LIFETIME)
         log.info("%s logged in from %s", identity.name or "The shared token", request.remote)
         response = reply(identity)
         # Behind a proxy that ends TLS, only the browser's Origin shows that the page came over HTTPS.
