@@ -1,5 +1,6 @@
 """Delivery as an operator meets it: `alarms test`, and `serve` with nothing but a mail server."""
 
+import pytest
 from click.testing import CliRunner
 
 from damstream.cli import main
@@ -35,6 +36,24 @@ def test_a_route_that_fails_is_named_and_fails_the_command(people, mail):
     assert "webhook-1: FAILED: HTTP status 403" in result.stdout and "notify-1: arrived" in result.stdout
     assert "did not arrive by alertmanager-1, webhook-1, notify-2" in result.stderr
     assert "would reach nobody" in refused("alarms", "test")
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("URL", "word 1 of"),
+        ("serve --webhook URL URL", "word 4 of"),
+        ("serve --notify=URL level=critical,URL", "word 3 of"),
+        ("worker --kafka-tls URL", "word 3 of"),
+        ("alarms test --webhook URL URL", "word 5 of"),
+        ("alarms list --csv URL", "word 4 of"),
+        ("serve --webhok URL", "No such option"),
+        ("serve --webhok=URL", "No such option"),
+    ],
+)
+def test_a_url_that_no_option_takes_is_refused_without_being_quoted(command, complaint, people):
+    said = refused(*command.replace("URL", people.url.replace("//", "//user:s3cret@")).split())
+    assert complaint in said and "s3cret" not in said and not people.requests
 
 
 def test_serve_mails_an_alarm_and_says_that_its_webhook_refuses_it(tmp_path, mail, people):

@@ -4,6 +4,7 @@ from importlib import import_module
 
 import click
 
+from damstream.cli.stray_urls import refuse_stray_urls
 from damstream.errors import InputError, Unreachable
 
 # Listed here so that `--help` imports none of them.
@@ -38,6 +39,10 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        refuse_stray_urls(self, ctx, args)
+        return super().parse_args(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
