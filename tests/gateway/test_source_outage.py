@@ -1,6 +1,6 @@
 import asyncio
 
-from damstream.gateway.source_outage import report_source_outages
+from damstream.gateway import sources
 
 
 class Taken(list):
@@ -8,14 +8,20 @@ class Taken(list):
         self.extend(rejected)
 
 
-async def test_a_lasting_outage_is_reported_once_to_each_site_and_a_working_source_never():
+async def test_a_lasting_outage_is_reported_once_to_each_site_and_a_working_source_never(monkeypatch):
+    monkeypatch.setattr(sources, "OUTAGE_AFTER", 0.05)
     taken, polls = Taken(), []
 
-    def problem():
-        polls.append(len(taken))
-        return "refused" if len(polls) > 30 else None
+    class Source:
+        @property
+        def problem(self):
+            polls.append(len(taken))
+            return "refused" if len(polls) > 30 else None
 
-    reporting = asyncio.create_task(report_source_outages("mqtt", problem, ["weir", "arch"], taken, after=0.05))
+        async def run(self):
+            await asyncio.Future()
+
+    reporting = asyncio.create_task(sources.ReportedSource("mqtt", Source(), ["weir", "arch"], taken).run())
     while len(polls) < 120:
         await asyncio.sleep(0.01)
     reporting.cancel()

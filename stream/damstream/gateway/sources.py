@@ -2,22 +2,29 @@
 
 import asyncio
 import hashlib
+import math
 import os
+import time
 import uuid
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry, Gauge
 
 from damstream.errors import InputError
-from damstream.gateway.destination import Destination
-from damstream.gateway.source_outage import report_source_outages
+from damstream.gateway.destination import Destination, keep_trying
+from damstream.intake.rejections import Reason, reject
+from damstream.outages import poll_outage
 from damstream.types.site import Site
 from damstream.writers.atomic import write_whole
 
 if TYPE_CHECKING:
     from damstream.gateway.mqtt import Broker
+
+OUTAGE_AFTER = 300.0  # seconds: longer than a broker's restart
+_REPORT_AGAIN = 12 * 3600  # seconds. The alarm clears a day after the latest report
 
 
 class Link(Protocol):
@@ -51,13 +58,23 @@ class ReportedSource(NamedTuple):
         return self.source.warnings
 
     async def run(self) -> None:
-        reporting = asyncio.create_task(
-            report_source_outages(self.name, lambda: self.problem, self.sites, self.destination)
-        )
+        reporting = asyncio.create_task(self._report_outages())
         try:
             await self.source.run()
         finally:
             reporting.cancel()
+
+    async def _report_outages(self) -> None:
+        """A report is a rejection, which reaches the site's alarms from a gateway too."""
+        due = -math.inf
+        async for why in poll_outage(lambda: self.problem, OUTAGE_AFTER, OUTAGE_AFTER / 20):
+            if not why:
+                due = -math.inf
+            elif time.monotonic() >= due:
+                message = f"No reading can be fetched from the source {self.name}: {why}"
+                gaps = [reject(site, Reason.INPUT_GAP, self.name, "", message) for site in self.sites]
+                await keep_trying(partial(self.destination.take_rejections, gaps))
+                due = time.monotonic() + _REPORT_AGAIN
 
 
 class Sources(NamedTuple):

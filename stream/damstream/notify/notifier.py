@@ -14,16 +14,17 @@ from prometheus_client.registry import Collector
 from yarl import URL
 
 from damstream import clock
-from damstream.notify import cursors
+from damstream.notify import cursors, own_alarms
 from damstream.notify.alertmanager import RENEWALS
 from damstream.notify.cursors import Cursor
 from damstream.notify.delivery import Delivery
 from damstream.notify.destinations import Destinations
 from damstream.notify.endpoint import call
-from damstream.notify.outage import report_outages
 from damstream.notify.outbox import Outbox
 from damstream.notify.sink import Route, Undelivered
+from damstream.outages import poll_outage
 from damstream.store import Store
+from damstream.types.records import AlarmChange
 
 log = logging.getLogger(__name__)
 
@@ -63,12 +64,8 @@ class Notifier(Collector):
             self._warn("routes", _NO_ROUTE)
         for route in routes:
             self.add(route)
-        people, after = {audience.key for audience in to.audiences}, to.silent_after / clock.SECOND
-        self._tasks: list[asyncio.Task[None]] = [
-            asyncio.create_task(report_outages(route, self._problems, after, self._interval))
-            for route in routes
-            if route.key in people
-        ]
+        people = {audience.key for audience in to.audiences}
+        self._tasks = [asyncio.create_task(self._report_outages(route)) for route in routes if route.key in people]
         if to.heartbeat:
             self._tasks.append(asyncio.create_task(self._beat(to.heartbeat)))
         return self
@@ -156,6 +153,21 @@ class Notifier(Collector):
         """Whether all of some site's own routes are failing, so that only the heartbeat's monitor can tell people."""
         routes = ([each for each in deliveries if not each.route.whole_log] for deliveries in self._deliveries.values())
         return any(deliveries and all(each.alarmed for each in deliveries) for deliveries in routes)
+
+    async def _report_outages(self, route: Route) -> None:
+        """Tell people that the service runs but does not work. Not through the outbox: the store may be what fails."""
+        sink, after = route.open(route.any_site, {}), self._destinations.silent_after / clock.SECOND
+        told: AlarmChange | None = None
+        async for why in poll_outage(lambda: "; ".join(self._problems()), after, self._interval):
+            try:
+                if why and not told:
+                    await sink.deliver([alarm := own_alarms.outage(route.any_site, why)])
+                    told = alarm
+                elif told and not why:
+                    await sink.deliver([own_alarms.following(told, "cleared", "damstream is working again.")])
+                    told = None
+            except Undelivered as error:
+                log.warning("%s cannot be told how the service is: %s", route.name, error)
 
     async def _beat(self, url: URL) -> None:
         failures = self._failures.labels("heartbeat")

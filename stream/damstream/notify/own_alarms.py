@@ -14,8 +14,8 @@ def failure(site: str, message: str) -> AlarmChange:
     return _raised(site, "delivery", "critical", message, advice)
 
 
-def outage(site: str, problems: list[str]) -> AlarmChange:
-    message = f"damstream is not working, so new alarms may be missed: {'; '.join(problems)}."
+def outage(site: str, why: str) -> AlarmChange:
+    message = f"damstream is not working, so new alarms may be missed: {why}."
     return _raised(site, "outage", "critical", message, "See its log, and watch the dam by other means meanwhile.")
 
 

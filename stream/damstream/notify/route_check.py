@@ -21,7 +21,7 @@ async def check_routes(destinations: Destinations, site: str | None, level: Leve
     """Send the test alarms. With no site, each route gets an alarm of a site that it takes."""
 
     async def try_route(route: Route) -> RouteResult:
-        named = site or min(route.sites, default="damstream")
+        named = site or route.any_site
         if not route.takes(named) or route.lowest not in ("warning", level):
             return RouteResult(route.name, None, f"it does not take {level} alarms of {named}")
         try:

@@ -66,3 +66,8 @@ class Route:
 
     def takes(self, site: str) -> bool:
         return not self.sites or site in self.sites
+
+    @property
+    def any_site(self) -> str:
+        """A site that it takes, for an alarm that concerns none in particular."""
+        return min(self.sites, default="damstream")
