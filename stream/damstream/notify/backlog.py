@@ -17,6 +17,11 @@ class Urgency(NamedTuple):
     warning: bool
     one_point: bool
 
+    @property
+    def pressing(self) -> bool:
+        """A critical alarm that stands, and that nobody has answered."""
+        return not (self.cleared or self.answered or self.warning)
+
 
 def urgency(change: AlarmChange) -> Urgency:
     answered = bool(change.acknowledged_by or change.shelved_until)

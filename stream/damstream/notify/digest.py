@@ -35,6 +35,10 @@ class News(NamedTuple):
     change: AlarmChange
 
 
+def reaches(level: Level, lowest: Level) -> bool:
+    return level == "critical" or lowest == "warning"
+
+
 def news_of(
     changes: Iterable[AlarmChange], told: Mapping[str, Told], lowest: Level, now: int
 ) -> tuple[list[News], dict[str, Told | None]]:
@@ -48,7 +52,7 @@ def news_of(
         heeded = [
             change
             for change in history
-            if change.state != "cleared" and not _is_shelved(change, now) and lowest in ("warning", change.level)
+            if change.state != "cleared" and not _is_shelved(change, now) and reaches(change.level, lowest)
         ]
         if not (before or heeded):
             continue
@@ -65,7 +69,7 @@ def news_of(
         updates[alarm] = after
         if unheard and unheard.level != last.level:
             news.append(News("brief", unheard))
-        if event := _event(before, after, shelved=_is_shelved(last, now), wanted=lowest in ("warning", last.level)):
+        if event := _event(before, after, shelved=_is_shelved(last, now), wanted=reaches(last.level, lowest)):
             news.append(News(event, last))
     return news, updates
 

@@ -50,10 +50,6 @@ class _Spacing:
         self.free_at = now + self._gaps.failed()
 
 
-def _is_pressing(change: AlarmChange) -> bool:
-    return not any(urgency(change)[:3])
-
-
 class Messenger:
     """One Apprise URL. All sites share it, so that a storm at many dams is still one message."""
 
@@ -85,7 +81,7 @@ class Messenger:
         self.several_recipients = len(service) > 1 or any(getattr(service, copy, None) for copy in ("cc", "bcc"))
 
     def delay(self, most_urgent: AlarmChange) -> float:
-        return (self._pressing if _is_pressing(most_urgent) else self._other).free_at - time.monotonic()
+        return (self._pressing if urgency(most_urgent).pressing else self._other).free_at - time.monotonic()
 
     async def send(self, news: list[News]) -> None:
         news = digest.most_urgent_first(news)
@@ -97,7 +93,7 @@ class Messenger:
         self._failing = bool(failure)
         if not failure or self.several_recipients:
             self._other.sent()
-            if _is_pressing(news[0].change):
+            if urgency(news[0].change).pressing:
                 self._pressing.sent()
         if failure:
             raise Undelivered(failure)

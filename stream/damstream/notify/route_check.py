@@ -7,6 +7,7 @@ import aiohttp
 
 from damstream.notify import own_alarms
 from damstream.notify.destinations import Destinations
+from damstream.notify.digest import reaches
 from damstream.notify.sink import Route, Undelivered
 from damstream.types.records import Level
 
@@ -22,7 +23,7 @@ async def check_routes(destinations: Destinations, site: str | None, level: Leve
 
     async def try_route(route: Route) -> RouteResult:
         named = site or route.any_site
-        if not route.takes(named) or route.lowest not in ("warning", level):
+        if not route.takes(named) or not reaches(level, route.lowest):
             return RouteResult(route.name, None, f"it does not take {level} alarms of {named}")
         try:
             return RouteResult(route.name, True, await route.open(named, {}).test(own_alarms.test(named, level)))
