@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from damstream.errors import InputError
 
@@ -39,6 +40,29 @@ def rfc3339(micros: int) -> str:
 
 def from_rfc3339(text: str) -> int:
     return from_datetime(datetime.fromisoformat(text))
+
+
+def read_time(name: str, text: str, timezone: str | None, or_else: str = "") -> int:
+    """A time that a person gave as `name`. One with no offset is in `timezone`, if that is known.
+
+    `or_else` ends the message for text that is no time, where something else would do too.
+
+    >>> rfc3339(read_time("--from", "2025-03-01 08:00", "Europe/Paris"))
+    '2025-03-01T07:00:00Z'
+    """
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{name} {text}: write a time such as 2025-03-01 or 2025-03-01T08:00Z{or_else}") from None
+    if not moment.tzinfo:
+        if not timezone:
+            raise InputError(
+                f"{name} {text} has no time zone: write it as {moment.isoformat()}Z, or give the site's file"
+            )
+        moment = moment.replace(tzinfo=ZoneInfo(timezone))
+        if from_datetime(moment.replace(fold=1)) > from_datetime(moment) and ":" in text:
+            raise InputError(f"{name} {text} came twice in {timezone}: add its offset, as in {moment.isoformat()}")
+    return from_datetime(moment)
 
 
 def duration(text: str) -> int:

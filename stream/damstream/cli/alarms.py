@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, TextIO, TypeVar
-from zoneinfo import ZoneInfo
 
 import click
 
@@ -28,12 +27,13 @@ if TYPE_CHECKING:
 Record = TypeVar("Record")
 
 _VERDICTS = {True: "arrived", False: "FAILED", None: "skipped"}
+_SPAN_DIRECTIONS = {"until": 1, "since": -1}
 _OUT = click.File("w", encoding="utf-8", atomic=True, lazy=True)
 
 
 @click.group("alarms")
 def command() -> None:
-    """List alarms, act on them, test their delivery and export the audit trail.
+    """List alarms, act on them and on readings, test their delivery and export the audit trail.
 
     SITE is a site's id, or its site file.
     """
@@ -140,21 +140,14 @@ def _login() -> str:
 
 def _moment(name: str, text: str, site: NamedSite) -> datetime:
     """A time, or a span: from now for `until`, ago for `since`."""
-    with suppress(InputError, OverflowError):
-        return clock.to_datetime(clock.wall() + clock.duration(text) * (1 if name == "until" else -1))
+    or_span = ", or a span such as 12h or 3d" if name in _SPAN_DIRECTIONS else ""
+    if or_span:
+        with suppress(InputError, OverflowError):
+            return clock.to_datetime(clock.wall() + clock.duration(text) * _SPAN_DIRECTIONS[name])
     try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(
-            f"--{name} {text}: write a time such as 2025-03-01T08:00Z, or a span such as 12h or 3d"
-        ) from None
-    if moment.tzinfo:
-        return moment
-    if not site.timezone:
-        raise InputError(
-            f"--{name} {text} has no time zone: write it as {moment.isoformat()}Z, or give the site's file"
-        )
-    return moment.replace(tzinfo=ZoneInfo(site.timezone))
+        return clock.to_datetime(clock.read_time(f"--{name}", text, site.timezone, or_span))
+    except OverflowError:
+        raise InputError(f"--{name} {text} is at the edge of the calendar") from None
 
 
 _action("ack", commands.Acknowledge, "alarm", "Say that an alarm has been seen.")
@@ -181,3 +174,6 @@ _action(
     "Record that an instrument was replaced or re-zeroed.",
     click.option("--since", help="A time, or a span ago such as 2h. By default, now."),
 )
+_time_option = click.option("--time", required=True, help="The reading's time, as `export` gives it.")
+_action("void", commands.Void, "point", "Withdraw one reading, such as a wrongly dated one.", _time_option)
+_action("note", commands.Note, "point", "Keep a remark, given as --why, with one reading.", _time_option)
