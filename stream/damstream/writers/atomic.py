@@ -1,17 +1,24 @@
 """Writing files that must not be found half written."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
-def write_whole(path: Path, *parts: bytes) -> None:
-    """Even after a crash, the file is either as it was or complete."""
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path`. Even after a crash, that is as it was or complete."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with draft.open("wb") as file:
-            file.writelines(parts)
-            file.flush()
+        yield draft
+        with draft.open("rb") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, *parts: bytes) -> None:
+    with draft_of(path) as draft, draft.open("wb") as file:
+        file.writelines(parts)

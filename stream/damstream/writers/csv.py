@@ -1,13 +1,14 @@
 """Result files. Text that a spreadsheet would run as a formula is written with a leading apostrophe."""
 
 import csv
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
 import msgspec
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA = re.compile(r"^ *[-=+@\t\r]")  # the start of a text that a spreadsheet would run
 
 Columns = type[msgspec.Struct] | Sequence[str]
 Row = msgspec.Struct | Sequence[object]
@@ -37,5 +38,5 @@ def _cell(value: object) -> object:
     if isinstance(value, float):
         return value if value == value else None
     if isinstance(value, str):
-        return f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+        return f"'{value}" if FORMULA.match(value) else value
     return " ".join(value) if isinstance(value, tuple) else value
