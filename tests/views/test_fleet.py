@@ -50,7 +50,8 @@ def fleet(tmp_path_factory):
         catalog.offer(store, load_site(site_file(folder, "unloaded")))
     with closing(sqlite3.connect(folder / "data" / FILE)) as db, db:
         assert all(db.execute(statement).rowcount for statement in DAMAGE.values())
-    with Service(folder, "serve", site_file(folder), folder / "served.toml", "--data", folder / "data") as service:
+    served = site_file(folder), folder / "served.toml", site_file(folder, "pipes", ("high", "gone_dry", "wet"))
+    with Service(folder, "serve", *served, "--data", folder / "data") as service:
         service.request("/readings", reading(0, 120))
         # Only now: a host that finds a site with no usable configuration raises an alarm on each of its other sites.
         with closing(sqlite3.connect(folder / "data" / FILE)) as db, db:
@@ -72,7 +73,7 @@ def test_every_site_is_listed_and_a_damaged_one_has_a_critical_alarm(fleet):
     for name in ("garbled", "gone", "config", "served"):
         assert sites[name]["alarms"] == 1 and "cannot be used" in sites[name]["problem"]
         assert [(each["kind"], each["level"]) for each in listed if each["site"] == name] == [("service", "critical")]
-    assert {each["site"] for each in listed} == set(sites) - {"unloaded"}
+    assert {each["site"] for each in listed} == set(sites) - {"unloaded", "pipes"}
 
 
 @pytest.mark.parametrize("site", DAMAGE)
@@ -125,10 +126,34 @@ def test_an_alarm_with_no_response_text_shows_its_rules_advice(tab, fleet):
 def test_a_kind_is_drawn_by_what_its_rule_concerns_and_an_unknown_one_is_still_shown(tab, fleet):
     overview = fleet.request("/page/overview?site=weir")[1]
     kinds = ["rejected", "added_later", "residual"]
-    overview["alarms"] = [overview["alarms"][0] | {"kind": kind, "level": "warning"} for kind in kinds]
+    overview["alarms"] = [overview["alarms"][0] | {"id": kind, "kind": kind, "level": "warning"} for kind in kinds]
+    overview["acceptable"] = ["residual"]
     tab.route("**/page/overview*", lambda route: route.fulfill(json=overview))
     alarms = show(tab, fleet, "weir")
     expect(alarms).to_have_class(["warning", "warning", "instrument"])
     expect(alarms.locator(".actions")).to_have_text(
         ["AcknowledgeShelve", "AcknowledgeShelveAccept change", "AcknowledgeShelveTake out of service"]
     )
+
+
+def test_a_limit_alarm_can_be_accepted_only_where_a_dry_reading_or_new_water_holds_it(tab, fleet):
+    def send(point, *values):
+        for number, value in enumerate(values, 1):
+            given = {"status": value} if value == "dry" else {"value": value}
+            assert (
+                fleet.request("/readings", {"site": "pipes", "point": point, "time": START + number} | given)[0] == 200
+            )
+
+    send("high", 120)
+    send("gone_dry", 120, "dry")
+    send("wet", "dry", "dry", "dry", 5)
+    alarms = show(tab, fleet, "pipes")
+    expect(alarms).to_have_count(3)
+    for point in ("gone_dry", "wet"):
+        alarms.filter(has_text=f"{point} ").get_by_role("button", name="Accept change").click()
+        tab.get_by_label("Who").fill("Ana")
+        tab.get_by_label("Why").fill("dipped by hand")
+        tab.locator("dialog .primary").click()
+        expect(tab.locator("#audit")).to_contain_text(point)
+    expect(alarms).to_contain_text(["high"])
+    expect(alarms.locator(".actions")).to_have_text(["AcknowledgeShelve"])

@@ -196,6 +196,12 @@ class SiteAlarms:
         """Each standing alarm's latest change, oldest alarm first."""
         return [alarm.latest for alarm in self._ledger.standing()]
 
+    def acceptable(self) -> list[str]:
+        """The ids of the standing alarms that `accept` would end."""
+        index, rules = self._site.index, [rule for rule in self._rules if isinstance(rule, ChannelRule)]
+        standing = ((rule, alarm) for rule in rules for alarm in self._ledger.standing(rule) if alarm.subject in index)
+        return [alarm.latest.id for rule, alarm in standing if rule.accepts(index[alarm.subject])]
+
     def _end_scan(self) -> bool:
         """Returns whether any rule wants to see the next one too."""
         scan, self._scan = self._scan, Scan()

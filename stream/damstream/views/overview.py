@@ -5,12 +5,10 @@ import math
 import numpy as np
 from msgspec import Struct, field
 
-from damstream.alarms.rule import ChannelRule
 from damstream.alarms.rules import all_rules
 from damstream.clock import NEVER, SECOND
 from damstream.engine import Engine
 from damstream.types import flags
-from damstream.types.commands import Accept
 from damstream.types.records import AlarmChange
 from damstream.types.site import Bounds, Load, Point
 
@@ -50,16 +48,10 @@ class RuleSummary(Struct):
     kind: str
     of_channel: bool
     concerns: str  # the structure, an instrument or the service
-    acceptable: bool  # `accept` ends its alarms
 
 
 def _rules() -> list[RuleSummary]:
-    return [
-        RuleSummary(
-            rule.kind, rule.of_channel, rule.concerns, issubclass(rule, ChannelRule) and Accept in rule.ended_by
-        )
-        for rule in all_rules()
-    ]
+    return [RuleSummary(rule.kind, rule.of_channel, rule.concerns) for rule in all_rules()]
 
 
 class Overview(Struct):
@@ -71,6 +63,7 @@ class Overview(Struct):
     problem: str | None  # why the last refresh gave no new model
     alarms: list[AlarmChange]
     channels: list[ChannelSummary]
+    acceptable: list[str] = []  # the ids of the alarms that `accept` would end
     period: tuple[int, int] | None = None  # of a report
     damage: str | None = None  # why the site's own state cannot be shown
     rules: list[RuleSummary] = field(default_factory=_rules)
@@ -106,6 +99,7 @@ def overview_of(engine: Engine) -> Overview:
         status.last_problem,
         engine.alarms.standing(),
         rows,
+        engine.alarms.acceptable(),
     )
 
 

@@ -119,7 +119,7 @@ const view = new SiteView({
   alarmActions: (alarm, point) => !isUnreadable(view.site) && [
     !alarm.acknowledged_by && actionButton("acknowledge", { alarm: alarm.id }, subjectOf(alarm)),
     actionButton("shelve", { alarm: alarm.id }, subjectOf(alarm)),
-    point && isAcceptable(alarm) && pointAction("accept", point),
+    view.site.acceptable.includes(alarm.id) && pointAction("accept", { id: alarm.point }),
     point && concernOf(alarm) === "instrument" && pointAction("out_of_service", point),
   ],
   pointActions: (point) =>

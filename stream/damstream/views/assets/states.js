@@ -12,14 +12,13 @@ const STATES = {
 
 let alarmRules = []; // from the overview, so that a new rule needs no change here
 
-/** The rules that may have raised an alarm. */
-const rulesOf = (alarm) =>
-  alarmRules.filter((rule) => rule.kind === alarm.kind && rule.of_channel === (alarm.point != null));
-const isAcceptable = (alarm) => rulesOf(alarm).length > 0 && rulesOf(alarm).every((rule) => rule.acceptable);
+/** A rule that may have raised an alarm. */
+const ruleOf = (alarm) =>
+  alarmRules.find((rule) => rule.kind === alarm.kind && rule.of_channel === (alarm.point != null));
 
 /** "structure", "instrument" or "service". A kind that no rule gives is the service's if it is about no place. */
 const concernOf = (alarm) =>
-  rulesOf(alarm)[0]?.concerns ?? (alarm.point == null && alarm.region == null ? "service" : "structure");
+  ruleOf(alarm)?.concerns ?? (alarm.point == null && alarm.region == null ? "service" : "structure");
 
 const urgency = (state) => Object.keys(STATES).indexOf(state);
 const isAlarmed = (channel) => urgency(channel.state) <= urgency("instrument");
