@@ -1,6 +1,5 @@
 """`worker` or `serve` in a process of its own, which can be given a fault while it runs."""
 
-import multiprocessing
 import os
 import resource
 import signal
@@ -11,10 +10,10 @@ from damstream.service import refresher
 from damstream.service.refresher import Refresher
 from damstream.worker import member
 from tests.servers.damstream import Service, eventually
+from tests.servers.forked import FORKS, PRELOADED, write_output_to
 from tests.service import faulty
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["tests.faults.warm"])
+FORKS.set_forkserver_preload([*PRELOADED, "tests.faults.warm"])
 _ARMED = "Armed: "
 
 
@@ -29,7 +28,7 @@ class Victim(Service):
         self._log_start = self.log.stat().st_size
         while True:
             arguments = [*self.arguments, "--listen", self.address]
-            process = _FORKS.Process(target=_run, args=(self.log, arguments, self.fault))
+            process = FORKS.Process(target=_run, args=(self.log, arguments, self.fault))
             process.daemon = True  # so that none outlives a failed run
             process.start()
             eventually(lambda process=process: self.ask("/healthz") or not process.is_alive())
@@ -71,9 +70,7 @@ class Victim(Service):
 
 
 def _run(log, arguments, fault):
-    output = os.open(log, os.O_WRONLY | os.O_APPEND)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
+    write_output_to(log)
     member.SESSION_TIMEOUT, refresher.FIRST_RETRY, refresher.LAST_RETRY = faulty.SESSION, 2, 2
     signal.signal(signal.SIGUSR1, lambda *_: _arm(log.with_name("fault").read_text()))
     if fault:

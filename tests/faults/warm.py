@@ -3,7 +3,6 @@
 import tempfile
 from pathlib import Path
 
-import damstream.worker.app  # noqa: F401
 import tests.faults.victim  # noqa: F401
 from damstream import clock
 from damstream.engine import Engine

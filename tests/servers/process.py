@@ -51,19 +51,17 @@ class Server:
         """What it has printed since it was last started."""
         return self.log.read_bytes()[self._log_start :].decode(errors="replace")
 
+    def spawn(self, command, log):
+        environment = os.environ | self.environment
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+
     def start(self, timeout=180):
         name = type(self).__name__
         if self.listening():
             raise Unavailable(f"{name} cannot start: something already listens on {self.address}")
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            self.process = subprocess.Popen(
-                list(map(str, self.command())),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=os.environ | self.environment,
-            )
+            self.process = self.spawn(list(map(str, self.command())), log)
         deadline = time.monotonic() + timeout
         while not self.ready():
             if self.process.poll() is not None or time.monotonic() > deadline:

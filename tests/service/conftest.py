@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from tests.servers.damstream import Service
+from tests.servers.forked import ForkedService
 from tests.service.topics import Topics
 
 
@@ -14,7 +14,7 @@ def start(tmp_path):
     with ExitStack() as stack:
 
         def start(*arguments, environment=None, **options):
-            service = Service(tmp_path / f"service-{next(numbers)}", *arguments, **options)
+            service = ForkedService(tmp_path / f"service-{next(numbers)}", *arguments, **options)
             service.environment = environment or {}
             stack.callback(lambda: print(service.log.read_text()))
             return stack.enter_context(service)
