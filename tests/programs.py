@@ -4,6 +4,8 @@ import shutil
 import sys
 from importlib.util import find_spec
 
+# The first is preferred: a whole browser spends a second of CPU on each new window.
+BROWSERS = "chromium-headless-shell|chromium|chromium-browser|google-chrome"
 # Each Debian package, and its programs. Names parted by | stand for one another.
 PACKAGES = {
     "default-jdk-headless": "java",
@@ -12,7 +14,7 @@ PACKAGES = {
     "mosquitto": "mosquitto mosquitto_passwd",
     "prometheus": "prometheus promtool",
     "prometheus-alertmanager": "prometheus-alertmanager",
-    "chromium": "chromium|chromium-browser|google-chrome",
+    "chromium-headless-shell": BROWSERS,
     "systemd": "systemd-analyze",
     "openssl": "openssl",
     "wget": "wget",

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from damstream.http.credentials import write_credentials
+from tests.programs import BROWSERS
 from tests.servers import Unavailable
 from tests.servers.damstream import Service, damstream
 from tests.views.dams import CREDENTIALS, SITE, TOKEN, large_dam, write_awkward_dam
@@ -15,9 +16,9 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def browser():
     """Closed with each module: Playwright's event loop would be in the way of other tests' own."""
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    path = next(filter(None, map(shutil.which, BROWSERS.split("|"))), None)
     if not path:
-        raise Unavailable("no `chromium` is on the PATH: install it (apt install chromium)")
+        raise Unavailable("no Chromium is on the PATH: install it (apt install chromium-headless-shell)")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 
