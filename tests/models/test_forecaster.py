@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
+from dammodels.design.basis import GrowingLags
 from dammodels.flags import EXTRAPOLATED, OLD_LOAD
 from dammodels.forecast.forecaster import STATE_WIDTH, Forecaster
 from tests.models.dam import NOISE, START, Dam
@@ -109,13 +110,13 @@ def test_the_parts_sum_to_expected_and_each_follows_its_cause(dam, model):
 def test_the_outlook_includes_the_loads_uncertainty_unless_they_are_planned(dam, model):
     lags, horizons, state = model.lags(dam.daily()), np.array([1.0, 7, 30]), np.zeros((3, STATE_WIDTH))
     dam.track(model, np.arange(END - 64, END), state)
-    guessed, wide = model.outlook(lags, dam.daily(), START + END, horizons, None, state)
-    planned, narrow = model.outlook(lags, dam.daily(), START + END, horizons, dam.loads[END : END + 31], state)
+    guessed, wide = model.outlook(lags, START + END, horizons, None, state)
+    planned, narrow = model.outlook(lags, START + END, horizons, dam.loads[END : END + 31], state)
     truth = dam.values[END + horizons.astype(int)].T
     assert (np.diff(wide) > 0).all()
     assert (narrow[:, -1] < wide[:, -1] / 4).all()
     assert (np.abs(planned - truth) < 3 * narrow).all()
-    unseen = model.outlook(model.lags(dam.daily(END)), dam.daily(END), START + END, horizons, None, state)
+    unseen = model.outlook(model.lags(dam.daily(END)), START + END, horizons, None, state)
     assert np.array_equal(unseen, (guessed, wide))
 
 
@@ -123,7 +124,7 @@ def test_the_outlooks_band_holds_at_each_horizon(dam, model):
     lags, horizons, state, inside = model.lags(dam.daily()), np.array([1, 7, 30]), np.zeros((3, STATE_WIDTH)), []
     for day in range(END, END + 335, 5):
         dam.track(model, np.arange(day - 5, day), state)
-        value, sd = model.outlook(lags, dam.daily(), START + day, horizons, None, state)
+        value, sd = model.outlook(lags, START + day, horizons, None, state)
         inside.append(np.abs(dam.values[day + horizons].T - value) < 1.96 * sd)
     assert np.mean(inside, axis=(0, 1)).min() > 0.8  # a year holds only a dozen independent months
 
@@ -144,5 +145,17 @@ def test_a_model_and_a_filter_state_stored_by_0_1_0_go_on_as_they_did_there():
     stored, dam = load(Path(__file__).with_name("model-0.1.0.safetensors").read_bytes()), Dam.of(points=2)
     model, state = Forecaster.from_tensors(stored), stored["state"].copy()
     assert np.array(dam.track(model, np.arange(1111, 1116), state)) == pytest.approx(stored["scores"], rel=1e-9)
-    outlook = model.outlook(model.lags(dam.daily()), dam.daily(), START + 1116, np.array([1.0, 30]), None, state)
+    outlook = model.outlook(model.lags(dam.daily()), START + 1116, np.array([1.0, 30]), None, state)
     assert np.array(outlook) == pytest.approx(stored["outlook"], rel=1e-9)
+
+
+def test_lags_that_grow_day_by_day_equal_those_worked_out_at_once(dam, model):
+    rng, daily = np.random.default_rng(0), dam.loads[:400].copy()
+    daily[rng.random(daily.shape) < 0.3] = np.nan
+    daily[100:140], daily[200:203, 0] = np.nan, dam.loads[200:203, 0] + [0, 3 * np.ptp(dam.loads[:, 0]), 0]  # a spike
+    whole, growing = model.lags(dam.daily()._replace(daily=daily)), GrowingLags(model.basis, START, START + 400)
+    for days in np.split(daily, [0, *range(1, 300), 350]):
+        growing.extend(days)
+    assert all(map(np.array_equal, growing.lags, whole))
+    with pytest.raises(ValueError, match="the lags end"):
+        growing.extend(daily[:1])

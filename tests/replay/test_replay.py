@@ -6,10 +6,14 @@ from msgspec.structs import replace
 
 from damstream.cli import main
 from damstream.clock import DAY, rfc3339
-from damstream.replay import Replay
+from damstream.engine.forecast_json import NUMBERS
+from damstream.replay import Replay, files
 from damstream.simulate import END, Fault, simulate
 from damstream.simulate.files import write_simulation
+from damstream.types.records import Forecast, Outlook
+from damstream.types.results import RESULTS
 from damstream.types.site import ModelSettings
+from damstream.writers.csv import write_csv
 from tests.pages import blocks, commands
 
 ONSET = END - 120 * DAY
@@ -109,3 +113,22 @@ def test_the_examples_in_the_manual_run(tmp_path, monkeypatch, capsys):
     assert [row["action"] for row in rows(tmp_path / "results/audit.csv")] == ["replace"]
     exec(blocks("replay.md", "python")[0], {})
     assert "raised" in capsys.readouterr().out
+
+
+def test_files_written_from_columns_hold_what_the_records_would_give(dam, tmp_path, monkeypatch):
+    site, readings = dam[1].site, dam[1].readings.take(dam[1].readings.time < END - 600 * DAY)
+    names = ["=1+1", 'a,"b"', "-P3", "P4"]
+    site = replace(site, id="@dam", points=tuple(map(lambda point, id: replace(point, id=id), site.points, names)))
+    readings = readings._replace(time=readings.time + 1500 * (readings.time > END - 650 * DAY))
+    outputs = list(Replay(replace(site, model=ModelSettings(regions="one")), readings))
+    monkeypatch.setattr(files, "_ROWS_AT_ONCE", 500)
+    files.write_results({name: tmp_path / name for name in RESULTS}, outputs)
+    write_csv(tmp_path / "a", Forecast, [record for output in outputs for record in output.forecasts.records()])
+    write_csv(tmp_path / "b", Outlook, [record for output in outputs for record in output.outlook])
+
+    def cells(name):  # the two write the same small number as 1e-05 and as 0.00001
+        return [{k: float(v) if v and k in NUMBERS else v for k, v in row.items()} for row in rows(tmp_path / name)]
+
+    assert (cells("forecasts"), cells("outlook")) == (cells("a"), cells("b"))
+    assert len(cells("b")) > 1000
+    assert {row["point"] for row in cells("b")} == {"'=1+1", 'a,"b"', "'-P3", "P4"}

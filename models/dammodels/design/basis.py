@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dammodels.data import Floats, Indices, Loads, Moments, Records
-from dammodels.design.lags import ROUNDING, Lags, initialise, run
+from dammodels.design.lags import ROUNDING, Lags, carried_from, initialise, look_ahead, run
 from dammodels.design.matrix import CLOCKS, Design, fill
 
 # `first` and `second` number factors as in `matrix`. The term belongs to the load of the first, or to -1.
@@ -39,29 +39,18 @@ class Basis(NamedTuple):
         return bool(self.normals["is_level"][self.signals["load"]].any())
 
     def lags(self, loads: Loads) -> Lags:
-        lags = self._blank(loads.start, len(loads.daily))
-        initialise(self.normals, self.signals, lags.signal[0])
-        lags.read[0] = -np.inf, 0.0
-        return self._filled(lags, loads.daily)
+        return GrowingLags(self, loads.start, loads.start + len(loads.daily)).extend(loads.daily)
 
     def planned(self, lags: Lags, today: int, times: Floats, plan: Floats | None) -> tuple[Lags, Moments]:
         """The lags and moments at `times`, given the loads before `today` and a plan with a row a day from then."""
-        first = min(max(today, lags.start), lags.start + len(lags.signal) - 1)
-        days = np.floor(times).astype(np.int64) - first
-        daily = np.full((max(days.max(), 0) + 1, len(self.normals)), np.nan)
-        if plan is not None and today >= first:
-            daily[today - first :][: len(plan)] = plan[: len(daily) - (today - first)]
-        ahead = self._blank(first, len(daily))
-        ahead.signal[0], ahead.read[0] = lags.signal[first - lags.start], lags.read[first - lags.start]
-        latest = self._filled(ahead, daily).read[days.clip(0) + 1]
-        value = self.normals["centre"] + self.normals["scale"] * latest[:, :, 1]
-        return ahead, Moments(times, value, (first + days)[:, None] - latest[:, :, 0])
+        plan = np.empty((0, len(self.normals))) if plan is None else np.ascontiguousarray(plan, np.float64)
+        start, signal, read, value, age = look_ahead(self.normals, self.signals, self.bounds, *lags, today, times, plan)
+        return Lags(start, signal, read), Moments(times, value, age)
 
     def design(self, lags: Lags, moments: Moments) -> Design:
         count, width = len(moments.time), len(self.terms)
         design = Design(np.empty((count, width)), np.empty((count, width)), np.empty(count, np.uint8), np.empty(count))
-        time, value, age = (np.ascontiguousarray(column, np.float64) for column in moments)
-        fill(*self, *lags, time, value, age, design.terms, design.term_sd, design.condition, design.level)
+        fill(*self, *lags, *[np.ascontiguousarray(column, np.float64) for column in moments], *design)
         return design
 
     def level_slopes(self, *levels: float) -> Floats:
@@ -73,11 +62,29 @@ class Basis(NamedTuple):
         of_level = np.append(self.normals["is_level"], 0.0)[self.terms["load"]]
         return slopes * of_level * (self.terms["component"] == Component.HYDROSTATIC)
 
-    def _blank(self, start: int, days: int) -> Lags:
-        signal = np.empty((days + 1, 2, len(self.signals)), np.float32)
-        return Lags(int(start), signal, np.empty((days + 1, len(self.normals), 2)))
 
-    def _filled(self, lags: Lags, daily: Floats) -> Lags:
+class GrowingLags:
+    """`lags` from the day `start` to `day`, which can be moved on as far as `end`.
+
+    However the days are cut up, the result is the same to the bit.
+    """
+
+    def __init__(self, basis: Basis, start: int, end: int) -> None:
+        self._basis, self.day, self.end = basis, int(start), end
+        self._signal = np.empty((end - start + 1, 2, len(basis.signals)), np.float32)
+        self._read = np.empty((end - start + 1, len(basis.normals), 2))
+        initialise(basis.normals, basis.signals, self._signal[0])
+        self._read[0] = -np.inf, 0.0
+        self._carried = carried_from(self._signal, len(basis.normals))
+        self.lags = Lags(self.day, self._signal[:1], self._read[:1])
+
+    def extend(self, daily: Floats) -> Lags:
+        """Take in the loads of `day` and of the days after it."""
+        if self.day + len(daily) > self.end:
+            raise ValueError(f"the lags end on day {self.end}, before day {self.day + len(daily)}")
+        basis, start, signal, read = self._basis, self.lags.start, self._signal, self._read
         daily = np.ascontiguousarray(daily, np.float64)
-        run(self.normals, self.signals, self.bounds, lags.start, daily, lags.signal, lags.read)
-        return lags
+        run(basis.normals, basis.signals, basis.bounds, start, signal, read, self._carried, self.day - start, daily)
+        self.day += len(daily)
+        self.lags = Lags(start, signal[: self.day - start + 1], read[: self.day - start + 1])
+        return self.lags

@@ -102,27 +102,36 @@ def initialise(normals: Records, signals: Records, now: NDArray[np.float32]) -> 
 
 
 @compiled()
+def carried_from(history: NDArray[np.float32], loads: int) -> tuple[Floats, Floats]:
+    """What `run` carries from day to day, as it is at row 0: the signals unrounded, and each load's reading but one."""
+    earlier = np.empty((loads, 2))
+    for column in range(loads):
+        earlier[column, 0], earlier[column, 1] = -np.inf, np.nan
+    return history[0].astype(np.float64), earlier
+
+
+@compiled()
 def run(
     normals: Records,
     signals: Records,
     bounds: Indices,
     start: int,
-    daily: Floats,
     history: NDArray[np.float32],
     reads: Floats,
+    carried: tuple[Floats, Floats],
+    done: int,
+    daily: Floats,
 ) -> None:
-    """Fill `history` and `reads` (see `Lags`) from their row 0. `bounds` is as in `Basis`."""
-    now = np.empty((2, len(signals)))
+    """Fill `history` and `reads` (see `Lags`) on from their row `done`, which is the day of `daily[0]`."""
+    now, earlier_reads = carried
     for column in range(len(normals)):
         normal, first, last = normals[column], bounds[column], bounds[column + 1]
-        for s in range(first, last):
-            now[0, s], now[1, s] = history[0, 0, s], history[0, 1, s]
-        read_on, read = reads[0, column, 0], reads[0, column, 1]
-        earlier_on, earlier = -np.inf, np.nan
-        for row in range(len(daily)):
-            day = start + row
-            load, sd = scaled(normal, daily[row, column]), 0.0
-            if np.isnan(daily[row, column]) or abs(load) > IMPLAUSIBLE:
+        read_on, read = reads[done, column, 0], reads[done, column, 1]
+        earlier_on, earlier = earlier_reads[column, 0], earlier_reads[column, 1]
+        for row in range(done, done + len(daily)):
+            day, value = start + row, daily[row - done, column]
+            load, sd = scaled(normal, value), 0.0
+            if np.isnan(value) or abs(load) > IMPLAUSIBLE:
                 load, sd = impute(normal, float(day), day - read_on, read, np.inf, 0.0)
             else:
                 if not normal["is_rain"] and is_spike(earlier, read, load):
@@ -134,3 +143,37 @@ def run(
             for s in range(first, last):
                 history[row + 1, 0, s], history[row + 1, 1, s] = now[0, s], now[1, s]
             reads[row + 1, column, 0], reads[row + 1, column, 1] = read_on, read
+        earlier_reads[column, 0], earlier_reads[column, 1] = earlier_on, earlier
+
+
+@compiled()
+def look_ahead(
+    normals: Records,
+    signals: Records,
+    bounds: Indices,
+    start: int,
+    history: NDArray[np.float32],
+    reads: Floats,
+    today: int,
+    times: Floats,
+    plan: Floats,
+) -> tuple[int, NDArray[np.float32], Floats, Floats, Floats]:
+    """The fields of `Basis.planned`'s lags, and its moments' values and ages."""
+    first, loads = min(max(today, start), start + len(history) - 1), len(normals)
+    daily = np.full((max(int(np.floor(times.max())) - first, 0) + 1, loads), np.nan)
+    ahead, ahead_reads = np.empty((len(daily) + 1, 2, len(signals)), np.float32), np.empty((len(daily) + 1, loads, 2))
+    for s in range(len(signals)):
+        ahead[0, 0, s], ahead[0, 1, s] = history[first - start, 0, s], history[first - start, 1, s]
+    for column in range(loads):
+        for field in range(2):
+            ahead_reads[0, column, field] = reads[first - start, column, field]
+        for row in range(min(len(plan), first + len(daily) - today) if today >= first else 0):
+            daily[today - first + row, column] = plan[row, column]
+    run(normals, signals, bounds, first, ahead, ahead_reads, carried_from(ahead, loads), 0, daily)
+    value, age = np.empty((len(times), loads)), np.empty((len(times), loads))
+    for m in range(len(times)):
+        day = int(np.floor(times[m]))
+        for column in range(loads):
+            latest, normal = ahead_reads[max(day - first, 0) + 1, column], normals[column]
+            value[m, column], age[m, column] = normal["centre"] + normal["scale"] * latest[1], day - latest[0]
+    return first, ahead, ahead_reads, value, age

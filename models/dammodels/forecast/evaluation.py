@@ -109,11 +109,14 @@ def score(
 
 @compiled(error_model="numpy")
 def outlook(model: Parameters, times: Floats, design: Design, states: Records, values: Floats, sds: Floats) -> None:
-    """Fill `values` and `sds`, which are (points, times), for the points that have a model."""
+    """Fill `values` and `sds`, which are (points, times), with NaN for a point that has no model."""
     (coefficients, curves, points, table), (terms, term_sd, conditions, levels) = model, design
     for p in range(len(points)):
         record, state = points[p], states[p, 0]
-        for m in range(len(times) if record["fitted"] else 0):
+        for m in range(len(times)):
+            if not record["fitted"]:
+                values[p, m] = sds[p, m] = np.nan
+                continue
             value, _, short_term = _regressions(coefficients, points, p, terms, m, times[m])
             offset, variance, beyond = _band(curves[p, EXPECTED], times[m], levels[m])
             value += offset

@@ -1,5 +1,6 @@
 """A fitted model of one site. It imports only numpy and numba, since it is all that a scoring worker needs."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -121,15 +122,15 @@ class Forecaster(NamedTuple):
         return Scores._make(column.reshape(shape) for column in scores)
 
     def outlook(
-        self, lags: Lags, loads: Loads, issued: float, horizons: Floats, planned: Floats | None, state: Floats
+        self, lags: Lags, issued: float, horizons: Floats, planned: Floats | None, state: Floats
     ) -> tuple[Floats, Floats]:
         """Each point's value and standard deviation at `issued + horizons`, as (points, horizons) arrays.
 
         It uses the loads of the days before `issued`. `planned` has a row a day from that day on, NaN where no plan is.
         """
         times = issued + np.asarray(horizons, np.float64)
-        ahead, moments = self.basis.planned(lags, int(np.floor(issued)), times, planned)
-        values, sds = np.full((2, len(self.points), len(times)), np.nan)
+        ahead, moments = self.basis.planned(lags, math.floor(issued), times, planned)
+        values, sds = np.empty((len(self.points), len(times))), np.empty((len(self.points), len(times)))
         evaluation.outlook(*self._inputs(ahead, moments), state.view(STATE), values, sds)
         return values, sds
 

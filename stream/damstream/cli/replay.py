@@ -1,5 +1,6 @@
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -7,13 +8,14 @@ import click
 from damstream.cli.files import protect_inputs, read_and_report
 from damstream.cli.terminal import ProgressBar
 from damstream.clock import duration
+from damstream.engine import Output
 from damstream.errors import writing_to
-from damstream.replay import Replay, results_of
+from damstream.replay import Replay
 from damstream.replay.events import read_events
+from damstream.replay.files import write_results
 from damstream.site.file import load_site
 from damstream.types.results import RESULTS
 from damstream.views.report import write_report
-from damstream.writers.csv import CsvWriter
 
 
 @click.command("replay")
@@ -33,19 +35,19 @@ def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: s
     actions = read_events(site, events) if events else []
     table = read_and_report(site, files)
     replay = Replay(site, table.readings, events=actions, accept_after=span)
-    counts = Counter(rejected=len(table.rejected))
-    with writing_to(out), ExitStack() as stack, ProgressBar("Replaying", table.readings.size) as progress:
-        out.mkdir(parents=True, exist_ok=True)
-        writers = {
-            name: CsvWriter(stack.enter_context(paths[name].open("w", encoding="utf-8", newline="")), kind)
-            for name, kind in RESULTS.items()
-        }
-        writers["rejected"].write(table.rejected)
-        for output in replay:
-            for name, records in results_of(output):
-                writers[name].write(records)
-            counts.update(output.counts, forecasts=output.forecasts.size, rejected=len(output.rejected))
+    counts: Counter[str] = Counter()
+
+    def outputs() -> Iterator[Output]:
+        for output in chain([Output(rejected=table.rejected)], replay):
+            counts["accepted"] += output.counts.get("accepted", 0)
+            counts["forecasts"] += output.forecasts.size
+            counts["rejected"] += len(output.rejected)
             progress.done = replay.done
+            yield output
+
+    with writing_to(out), ProgressBar("Replaying", table.readings.size) as progress:
+        out.mkdir(parents=True, exist_ok=True)
+        write_results(paths, outputs())
     for refusal in replay.refusals:
         click.echo(refusal, err=True)
     write_report(out / "report.html", replay.engine, replay.alarms, replay.audit)

@@ -12,7 +12,7 @@ from damstream.engine.answers import Answers
 from damstream.engine.history import History, gather
 from damstream.engine.join import Join
 from damstream.engine.outlook import Outlooks
-from damstream.engine.output import Output
+from damstream.engine.output import OutlookColumns, Output
 from damstream.engine.progress import Progress
 from damstream.engine.rings import ENTRY
 from damstream.engine.scorer import FILTER, Scorer, warm_up_entries
@@ -117,7 +117,7 @@ class Engine:
     def _begin_day(self, time: int, out: Output) -> None:
         if time // DAY > self.status.watermark // DAY:
             self.status.watermark = time // DAY * DAY
-            out.outlook += self.outlook()
+            out.outlooks += self._outlook_columns()
 
     def _take_in(self, readings: Readings, marks: Indices, now: int, history: bool, out: Output) -> None:
         status, loads = self.status, len(self.site.loads)
@@ -264,7 +264,7 @@ class Engine:
         )
         if served := self._history_requests(version.origin.site_requests):
             out.answers += [self._answers.keep(review.history_answer(id, version, self.alarms)) for id in served]
-            out.outlook = self.outlook()
+            out.outlooks = self._outlook_columns()
         return self._finish(out)
 
     def refresh_failed(self, why: str, now: int) -> Output:
@@ -310,6 +310,9 @@ class Engine:
 
     def outlook(self) -> list[Outlook]:
         """The outlook from the start of the latest day. It needs the loads' pages."""
+        return Output(outlooks=self._outlook_columns()).outlook
+
+    def _outlook_columns(self) -> list[OutlookColumns]:
         if self.status.watermark == NEVER:
             return []
         return self._outlooks.issue(self._scorer, self.status.watermark // DAY * DAY, self._filters.rows)

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from damstream.clock import DAY, from_datetime, rfc3339
-from damstream.engine.output import BAND
+from damstream.clock import from_datetime
+from damstream.engine.output import OutlookColumns
 from damstream.engine.scorer import Scorer
 from damstream.errors import InputError
 from damstream.state import Records, State
 from damstream.types.commands import Plan
-from damstream.types.records import Outlook
 from damstream.types.site import Site
 
 _Plans = dict[str, list[tuple[int, float]]]
@@ -20,6 +19,7 @@ class Outlooks:
     def __init__(self, site: Site, state: State) -> None:
         self._site, self._state = site, state
         self._plans: _Plans = state.get("plans", _Plans) or {}
+        self._horizons = np.array(site.model.outlook_days, float)
 
     def plan(self, command: Plan) -> str:
         known = [load.id for load in self._site.loads]
@@ -33,18 +33,12 @@ class Outlooks:
         self._state.put("plans", self._plans)
         return f"The next outlook uses the plan for {', '.join(command.loads) or 'no load'}."
 
-    def issue(self, scorer: Scorer, issued: int, filters: Records) -> list[Outlook]:
-        site, version, days = self._site, scorer.version, self._site.model.outlook_days
-        if not version or not days:
+    def issue(self, scorer: Scorer, issued: int, filters: Records) -> list[OutlookColumns]:
+        """One outlook, or none."""
+        days = self._site.model.outlook_days
+        if not scorer.version or not days:
             return []
         plans = {channel: np.array(rows) for channel, rows in self._plans.items() if rows}
-        expected, sd = scorer.outlook(issued, np.array(days, float), plans, filters)
-        bands = np.stack([expected, expected - BAND * sd, expected + BAND * sd], axis=-1).tolist()
-        start, times = rfc3339(issued), [rfc3339(issued + day * DAY) for day in days]
-        return [
-            Outlook(site.id, start, time, point, middle, lower, upper, version.number)
-            for point, by_horizon in zip(version.points, bands, strict=True)
-            if point in site.index
-            for time, (middle, lower, upper) in zip(times, by_horizon, strict=True)
-            if not math.isnan(middle)
-        ]
+        expected, sd = scorer.outlook(issued, self._horizons, plans, filters)
+        expected[scorer.removed] = np.nan
+        return [OutlookColumns(scorer.labels, issued, days, scorer.channels, expected, sd)]

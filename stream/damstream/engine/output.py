@@ -1,5 +1,6 @@
 """What a step of the engine gives its host."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dammodels.data import Floats, Indices
 from damstream.alarms import Scored
-from damstream.clock import rfc3339
+from damstream.clock import DAY, rfc3339
 from damstream.engine.forecast_json import ForecastEncoder
 from damstream.types import flags
 from damstream.types.commands import Answer
@@ -23,7 +25,18 @@ _ENCODED_AT_ONCE = 1000  # forecasts: few enough that their text stays in the pr
 _time_text = lru_cache(4096)(rfc3339)
 
 
-@dataclass
+def forecast_numbers(value: Floats, expected: Floats, sd: Floats, predicted: Floats) -> Floats:
+    """A row for each of `forecast_json.NUMBERS`."""
+    residual, half = value - expected, BAND * sd
+    return np.array([value, expected, expected - half, expected + half, predicted, residual, residual / sd])
+
+
+def outlook_numbers(expected: Floats, sd: Floats) -> tuple[Floats, Floats, Floats]:
+    """`expected`, `lower` and `upper`."""
+    return expected, expected - BAND * sd, expected + BAND * sd
+
+
+@dataclass(eq=False)
 class Labels:
     """What forecasts say of each channel, as arrays of objects so that a batch can pick from them at once."""
 
@@ -37,15 +50,14 @@ class Labels:
         return ForecastEncoder(self.site, self.point, self.region, self.model)
 
 
-class _Block(NamedTuple):
+class ForecastColumns(NamedTuple):
     labels: Labels
     scored: Scored
     revision: NDArray[np.uint16]
 
-    def numbers(self, rows: slice = slice(None)) -> NDArray[np.float64]:
-        value, expected, sd = self.scored.value[rows], self.scored.expected[rows], self.scored.sd[rows]
-        residual, half, predicted = value - expected, BAND * sd, self.scored.predicted[rows]
-        return np.array([value, expected, expected - half, expected + half, predicted, residual, residual / sd])
+    def numbers(self, rows: slice = slice(None)) -> Floats:
+        scored = self.scored
+        return forecast_numbers(scored.value[rows], scored.expected[rows], scored.sd[rows], scored.predicted[rows])
 
     def encoded(self, rows: slice) -> list[bytes]:
         scored, numbers = self.scored, self.numbers(rows).T
@@ -71,22 +83,22 @@ class Forecasts:
     """A step's forecasts, kept as columns until a host asks for records or JSON."""
 
     def __init__(self) -> None:
-        self._blocks: list[_Block] = []
+        self.blocks: list[ForecastColumns] = []
         self.size = 0
 
     def add(self, labels: Labels, scored: Scored, revision: NDArray[np.uint16]) -> None:
-        self._blocks.append(_Block(labels, scored, revision))
+        self.blocks.append(ForecastColumns(labels, scored, revision))
         self.size += len(revision)
 
     def records(self) -> list[Forecast]:
         """The forecasts as records. An unknown number is NaN here, and null in JSON."""
-        return [record for block in self._blocks for record in block.records()]
+        return [record for block in self.blocks for record in block.records()]
 
     def iter_encoded(self) -> Iterator[bytes]:
         """Each record as JSON. They are encoded as they are taken, so a large batch is never in memory whole."""
         return chain.from_iterable(
             block.encoded(slice(start, start + _ENCODED_AT_ONCE))
-            for block in self._blocks
+            for block in self.blocks
             for start in range(0, len(block.revision), _ENCODED_AT_ONCE)
         )
 
@@ -94,13 +106,38 @@ class Forecasts:
         return list(self.iter_encoded())
 
 
+class OutlookColumns(NamedTuple):
+    """One day's outlook. A channel with no model has NaN, and no record."""
+
+    labels: Labels
+    issued: int
+    days: tuple[int, ...]
+    channel: Indices
+    expected: Floats  # (channels, days)
+    sd: Floats
+
+    def records(self) -> list[Outlook]:
+        labels, bands = self.labels, np.stack(outlook_numbers(self.expected, self.sd), axis=-1).tolist()
+        start, times = _time_text(self.issued), [_time_text(self.issued + day * DAY) for day in self.days]
+        return [
+            Outlook(labels.site, start, time, point, middle, lower, upper, model)
+            for point, model, by_day in zip(labels.point[self.channel], labels.model[self.channel], bands, strict=True)
+            for time, (middle, lower, upper) in zip(times, by_day, strict=True)
+            if not math.isnan(middle)
+        ]
+
+
 @dataclass
 class Output:
     forecasts: Forecasts = field(default_factory=Forecasts)
-    outlook: list[Outlook] = field(default_factory=list)
+    outlooks: list[OutlookColumns] = field(default_factory=list)
     alarms: list[AlarmChange] = field(default_factory=list)
     regions: list[Membership] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
     audit: list[AuditEntry] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def outlook(self) -> list[Outlook]:
+        return [record for columns in self.outlooks for record in columns.records()]

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from dammodels.data import Floats, Indices, Loads
+from dammodels.data import Floats, Indices
+from dammodels.design.basis import GrowingLags
 from dammodels.design.lags import Lags
 from dammodels.forecast.forecaster import STATE_WIDTH
 from damstream.alarms import Scored
 from damstream.clock import DAY
 from damstream.engine.output import Labels
 from damstream.engine.progress import Progress
-from damstream.engine.rings import ENTRY, UNFOLDED, UNUSABLE
+from damstream.engine.rings import DAYS, ENTRY, UNFOLDED, UNUSABLE
 from damstream.engine.version import Version
 from damstream.engine.windows import LoadColumns, Windows
 from damstream.state import Records
@@ -18,6 +19,7 @@ from damstream.types.site import Site
 
 FILTER = np.dtype([("state", "f8", (STATE_WIDTH,))])
 _WARM_UP = 64  # readings a point: a new version's filter has settled by then
+_LAGS_RENEWED = 128  # days: so often are the lags worked out from the start, which follows the window's oldest day
 
 
 class Scorer:
@@ -27,9 +29,10 @@ class Scorer:
         self, site: Site, channels: list[str], windows: Windows, status: Progress, version: Version | None
     ) -> None:
         self.version, self._windows, self._status = version, windows, status
-        self._cached_lags: tuple[int, Loads, Lags] | None = None
+        self._growing: GrowingLags | None = None
         position = {channel: n for n, channel in enumerate(channels)}
         self.channels = np.array([position[point] for point in version.points] if version else [], np.int64)
+        self.removed = np.flatnonzero(self.channels >= len(site.channels))  # rows of points no longer in the site file
         self.row, self.regions = np.full(len(channels), -1), np.full(len(channels), -1)
         self.row[self.channels] = np.arange(len(self.channels))
         model, self.spread = np.full(len(channels), None), np.zeros(len(channels))
@@ -43,7 +46,7 @@ class Scorer:
 
     def forget_loads(self) -> None:
         """To be called when a load of an earlier day has changed."""
-        self._cached_lags = None
+        self._growing = None
 
     def score(self, entries: Records, filters: Records) -> Scored:
         """Forecast readings in order, moving `filters`, which has a row for each channel, along."""
@@ -58,7 +61,7 @@ class Scorer:
             state = filters["state"][self.channels]
             moments = self._windows.moments(self._columns, times)
             *numbers, found = self.version.forecaster.score(
-                self._lags()[1], moments, moment, row[rows], value[rows], track, state
+                self._lags(), moments, moment, row[rows], value[rows], track, state
             )
             filters["state"][self.channels] = state
             columns[:, rows] = numbers
@@ -71,30 +74,33 @@ class Scorer:
     ) -> tuple[Floats, Floats]:
         """Expected values and their standard deviations, by the version's point and by horizon."""
         assert self.version
-        loads, lags = self._lags()
         planned = None
         if plan:
             days = issued // DAY + np.arange(int(horizons.max()) + 1)
-            planned = np.full((len(days), len(loads.roles)), np.nan)
+            planned = np.full((len(days), len(self._columns.roles)), np.nan)
             for column, channel in enumerate(self.version.origin.loads.values()):
                 if channel in plan:
                     planned[:, column] = _by_day(plan[channel], days, self._columns.summed[column])
         state = filters["state"][self.channels]
-        return self.version.forecaster.outlook(lags, loads, issued / DAY, horizons, planned, state)
+        return self.version.forecaster.outlook(self._lags(), issued / DAY, horizons, planned, state)
 
     def parts(self, channel: int, times: Indices) -> dict[str, Floats]:
         if not self.version or self.labels.model[channel] is None:
             return {}
         moments = self._windows.moments(self._columns, times)
-        return self.version.forecaster.parts(self._lags()[1], moments, int(self.row[channel]))
+        return self.version.forecaster.parts(self._lags(), moments, int(self.row[channel]))
 
-    def _lags(self) -> tuple[Loads, Lags]:
+    def _lags(self) -> Lags:
+        """As of the start of the latest day. They depend on the windows alone, and not on how they were come by."""
         assert self.version
         today = self._status.watermark // DAY
-        if self._cached_lags is None or self._cached_lags[0] != today:
-            loads = self._windows.loads(self._columns, self._status.first, self._status.watermark)
-            self._cached_lags = today, loads, self.version.forecaster.lags(loads)
-        return self._cached_lags[1:]
+        end = (today // _LAGS_RENEWED + 1) * _LAGS_RENEWED
+        start, growing = min(max(self._status.first // DAY, end - DAYS), today), self._growing
+        if not growing or (growing.lags.start, growing.end) != (start, end) or growing.day > today:
+            growing = self._growing = GrowingLags(self.version.forecaster.basis, start, end)
+        if growing.day < today:
+            growing.extend(self._windows.loads(self._columns, growing.day * DAY, (today - 1) * DAY).daily)
+        return growing.lags
 
 
 def warm_up_entries(site: Site, windows: Windows) -> Records:

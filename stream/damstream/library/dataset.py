@@ -10,11 +10,12 @@ import polars as pl
 from damstream.clock import duration
 from damstream.errors import writing_to
 from damstream.intake.files import FileReadings
-from damstream.library.frames import FrameBuilder, times
+from damstream.library.frames import FrameBuilder
 from damstream.library.inputs import FileOrFrame, InputWarning, read_sources
 from damstream.library.model import FittedModel
-from damstream.replay import Replay, results_of
+from damstream.replay import Replay, records_of
 from damstream.replay.events import read_events
+from damstream.replay.frames import Gathered, times
 from damstream.types.readings import Status
 from damstream.types.records import Rejection
 from damstream.types.results import RESULTS
@@ -86,12 +87,15 @@ class Dataset:
         replay = Replay(self.site, self._found.readings, events=actions, accept_after=span)
         builders = {name: FrameBuilder(kind) for name, kind in RESULTS.items()}
         builders["rejected"].add(self._found.rejected)
+        gathered = Gathered()
         for output in replay:
-            for name, records in results_of(output):
+            gathered.add(output)
+            for name, records in records_of(output):
                 builders[name].add(records)
         if replay.refusals:
             warnings.warn("\n".join(replay.refusals), InputWarning, stacklevel=2)
-        return ReplayResults(**{name: builder.frame() for name, builder in builders.items()}, _replay=replay)
+        frames = {name: builder.frame() for name, builder in builders.items()} | dict(gathered.frames())
+        return ReplayResults(**frames, _replay=replay)
 
 
 def read(site: Site, *sources: FileOrFrame) -> Dataset:

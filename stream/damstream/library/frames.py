@@ -10,22 +10,16 @@ from typing import TYPE_CHECKING, get_args, get_origin
 import msgspec
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TIME = pl.Datetime("us", "UTC")
 _TIME_FIELDS = {"time", "issued", "since", "shelved_until"}
 _NUMBERS = {float: pl.Float64(), int: pl.Int64(), bool: pl.Boolean()}
 _MOST_BUFFERED = 2**24  # bytes of JSON, which takes three times the memory of a frame
 _encode_lines = msgspec.json.Encoder().encode_lines
-
-
-def times(micros: NDArray[np.int64]) -> pl.Series:
-    return pl.Series(micros).cast(_TIME)
 
 
 class FrameBuilder:

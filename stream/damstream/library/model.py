@@ -11,10 +11,9 @@ from damstream.clock import FOREVER
 from damstream.engine.output import BAND
 from damstream.errors import InputError
 from damstream.intake.spelling import did_you_mean
-from damstream.library.frames import times
 from damstream.library.inputs import FileOrFrame, InputWarning, read_sources
 from damstream.predict import Prediction, Predictor
-from damstream.types import flags
+from damstream.replay.frames import flag_names, times
 from damstream.types.listing import listing
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Site
@@ -88,13 +87,12 @@ class FittedModel:
 
 def _frame(prediction: Prediction) -> pl.DataFrame:
     time, point = np.indices(prediction.expected.shape).reshape(2, -1)
-    bits, which = np.unique(prediction.flags.ravel(), return_inverse=True)
     columns = {
         "time": times(prediction.time[time]),
         "point": pl.Series(prediction.points).gather(point),
         "expected": prediction.expected.ravel(),
         "lower": prediction.lower.ravel(),
         "upper": prediction.upper.ravel(),
-        "flags": pl.Series([" ".join(flags.names(each)) for each in bits.tolist()]).gather(which),
+        "flags": flag_names(prediction.flags.ravel()),
     }
     return pl.DataFrame(columns, nan_to_null=True)

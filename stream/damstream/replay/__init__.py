@@ -19,12 +19,13 @@ from damstream.types.site import Site
 log = logging.getLogger(__name__)
 
 _RETRY = 7 * DAY  # after a failed refresh
+_AS_RECORDS = [name for name in RESULTS if name not in ("forecasts", "outlook")]
 
 
-def results_of(output: Output) -> Iterator[tuple[str, Sequence[msgspec.Struct]]]:
-    """An output's records under each name in `RESULTS` that has any."""
-    for name in RESULTS:
-        if records := output.forecasts.records() if name == "forecasts" else getattr(output, name):
+def records_of(output: Output) -> Iterator[tuple[str, Sequence[msgspec.Struct]]]:
+    """An output's records under each name in `RESULTS` that has any, but for those that `frames.Gathered` takes."""
+    for name in _AS_RECORDS:
+        if records := getattr(output, name):
             yield name, records
 
 
@@ -106,4 +107,3 @@ class Replay:
                 yield engine.refresh_failed(str(error), now)
             else:
                 yield engine.take_up(version, now)
-            engine.changes()  # nothing is stored, but the list of changes must not grow

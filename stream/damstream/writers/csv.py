@@ -34,9 +34,13 @@ def write_csv(path: Path, columns: Columns, records: Iterable[Row]) -> None:
         CsvWriter(file, columns).write(records)
 
 
+def as_text(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text
+
+
 def _cell(value: object) -> object:
     if isinstance(value, float):
         return value if value == value else None
     if isinstance(value, str):
-        return f"'{value}" if FORMULA.match(value) else value
+        return as_text(value)
     return " ".join(value) if isinstance(value, tuple) else value
