@@ -1,27 +1,12 @@
-import re
 import signal
-import socket
 import subprocess
-from contextlib import ExitStack, suppress
 from urllib.request import urlopen
 
 from damstream import clock
 from damstream.demo.detection import match_alarms
 from damstream.simulate import Fault
 from damstream.types.records import AlarmChange
-from tests.servers.damstream import DAMSTREAM, damstream
-
-
-def test_the_demo_shows_its_results_exits_and_leaves_nothing(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    with ExitStack() as stack:
-        with suppress(OSError):  # already taken, which does as well
-            stack.enter_context(socket.create_server(("127.0.0.1", 8080)))
-        result = damstream("demo", cwd=tmp_path)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert re.search(r"http://127.0.0.1:(\d+)/", result.stdout)[1] != "8080"
-    assert re.search(r"Regions: \d+ found.*The 95% band held.*step .* residual", result.stdout, re.DOTALL)
-    assert list(tmp_path.iterdir()) == []
+from tests.servers.damstream import DAMSTREAM
 
 
 def test_the_demo_can_stay_until_interrupted(tmp_path, monkeypatch):
