@@ -13,9 +13,9 @@ demo: $(INSTALLED)
 programs:
 	@$(PYTHON) tests/programs.py
 
-# Three processes suit two cores, as many tests wait for a server.
+# Four processes suit two cores, as many tests wait for a server. tests/conftest.py orders and groups the tests.
 test: programs $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder -m "not whole_record"
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=loadgroup --no-loadscope-reorder -m "not whole_record"
 
 test-records: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 -m whole_record

@@ -1,5 +1,7 @@
 import os
+import tempfile
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,28 @@ from tests.servers import KafkaServer, RedisServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Folders whose files are slow and wait for servers. They start first, so that no process is left with one at the end.
+SLOW_FIRST = ["faults", "views", "service", "deploy", "gateway", "operate", "notify", "install"]
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    rank = {folder: place for place, folder in enumerate(SLOW_FIRST)}
+    items.sort(key=lambda item: rank.get(item.path.parent.name, len(rank)))
+    for item in items:
+        # One process runs a whole file, or all of `views`, so that their fixtures are made once.
+        folder = item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(folder if folder == "views" else f"{folder}.{item.path.stem}"))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """Start one Kafka for all the processes of a parallel run. Each would otherwise start its own."""
+    if not os.environ.get("TEST_KAFKA"):
+        config.add_cleanup((stack := ExitStack()).close)
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="damstream-kafka-"))
+        os.environ["TEST_KAFKA"] = stack.enter_context(KafkaServer(folder)).address
 
 
 @pytest.fixture(scope="session")
