@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.servers import KafkaServer, RedisServer
+from tests.servers import KafkaServer, PostgresServer, RedisServer
+from tests.servers.postgres import empty_schema
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -62,6 +63,23 @@ def redis_url(tmp_path_factory):
     else:
         with RedisServer(tmp_path_factory.mktemp("redis")) as server:
             yield server.url
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    """The URL of PostgreSQL: the one in $TEST_POSTGRES, or else one started for this run."""
+    if url := os.environ.get("TEST_POSTGRES"):
+        yield url
+    else:
+        with PostgresServer(tmp_path_factory.mktemp("postgres")) as server:
+            yield server.url
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """The URL of an empty archive that no other test has."""
+    with empty_schema(postgres) as url:
+        yield url
 
 
 @pytest.fixture

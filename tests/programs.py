@@ -11,6 +11,7 @@ PACKAGES = {
     "default-jdk-headless": "java",
     "maven": "mvn",
     "redis-server": "redis-server redis-cli",
+    "postgresql": "postgres|pg_ctlcluster",  # Debian keeps the first off the PATH
     "mosquitto": "mosquitto mosquitto_passwd",
     "prometheus": "prometheus promtool",
     "prometheus-alertmanager": "prometheus-alertmanager",

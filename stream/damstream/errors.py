@@ -13,6 +13,14 @@ class Unreachable(Exception):
     """A server cannot be reached or does not answer. The command line exits with status 1."""
 
 
+class StoreError(Unreachable):
+    """The store or the archive failed or cannot be reached. A write may or may not have happened."""
+
+
+class Fenced(StoreError):
+    """Another process has claimed the partition or the site since. Nothing was written."""
+
+
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
     """A missing folder, a lack of permission or a full disk is for the user to mend, and so gets a message."""

@@ -19,10 +19,24 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def program(name, install):
     if path := shutil.which(name):
         return path
     raise Unavailable(f"`{name}` is not on the PATH: install {install}")
+
+
+def from_conda_forge(package, folder, file, *options):
+    """The path of a package's file, fetched into the folder unless it is there; None if it cannot be had."""
+    channel = ("--override-channels", "-c", "conda-forge")
+    for conda in filter(shutil.which, ("micromamba", "mamba", "conda")):
+        if not (folder / file).exists():
+            subprocess.run([conda, "create", "-qy", "-p", folder, *channel, *options, package])
+    return folder / file if (folder / file).exists() else None
 
 
 class Server:
@@ -36,13 +50,13 @@ class Server:
         self.log = self.folder / "output.log"
         self.process = None
         self.environment = {}
+        self.options = {}  # more arguments of `subprocess.Popen`
 
     def command(self):
         raise NotImplementedError
 
     def listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        return listening(self.port)
 
     def ready(self):
         return self.listening()
@@ -53,7 +67,9 @@ class Server:
 
     def spawn(self, command, log):
         environment = os.environ | self.environment
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, **self.options
+        )
 
     def start(self, timeout=180):
         name = type(self).__name__

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.servers.process import CACHE, Server, Unavailable
+from tests.servers.process import CACHE, Server, Unavailable, from_conda_forge
 
 
 def executable():
@@ -14,12 +14,7 @@ def executable():
         return path
     folder = CACHE / "redis"
     path = folder / "bin" / "redis-server"
-    for conda in filter(shutil.which, ("micromamba", "mamba", "conda")):
-        if not path.exists():
-            subprocess.run(
-                [conda, "create", "-qy", "-p", folder, "--override-channels", "-c", "conda-forge", "redis-server"]
-            )
-    if not path.exists() and shutil.which("apt-get"):
+    if not from_conda_forge("redis-server", folder, "bin/redis-server") and shutil.which("apt-get"):
         _unpack_debian_packages(path)
     if not path.exists():
         raise Unavailable("no `redis-server` could be found or fetched: apt install redis-server; brew install redis")

@@ -18,8 +18,8 @@ from damstream.engine.forecast_json import ForecastEncoder
 from damstream.types import flags
 from damstream.types.commands import Answer
 from damstream.types.records import AlarmChange, AuditEntry, Forecast, Membership, Outlook, Rejection
+from damstream.types.revisions import BAND
 
-BAND = 1.959964  # standard deviations either side that hold 95%
 _ENCODED_AT_ONCE = 1000  # forecasts: few enough that their text stays in the processor's cache
 
 _time_text = lru_cache(4096)(rfc3339)

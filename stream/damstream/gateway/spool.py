@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from damstream.archive.sqlite import require_sqlite
 from damstream.errors import InputError, Unreachable
-from damstream.store.sqlite import require_sqlite
 
 FORMAT = 1
 _TOTALS = "SELECT count(*), coalesce(sum(length(value)), 0) FROM spool"

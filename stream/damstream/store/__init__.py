@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from damstream.store.base import Claim, Dump, Fenced, Store, StoreError, Write
+from damstream.errors import Fenced, StoreError
+from damstream.store.base import Claim, Dump, Store, Write
 
 __all__ = ["Claim", "Dump", "Fenced", "Store", "StoreError", "Write", "open_store"]
 

@@ -6,10 +6,10 @@ block and are safe in any thread: from a coroutine, use `asyncio.to_thread`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple, Self
 
-from damstream.errors import InputError, Unreachable
+from damstream.errors import InputError
 from damstream.state import DamagedState
 
 FORMAT = 1  # of the keys and tables that hold the entries. The entries have a format of their own
@@ -25,14 +25,6 @@ LOGS = {
     "regions": 30_000,
     "rejected": 10_000,
 }
-
-
-class StoreError(Unreachable):
-    """The store failed or cannot be reached. A write may or may not have happened."""
-
-
-class Fenced(StoreError):
-    """Another process has claimed the partition since. Nothing was written."""
 
 
 class Claim(NamedTuple):
@@ -80,6 +72,10 @@ class Store(ABC):
     @abstractmethod
     def claim(self, partition: int) -> Claim:
         """Take a partition over, fencing off whoever had it."""
+
+    @abstractmethod
+    def epoch(self, partition: int) -> int:
+        """That of the partition's latest claim; 0 if there was none."""
 
     @abstractmethod
     def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> None:
@@ -134,6 +130,10 @@ class Store(ABC):
     @abstractmethod
     def _blocks(self, site: str, log: str, after: int) -> Iterator[tuple[int, bytes]]:
         """Logs are kept in blocks of lines, each under its last line's number. These are the ones past `after`."""
+
+    def transaction(self) -> AbstractContextManager[object]:
+        """Make one transaction of a commit and a write to the archive, if the two share a database."""
+        return nullcontext()
 
     def require_safe(self, *, allow_loss: bool = False) -> None:
         """For a host that starts: refuse a store that cannot do the job, or that is known to lose commits.

@@ -16,9 +16,9 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from damstream import clock
-from damstream.errors import InputError
+from damstream.errors import Fenced, InputError, StoreError
 from damstream.state import BULK, DamagedState
-from damstream.store.base import LOGS, Claim, Dump, Fenced, Store, StoreError, Write, blocks
+from damstream.store.base import LOGS, Claim, Dump, Store, Write, blocks
 from damstream.store.redis_safety import durability, refused_commands
 
 logger = logging.getLogger(__name__)
@@ -95,6 +95,10 @@ class RedisStore(Store):
             steps = client.pipeline().hincrby(key, "epoch").hincrby(key, "commits", 0).hget(key, "position")
             epoch, commits, position = steps.execute()
         return Claim(partition, epoch, commits, position or b"")
+
+    def epoch(self, partition: int) -> int:
+        with self._client() as client:
+            return int(client.hget(self._key("claim", partition), "epoch") or 0)
 
     def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> None:
         arguments: list[_Argument] = [len(claims)]

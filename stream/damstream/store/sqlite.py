@@ -1,154 +1,143 @@
 """The store of `serve`: one SQLite file in a data folder."""
 
-import sqlite3
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from damstream.errors import InputError
+from damstream.archive import Archive
+from damstream.archive.database import Connection
+from damstream.archive.sqlite import SqliteDatabase
+from damstream.errors import Fenced, InputError, StoreError
 from damstream.state import BULK, DamagedState
-from damstream.store.base import LOGS, Claim, Dump, Fenced, Store, StoreError, Write, blocks
+from damstream.store.base import LOGS, Claim, Dump, Store, Write, blocks
 
 FILE = "damstream.sqlite"
-OLDEST = (3, 24)  # the first with ON CONFLICT (columns) DO UPDATE
 
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value INTEGER);
-CREATE TABLE IF NOT EXISTS configs (site TEXT PRIMARY KEY, config BLOB);
-CREATE TABLE IF NOT EXISTS claims (part INTEGER PRIMARY KEY, epoch INTEGER, commits INTEGER, position BLOB);
-CREATE TABLE IF NOT EXISTS revisions (site TEXT PRIMARY KEY, revision INTEGER);
-CREATE TABLE IF NOT EXISTS entries (site TEXT, page INTEGER, key TEXT, value BLOB, PRIMARY KEY (site, page, key));
-CREATE TABLE IF NOT EXISTS logs (site TEXT, log TEXT, last INTEGER, block BLOB, PRIMARY KEY (site, log, last));
-CREATE TABLE IF NOT EXISTS cursors (site TEXT, sink TEXT, cursor BLOB, PRIMARY KEY (site, sink));
-CREATE TABLE IF NOT EXISTS sessions (key TEXT PRIMARY KEY, value BLOB, expires REAL);
-"""
+_TABLES = {
+    "settings": "name TEXT PRIMARY KEY, value INTEGER",
+    "configs": "site TEXT PRIMARY KEY, config BLOB",
+    "claims": "part INTEGER PRIMARY KEY, epoch INTEGER, commits INTEGER, position BLOB",
+    "revisions": "site TEXT PRIMARY KEY, revision INTEGER",
+    "entries": "site TEXT, page INTEGER, key TEXT, value BLOB, PRIMARY KEY (site, page, key)",
+    "logs": "site TEXT, log TEXT, last INTEGER, block BLOB, PRIMARY KEY (site, log, last)",
+    "cursors": "site TEXT, sink TEXT, cursor BLOB, PRIMARY KEY (site, sink)",
+    "sessions": "key TEXT PRIMARY KEY, value BLOB, expires REAL",
+}
 _PUT = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT (site, page, key) DO UPDATE SET value = excluded.value"
 _REVISE = "INSERT INTO revisions VALUES (?, 1) ON CONFLICT (site) DO UPDATE SET revision = revision + 1"
 _LOG_END = "SELECT coalesce(max(last), 0) FROM logs WHERE site = ? AND log = ?"
 
 
-def require_sqlite() -> None:
-    """Python uses the system's SQLite library, however old."""
-    if sqlite3.sqlite_version_info < OLDEST:
-        raise InputError(
-            f"this Python has SQLite {sqlite3.sqlite_version}, and damstream needs {OLDEST[0]}.{OLDEST[1]} or later; "
-            "upgrade the system's SQLite, or use a Python that brings its own, such as conda's or uv's"
-        )
-
-
 class SqliteStore(Store):
     def __init__(self, folder: Path) -> None:
-        require_sqlite()
         self.address = str(folder.resolve())
-        # A connection a thread, so that a reader never waits for a commit.
-        self._connections: dict[int, sqlite3.Connection] = {}
+        self._database = SqliteDatabase(folder / FILE)
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._connection().executescript(_SCHEMA)
-        except (OSError, sqlite3.Error) as error:
-            raise InputError(f"cannot keep state in {folder / FILE}: {error}") from error
+            with self._database.transaction() as db:
+                made = {name for (name,) in db.query("SELECT name FROM sqlite_master")}
+            for table in _TABLES.keys() - made:  # only then, as a reader must not wait for the lock
+                with self.transaction() as db:
+                    db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({_TABLES[table]})")
+        except StoreError as error:
+            raise InputError(f"cannot keep state in {folder / FILE}: {error.__cause__}") from error
         self._check_format()
 
-    def _connection(self) -> sqlite3.Connection:
-        thread = threading.get_ident()
-        if thread not in self._connections:
-            db = sqlite3.connect(Path(self.address, FILE), timeout=30, isolation_level=None, check_same_thread=False)
-            # With anything less than FULL, a power cut can undo a commit that was acknowledged.
-            db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit=67108864")
-            self._connections[thread] = db
-        return self._connections[thread]
+    def archive(self) -> Archive:
+        """The archive in the same file. Write it inside `transaction`. It is closed with the store."""
+        return Archive(self._database, in_store=True)
+
+    def transaction(self) -> AbstractContextManager[Connection]:
+        return self._database.transaction(write=True)
 
     @contextmanager
-    def _transaction(self, site: str | None = None, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """Name the `site` if only its own rows are read."""
+    def _reading(self, site: str) -> Iterator[Connection]:
+        """A transaction that reads only this site's rows, so that damage which it meets is the site's."""
         try:
-            with self._connection() as db:
-                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            with self._database.transaction() as db:
                 yield db
-        except sqlite3.Error as error:
-            if site is not None and getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
-                raise DamagedState(
-                    site, f"SQLite says: {error}", "restore its backup into a new data folder"
-                ) from error
-            raise StoreError(f"SQLite: {error}") from error
+        except StoreError as error:
+            if getattr(error.__cause__, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+                fix = "restore its backup into a new data folder"
+                raise DamagedState(site, f"SQLite says: {error.__cause__}", fix) from error
+            raise
 
     def _rows(self, query: str, *values: object) -> list[tuple]:
-        with self._transaction() as db:
-            return db.execute(query, values).fetchall()
+        with self._database.transaction() as db:
+            return db.query(query, *values)
 
     def setting(self, name: str, value: int) -> int:
         if rows := self._rows("SELECT value FROM settings WHERE name = ?", name):
             return rows[0][0]
-        with self._transaction(write=True) as db:
-            db.execute("INSERT OR IGNORE INTO settings VALUES (?, ?)", (name, value))
+        with self.transaction() as db:
+            db.execute("INSERT OR IGNORE INTO settings VALUES (?, ?)", name, value)
         return self.setting(name, value)
 
     def configs(self) -> dict[str, bytes]:
         return dict(self._rows("SELECT site, config FROM configs"))
 
     def swap_config(self, site: str, old: bytes | None, new: bytes) -> bool:
-        with self._transaction(write=True) as db:
-            if db.execute("SELECT (SELECT config FROM configs WHERE site = ?)", (site,)).fetchone()[0] != old:
+        with self.transaction() as db:
+            if db.query("SELECT (SELECT config FROM configs WHERE site = ?)", site)[0][0] != old:
                 return False
             _configure(db, site, new)
             return True
 
     def claim(self, partition: int) -> Claim:
-        with self._transaction(write=True) as db:
+        with self.transaction() as db:
             db.execute(
                 "INSERT INTO claims VALUES (?, 1, 0, x'') ON CONFLICT (part) DO UPDATE SET epoch = epoch + 1",
-                (partition,),
+                partition,
             )
-            return Claim(*db.execute("SELECT * FROM claims WHERE part = ?", (partition,)).fetchone())
+            return Claim(*db.query("SELECT * FROM claims WHERE part = ?", partition)[0])
+
+    def epoch(self, partition: int) -> int:
+        return self._rows("SELECT coalesce(max(epoch), 0) FROM claims WHERE part = ?", partition)[0][0]
 
     def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> None:
-        with self._transaction(write=True) as db:
+        with self.transaction() as db:
             for claim in claims:
                 moved = db.execute(
                     "UPDATE claims SET commits = commits + 1, position = ? WHERE (part, epoch, commits) = (?, ?, ?)",
-                    (claim.position, claim.partition, claim.epoch, claim.commits),
+                    *(claim.position, claim.partition, claim.epoch, claim.commits),
                 )
-                if not moved.rowcount:
+                if not moved:
                     raise Fenced(f"partition {claim.partition} is no longer held under epoch {claim.epoch}")
             for site, write in writes.items():
-                db.executemany(
+                db.execute_many(
                     "DELETE FROM entries WHERE (site, page, key) = (?, ?, ?)",
                     [(site, key.startswith(BULK), key) for key in write.delete],
                 )
                 _put(db, site, write.put)
                 for log, records in write.append.items():
-                    _append(db, site, log, db.execute(_LOG_END, (site, log)).fetchone()[0], records)
+                    _append(db, site, log, db.query(_LOG_END, site, log)[0][0], records)
 
     def entries(self, site: str) -> Iterator[tuple[str, bytes]]:
-        # No transaction is open at a yield: a caller that gave up there would block this thread's connection.
+        # No transaction is open at a yield: the caller's own calls would become part of it.
         yield from self.snapshot(site, ()).items()
         query = "SELECT key, value FROM entries WHERE site = ? AND page = 1 AND key > ? ORDER BY key LIMIT 500"
         last = ""
         while True:
-            with self._transaction(site) as db:
-                rows = db.execute(query, (site, last)).fetchall()
+            with self._reading(site) as db:
+                rows = db.query(query, site, last)
             if not rows:
                 return
             yield from rows
             last = rows[-1][0]
 
     def snapshot(self, site: str, pages: Iterable[str] | None = None) -> dict[str, bytes]:
-        with self._transaction(site) as db:
+        with self._reading(site) as db:
             if pages is None:
-                return dict(db.execute("SELECT key, value FROM entries WHERE site = ? ORDER BY page, key", (site,)))
-            found = dict(db.execute("SELECT key, value FROM entries WHERE site = ? AND page = 0", (site,)))
+                return dict(db.query("SELECT key, value FROM entries WHERE site = ? ORDER BY page, key", site))
+            found = dict(db.query("SELECT key, value FROM entries WHERE site = ? AND page = 0", site))
             for key in pages:
-                found.update(
-                    db.execute("SELECT key, value FROM entries WHERE (site, page, key) = (?, 1, ?)", (site, key))
-                )
+                found.update(db.query("SELECT key, value FROM entries WHERE (site, page, key) = (?, 1, ?)", site, key))
             return found
 
     def _pages(self, site: str, keys: Sequence[str]) -> list[bytes | None]:
         query = "SELECT max(value) FROM entries WHERE (site, page, key) = (?, 1, ?)"
-        with self._transaction(site) as db:
-            return [db.execute(query, (site, key)).fetchone()[0] for key in keys]
+        with self._reading(site) as db:
+            return [db.query(query, site, key)[0][0] for key in keys]
 
     def revision(self, site: str) -> int:
         return self._rows("SELECT coalesce(max(revision), 0) FROM revisions WHERE site = ?", site)[0][0]
@@ -166,51 +155,50 @@ class SqliteStore(Store):
         return dict(self._rows("SELECT sink, cursor FROM cursors WHERE site = ?", site))
 
     def set_cursor(self, site: str, sink: str, cursor: bytes) -> None:
-        with self._transaction(write=True) as db:
-            db.execute("REPLACE INTO cursors VALUES (?, ?, ?)", (site, sink, cursor))
+        with self.transaction() as db:
+            db.execute("REPLACE INTO cursors VALUES (?, ?, ?)", site, sink, cursor)
 
     def session(self, key: str) -> bytes | None:
         rows = self._rows("SELECT value FROM sessions WHERE key = ? AND expires > ?", key, time.time())
         return rows[0][0] if rows else None
 
     def set_session(self, key: str, value: bytes, seconds: int) -> None:
-        with self._transaction(write=True) as db:
-            db.execute("DELETE FROM sessions WHERE expires <= ?", (time.time(),))
-            db.execute("REPLACE INTO sessions VALUES (?, ?, ?)", (key, value, time.time() + seconds))
+        with self.transaction() as db:
+            db.execute("DELETE FROM sessions WHERE expires <= ?", time.time())
+            db.execute("REPLACE INTO sessions VALUES (?, ?, ?)", key, value, time.time() + seconds)
 
     def delete_session(self, key: str) -> None:
-        with self._transaction(write=True) as db:
-            db.execute("DELETE FROM sessions WHERE key = ?", (key,))
+        with self.transaction() as db:
+            db.execute("DELETE FROM sessions WHERE key = ?", key)
 
     def load(self, site: str, dump: Dump) -> None:
-        with self._transaction(write=True) as db:
+        with self.transaction() as db:
             db.execute("UPDATE claims SET epoch = epoch + 1")
             for table in ("entries", "logs", "cursors"):
-                db.execute(f"DELETE FROM {table} WHERE site = ?", (site,))
+                db.execute(f"DELETE FROM {table} WHERE site = ?", site)
             _configure(db, site, dump.config)
             _put(db, site, dump.entries)
             for log, records in dump.logs.items():
                 if records:
                     _append(db, site, log, records[0][0] - 1, [record for _, record in records])
-            db.executemany("INSERT INTO cursors VALUES (?, ?, ?)", [(site, *item) for item in dump.cursors.items()])
+            db.execute_many("INSERT INTO cursors VALUES (?, ?, ?)", [(site, *item) for item in dump.cursors.items()])
 
     def close(self) -> None:
-        while self._connections:
-            self._connections.popitem()[1].close()
+        self._database.close()
 
 
-def _configure(db: sqlite3.Connection, site: str, config: bytes) -> None:
-    db.execute("REPLACE INTO configs VALUES (?, ?)", (site, config))
+def _configure(db: Connection, site: str, config: bytes) -> None:
+    db.execute("REPLACE INTO configs VALUES (?, ?)", site, config)
     db.execute("INSERT INTO settings VALUES ('catalog', 1) ON CONFLICT (name) DO UPDATE SET value = value + 1")
 
 
-def _put(db: sqlite3.Connection, site: str, entries: Mapping[str, bytes]) -> None:
-    db.executemany(_PUT, [(site, key.startswith(BULK), key, value) for key, value in entries.items()])
-    db.execute(_REVISE, (site,))
+def _put(db: Connection, site: str, entries: Mapping[str, bytes]) -> None:
+    db.execute_many(_PUT, [(site, key.startswith(BULK), key, value) for key, value in entries.items()])
+    db.execute(_REVISE, site)
 
 
-def _append(db: sqlite3.Connection, site: str, log: str, last: int, records: Sequence[bytes]) -> None:
+def _append(db: Connection, site: str, log: str, last: int, records: Sequence[bytes]) -> None:
     for count, block in blocks(records):
         last += count
-        db.execute("INSERT INTO logs VALUES (?, ?, ?, ?)", (site, log, last, block))
-    db.execute("DELETE FROM logs WHERE site = ? AND log = ? AND last <= ?", (site, log, last - LOGS[log]))
+        db.execute("INSERT INTO logs VALUES (?, ?, ?, ?)", site, log, last, block)
+    db.execute("DELETE FROM logs WHERE site = ? AND log = ? AND last <= ?", site, log, last - LOGS[log])

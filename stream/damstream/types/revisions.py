@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Rows = NDArray[np.void]
 
+BAND = 1.959964  # standard deviations either side of `expected` that hold 95%
+
 # One revision of one reading. The first is number 0, and the highest is the one in force.
 REVISION = np.dtype(
     [

@@ -1,0 +1,90 @@
+"""The archive of all sites, on either database."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Self
+
+import numpy as np
+
+from damstream.archive import ownership, schema, transfer
+from damstream.archive.database import Database
+from damstream.archive.queries import SiteQueries
+from damstream.archive.reader import SiteArchive
+from damstream.archive.writer import ADVANCE, Batch, SiteWriter
+from damstream.errors import Fenced
+
+
+class Archive:
+    """Calls block, are safe in any thread, and raise `StoreError` if the database fails."""
+
+    def __init__(self, database: Database, *, create: bool = True, in_store: bool = False) -> None:
+        """`in_store` says that the database is the store's, and so that a batch is committed to both or to neither."""
+        self._database, self._in_store = database, in_store
+        self.address = database.address  # for `open_archive`; may hold a password, so never show it
+        self.name = database.name  # safe to show
+        try:
+            self.identity = schema.prepare(database, create=create)
+        except BaseException:
+            self.close()
+            raise
+
+    def sites(self) -> list[str]:
+        """Those that have had a batch."""
+        with self._database.transaction() as db:
+            return sorted(site for (site,) in db.query("SELECT id FROM archive_sites WHERE batch > 0"))
+
+    def site(self, site: str) -> SiteArchive:
+        return SiteArchive(self._database, site)
+
+    def claim(self, site: str, committed: Callable[[], int]) -> SiteWriter:
+        """Take a site over, fencing off whoever had it, and take back a batch that never reached the store.
+
+        `committed` returns the site's batch number in the store, and must raise `Fenced` if the caller no longer holds
+        the site there. It is called while the site is locked here, so a late claim cannot displace its successor's.
+        """
+        with self._database.transaction(write=True) as db:
+            owned = ownership.take_over(db, site)
+            if (in_store := committed()) == owned.follows:
+                ownership.take_back(db, owned.site, owned.batch)
+                owned = owned._replace(batch=owned.batch - 1)
+            return SiteWriter(self._database, db, site, owned, in_store)
+
+    def write(self, batches: Mapping[SiteWriter, Batch]) -> None:
+        """Durably store all of the batches, or none. The store's commit must then take each writer's `batch`."""
+        if not batches:
+            return
+        writers = sorted(batches, key=lambda writer: writer.site)  # one order of locks, so no deadlock
+        with self._database.transaction(write=True) as db:
+            if db.execute_many(ADVANCE, [writer.advance(final=self._in_store) for writer in writers]) < len(writers):
+                sites = " or ".join(writer.site for writer in writers)
+                raise Fenced(f"the archive of {sites} has been claimed again")
+            rows = [writer.add(db, batches[writer]) for writer in writers]
+            db.insert("archive_recent", np.concatenate(rows, dtype=schema.RECENT))
+
+    def release(self, site: str) -> None:
+        """Fence off the site's owner, and make its last batch final. Call it before the store's state is replaced."""
+        with self._database.transaction(write=True) as db:
+            ownership.release(db, site)
+
+    def load(self, site: str, parts: Iterable[bytes]) -> None:
+        """Add what a `dump` has and the archive lacks, and release the site. A load that stops can be repeated."""
+        for part in parts:
+            with self._database.transaction(write=True) as db:
+                transfer.load(SiteQueries(db, ownership.release(db, site)), part)
+
+    def forget(self, site: str) -> None:
+        """Delete all that is kept of a site, and fence off its owner."""
+        with self._database.transaction(write=True) as db:
+            number = ownership.release(db, site)
+            for table in schema.SITE_TABLES:
+                db.execute(f"DELETE FROM {table} WHERE site = ?", number)
+            db.execute("UPDATE archive_sites SET batch = 0 WHERE site = ?", number)
+
+    def close(self) -> None:
+        if not self._in_store:
+            self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,164 @@
+"""A PostgreSQL database, which workers on several machines can share."""
+
+import re
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import psycopg
+from psycopg.adapt import Dumper
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.postgres import types
+from psycopg.pq import Format
+
+from damstream.archive.database import Column, Connection, Database, Dialect
+from damstream.errors import InputError, StoreError
+from damstream.types.revisions import Rows
+
+# The URL may set these otherwise. With them, a server that has dropped off the network is noticed in half a minute.
+_DEFAULTS = {
+    "application_name": "damstream",
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "30000",
+}
+# Every statement here follows a key. The planner's statistics on the recent rows are always out of date, and with
+# them it would choose otherwise.
+_SETTINGS = """
+SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET lock_timeout = '30s';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+# The timeout frees a site's row from an owner that froze while it held it.
+_BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '20s'"
+_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+# Waiting does not mend these. libpq gives no code for a failure to connect.
+_REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "does not exist")
+
+
+class _ArrayDumper(Dumper):
+    """Sends a column of numbers in PostgreSQL's binary form of an array, with no Python object for each."""
+
+    format = Format.BINARY
+
+    def dump(self, column: Column) -> bytes:
+        items = np.empty(len(column), [("length", ">i4"), ("value", ">f8" if column.dtype.kind == "f" else ">i8")])
+        items["length"], items["value"] = 8, column
+        # One dimension, no nulls, the items' type, their number, and the first one's index.
+        return struct.pack(">5i", 1, 0, types[_type_of(column)].oid, len(column), 1) + items.tobytes()
+
+
+def _type_of(column: Column | Sequence[str]) -> str:
+    if not isinstance(column, np.ndarray):
+        return "text"
+    return "float8" if column.dtype.kind == "f" else "int8"
+
+
+def _unnested(columns: Mapping[str, Column | Sequence[str]]) -> str:
+    """A query that turns the columns, given as parameters, into rows."""
+    return "SELECT " + ", ".join(f"unnest(%s::{_type_of(column)}[]) AS {name}" for name, column in columns.items())
+
+
+class PostgresConnection(Connection):
+    def __init__(self, conninfo: str) -> None:
+        self._conninfo = conninfo
+        self._open()
+
+    def _open(self) -> None:
+        self._db = psycopg.connect(self._conninfo, autocommit=True)
+        self._db.adapters.register_dumper(np.ndarray, _ArrayDumper)
+        self._cursor = self._db.cursor()
+        self._cursor.execute(_SETTINGS)
+
+    def begin(self, *, write: bool) -> None:
+        statement = _BEGIN_WRITE if write else _BEGIN_READ
+        try:
+            self._cursor.execute(statement)
+        except psycopg.OperationalError:  # the server may have been restarted while this connection lay idle
+            self.close()
+            self._open()
+            self._cursor.execute(statement)
+
+    def execute(self, statement: str, *values: object) -> int:
+        return self._cursor.execute(statement.replace("?", "%s"), values or None).rowcount
+
+    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> int:
+        rows = list(rows)
+        if len(rows) <= 1:  # a pipeline would cost another round trip
+            return sum(self.execute(statement, *row) for row in rows)
+        self._cursor.executemany(statement.replace("?", "%s"), rows)
+        return self._cursor.rowcount
+
+    def query(self, query: str, *values: object) -> list[tuple]:
+        return self._cursor.execute(query.replace("?", "%s"), values or None, binary=True).fetchall()
+
+    def query_each(self, query: str, given: Mapping[str, Column | Sequence[str]], dtype: np.dtype) -> Rows:
+        for name in given:
+            query = query.replace(f":{name}", f"given.{name}")
+        # OFFSET keeps the planner from turning it into a join.
+        joined = f"SELECT found.* FROM ({_unnested(given)}) AS given, LATERAL ({query} OFFSET 0) AS found"
+        columns = [column if isinstance(column, np.ndarray) else list(column) for column in given.values()]
+        found = self._cursor.execute(joined, columns, binary=True).fetchall()
+        return np.fromiter(found, dtype, len(found))
+
+    def insert(self, table: str, rows: Rows, on_conflict: str = "") -> None:
+        if len(rows):
+            columns = {name: rows[name] for name in rows.dtype.names or ()}
+            statement = f"INSERT INTO {table} ({', '.join(columns)}) {_unnested(columns)} {on_conflict}"
+            self._cursor.execute(statement, list(columns.values()))
+
+    def close(self) -> None:
+        self._db.close()
+
+
+class PostgresDatabase(Database):
+    dialect = Dialect(
+        blob="BYTEA",
+        clustered="",  # its rows lie in the order in which they were added
+        timestamp="to_timestamp({0} / 1000000) + {0} % 1000000 * interval '1 microsecond'",
+        lock_schema="SELECT pg_advisory_xact_lock(hashtext('damstream archive'))",
+        has_archive="SELECT count(*) FROM pg_tables WHERE (schemaname, tablename) = (current_schema, 'archive_about')",
+    )
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        parts = _parse(url)
+        self.address = url
+        server = ":".join(filter(None, (parts.get("host"), parts.get("port"))))
+        self.name = f"postgresql://{server}/{parts.get('dbname', '')}"
+        self._conninfo = make_conninfo(**_DEFAULTS | parts | {"client_encoding": "utf8"})
+        try:
+            with self.transaction() as db:
+                [(encoding,)] = db.query("SHOW server_encoding")
+        except StoreError as error:
+            if any(refusal in str(error) for refusal in _REFUSALS):
+                raise InputError(f"{error}; check the user, password and database in the archive's URL") from None
+            raise
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            self.close()
+            raise InputError(f"{self.name} has the encoding {encoding}, which cannot hold every id; create it as UTF8")
+
+    def _connect(self) -> Connection:
+        return PostgresConnection(self._conninfo)
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            reason = str(error).partition("\n")[0].rstrip(".")
+            raise StoreError(f"PostgreSQL: {reason}") from error
+
+
+def _parse(url: str) -> dict[str, str]:
+    """libpq's own messages quote the URL. And after a stray / or @, it takes part of the password for the host."""
+    with suppress(psycopg.Error, UnicodeError):
+        parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+        if re.fullmatch(r"\w+://([^@/]*@)?[^@]*", url) and re.fullmatch(r"[\d,]*", parts.get("port", "")):
+            return parts
+    raise InputError(
+        "the archive's URL is not understood; write postgresql://[USER:PASSWORD@]HOST[:PORT]/DATABASE, "
+        "and percent-encode any of / ? % @ in the password"
+    )
