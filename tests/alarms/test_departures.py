@@ -185,7 +185,7 @@ def test_taking_a_point_out_of_service_does_not_make_its_departure_normal(dam):
 
 
 def dry_from(start, end=END):
-    channel, time, value, status = HEALTHY.readings
+    channel, time, value, status = HEALTHY.readings[:4]
     dry = (channel == FIRST) & (time >= start) & (time < end)
     return Readings.of(channel, time, np.where(dry, np.nan, value), np.where(dry, np.uint8(Status.DRY), status))
 

@@ -42,7 +42,7 @@ def toy_rule():
 def record():
     """Ten points with a model, and then days on which one thing after another goes wrong, and comes right."""
     dam = simulate(10, 4, 0, gaps=0)
-    first, (channel, time, value, status) = len(dam.site.loads), (column.copy() for column in dam.readings)
+    first, (channel, time, value, status) = len(dam.site.loads), (column.copy() for column in dam.readings[:4])
     day, kept = (time - LIVE) // DAY, np.ones(len(time), bool)
 
     def during(start, end, *points):
@@ -84,6 +84,7 @@ def live(loaded, readings, random=None):
     """Yields the dam after each day. With `random`, days come in pieces, with the engine loaded again between them."""
     dam = copy.copy(loaded)
     dam.changes = []
+    dam.archive = copy.deepcopy(dam.archive)
     dam.restart()
     for day in range(LIVE // DAY, END // DAY):
         dam.wait((day + 1) * DAY - dam.now)
@@ -119,7 +120,7 @@ def in_alarm(loaded, record):
         for rule in set(RULES) - found.keys():
             if alarms := of(rule, dam.engine.alarms.standing()):
                 dam.reload()
-                found[rule] = copy.copy(dam), alarms[0]
+                found[rule] = branch(dam), alarms[0]
     return found
 
 
@@ -129,7 +130,7 @@ def of(rule, changes):
 
 def branch(dam):
     dam = copy.copy(dam)
-    dam.engine, dam.changes = None, []
+    dam.engine, dam.changes, dam.archive = None, [], copy.deepcopy(dam.archive)
     dam.reload()
     return dam
 
@@ -181,6 +182,17 @@ def test_removing_the_point_ends_its_alarm(in_alarm, rule):
     loads, points = (tuple(each for each in group if each.id != alarm.point) for group in (site.loads, site.points))
     dam.command(Configure, config=structs.replace(site, loads=loads, points=points))
     assert [(change.id, change.state) for change in of(rule, dam.changes)] == [(alarm.id, "cleared")]
+
+
+@for_each(RULES)
+@pytest.mark.parametrize("age", [2, 100])
+def test_an_alarm_is_left_as_it_is_by_a_correction_that_is_taken_back(in_alarm, record, rule, age):
+    dam, alarm = in_alarm[rule]
+    dam, readings = branch(dam), record[1]
+    old = readings.take((readings.time // DAY == dam.now // DAY - age - 1) & (readings.status == Status.MEASURED))
+    dam.step(Readings.join([old._replace(value=old.value + 1e-9), old]))
+    dam.settle()
+    assert alarm in dam.engine.alarms.standing()
 
 
 def test_history_raises_nothing(record):

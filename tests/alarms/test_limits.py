@@ -60,13 +60,18 @@ def test_a_swing_to_the_other_side_is_told():
     assert "below its warning limit of 90 m" in dam.last.message
 
 
-def test_a_late_reading_can_raise_a_limit_alarm_but_not_clear_one():
+def test_a_late_breach_is_told_even_if_it_had_ended():
     dam = settled(point(limit=LIMIT))
     dam.read(HOUR, taken=START + 36 * HOUR, P=111)
+    assert dam.told() == ["limit P raised warning", "limit P cleared"]
+    assert "late readings" in dam.last.message and "It had ended by 2020-01" in dam.last.message
+
+
+def test_a_late_reading_within_limits_does_not_clear_a_later_breach():
+    dam = settled(point(limit=LIMIT))
+    dam.read(P=111)
     dam.read(HOUR, taken=START + 60 * HOUR, P=100)
     assert dam.told() == ["limit P raised warning"]
-    dam.read(P=100)
-    assert dam.told() == ["limit P cleared"]
 
 
 def test_correcting_the_latest_reading_clears_its_alarms():

@@ -2,7 +2,6 @@ import pytest
 
 from damstream.clock import DAY, HOUR, MINUTE, rfc3339
 from damstream.types.commands import TakeOutOfService
-from damstream.types.readings import Readings
 from damstream.types.site import Bounds
 from tests.alarms.timeline import Timeline, point, site_of
 
@@ -87,15 +86,12 @@ def test_so_is_a_rejected_dry_reading():
     assert dam.last.message.startswith("P was dry, below its critical limit of 90 m, in a reading that was rejected")
 
 
-def test_a_breach_in_a_reading_too_old_to_store_is_told():
+def test_a_breach_in_a_rejected_reading_outlasts_a_rewind():
     dam = Timeline(site_of(point(limit=Bounds(critical_high=120))))
-    times = [dam.now - n * MINUTE for n in range(600, 0, -1)]
-    dam.step(Readings.of([0] * 600, times, [100] * 600))
-    output = dam.engine.step(Readings.of([0], [times[0] + 1], [130]), dam.now)
-    assert [rejection.reason for rejection in output.rejected] == ["too_old"]
-    assert [(alarm.kind, alarm.value) for alarm in dam.engine.reject(output.rejected, dam.now).alarms] == [
-        ("limit", 130)
-    ]
+    dam.series(P=[100, 101, 102])
+    dam.reject("P", value=130)
+    dam.read(MINUTE, taken=dam.now - MINUTE, P=101.5)
+    assert dam.told() == ["limit P raised critical"]
 
 
 def test_a_point_out_of_service_raises_nothing(dam):

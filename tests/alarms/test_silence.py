@@ -34,7 +34,7 @@ def test_a_dry_point_is_not_stale():
 def test_a_restart_marks_nothing_stale_but_a_silence_after_it_is_still_noticed():
     dam = hourly()
     dam.restart(after=7 * DAY)
-    dam.wait(2 * HOUR)
+    dam.wait(HOUR)
     assert dam.told() == []
     dam.wait(2 * HOUR)
     assert dam.told() == ["stale P raised warning"]
@@ -172,9 +172,11 @@ def test_a_logger_whose_clock_is_put_right_is_not_silent():
     assert dam.told() == []
 
 
-def test_a_value_dated_before_a_missed_reading_gives_no_cadence():
+def test_a_value_dated_before_a_missed_reading_gives_the_cadence_that_it_would_have_in_order():
     dam = Timeline(site_of(point()))
     dam.read(P=NOT_READ)
     dam.read(HOUR, taken=dam.now - HOUR, P=100)
-    dam.wait(DAY)
+    dam.wait(HOUR)
     assert dam.told() == []
+    dam.wait(2 * HOUR)
+    assert dam.told() == ["stale P raised warning"]

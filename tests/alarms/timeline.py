@@ -6,6 +6,7 @@ import numpy as np
 
 from damstream.clock import DAY, to_datetime
 from damstream.engine import Engine
+from damstream.engine.archived import MemoryArchive
 from damstream.refresh import refresh
 from damstream.types.readings import Readings, Status
 from damstream.types.records import Rejection
@@ -36,7 +37,8 @@ def wavy(count, mean=100.0, seed=0):
 
 class Timeline:
     def __init__(self, site, now=START):
-        self.engine, self.now = Engine.create(site), now
+        self.archive = MemoryArchive()
+        self.engine, self.now = Engine.create(site, archive=self.archive), now
         self.changes, self.audit = [], []
         self._stored, self._told, self._ids = {}, 0, itertools.count()
 
@@ -60,6 +62,10 @@ class Timeline:
 
     def step(self, readings, *, history=False):
         self._note(self.engine.step(readings, self.now, history=history))
+        self._note(self.engine.rewind(self.now))
+
+    def settle(self):
+        self._note(self.engine.settle(self.now))
 
     def reject(self, point, reason="future", **known):
         rejection = Rejection(self.engine.site.id, reason, "test", "{}", "check the logger's clock", point, **known)
@@ -91,8 +97,10 @@ class Timeline:
     def reload(self):
         if self.engine:
             changes = self.engine.changes()
+            self.archive.rename(self.engine.take_renames())
+            self.archive.add(*self.engine.take_revisions())
             self._stored = {key: data for key, data in self._stored.items() if key not in changes.delete} | changes.put
-        self.engine = Engine.restore(self._stored.items())
+        self.engine = Engine.restore(self._stored.items(), archive=self.archive)
 
     def restart(self, after=0):
         self.reload()

@@ -1,5 +1,7 @@
 """The engine with a real model, on a small simulated dam."""
 
+import copy
+
 import msgspec
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from msgspec.structs import replace
 
 from damstream.clock import DAY, FOREVER, HOUR, MINUTE, SECOND, rfc3339, to_datetime
 from damstream.engine import Engine
+from damstream.engine.archived import MemoryArchive
 from damstream.refresh import next_version, refresh
 from damstream.simulate import END, Fault, simulate
 from damstream.types.commands import Configure, EndHistory, Plan, TakeOutOfService
@@ -31,10 +34,11 @@ class Dam:
         self.history_output = engine.step(readings.take(readings.time < CUT), NOW, history=True)
         assert not engine.command(EndHistory(site=self.site.id, id="end"), NOW).answers
         self.fit_output = engine.take_up(refresh(engine), NOW)
-        self.entries = engine.changes().put
+        self.entries, self.archive = engine.changes().put, MemoryArchive()
+        self.archive.add(*engine.take_revisions())
 
     def engine(self):
-        return Engine.restore(self.entries.items())
+        return Engine.restore(self.entries.items(), archive=self.archive)
 
     def scan(self, number, what="all"):
         """The live readings of one time: `all`, `loads` or `points`."""
@@ -84,14 +88,16 @@ def test_batch_cuts_and_restarts_change_nothing(dam, seed, disorder):
     whole = dam.engine()
     expected = results([whole.step(live, NOW), whole.tick(NOW + MINUTE)])
 
-    engine, entries, outputs = dam.engine(), dict(dam.entries), []
+    entries, archive, outputs = dict(dam.entries), copy.deepcopy(dam.archive), []
+    engine = Engine.restore(entries.items(), archive=archive)
     for rows in np.split(np.arange(live.size), np.sort(rng.integers(live.size, size=150))):
         outputs.append(engine.step(live.take(rows), NOW))
         changes = engine.changes()
+        archive.add(*engine.take_revisions())
         entries.update(changes.put)
         entries = {key: data for key, data in entries.items() if key not in changes.delete}
         if rng.random() < 0.05:
-            engine = Engine.restore(entries.items())
+            engine = Engine.restore(entries.items(), archive=archive)
     assert results([*outputs, engine.tick(NOW + MINUTE)]) == expected
     assert engine.history().daily.value.tolist() == whole.history().daily.value.tolist()
 
@@ -142,19 +148,21 @@ def test_a_duplicate_changes_nothing(dam):
 def test_a_correction_has_a_higher_revision_and_replaces_the_value(dam):
     engine, reading = dam.engine(), dam.scan(0, "points").take([0])
     engine.step(dam.scan(0), NOW)
-    (record,) = engine.step(reading._replace(value=reading.value + 0.01), NOW).forecasts.records()
+    engine.step(reading._replace(value=reading.value + 0.01), NOW)
+    (record,) = engine.tick(engine.next_tick()).forecasts.records()
     assert (record.revision, record.flags) == (1, ("late", "corrected"))
     assert engine.record(dam.loads)["value"][-1] == reading.value[0] + 0.01
 
 
-def test_a_late_reading_is_stored_and_flagged_but_does_not_move_the_filter(dam):
-    late, engine, without = dam.scan(0, "points"), dam.engine(), dam.engine()
-    for each in (engine, without):
-        each.step(Readings.join([dam.scan(0, "loads"), dam.scan(1)]), NOW)
-    records = engine.step(late, NOW).forecasts.records()
+def test_a_late_reading_is_flagged_and_then_counts_as_if_it_had_come_in_order(dam):
+    late, engine, in_order = dam.scan(0, "points"), dam.engine(), dam.engine()
+    in_order.step(Readings.join([dam.scan(0), dam.scan(1)]), NOW)
+    engine.step(Readings.join([dam.scan(0, "loads"), dam.scan(1), late]), NOW)
+    records = engine.tick(NOW).forecasts.records()
+    assert len(records) == late.size
     assert all(r.flags == ("late",) and np.isnan(r.predicted) and np.isfinite(r.expected) for r in records)
     assert late.time[0] in engine.record(dam.loads)["time"]
-    assert engine.step(dam.scan(2), NOW).forecasts.encoded() == without.step(dam.scan(2), NOW).forecasts.encoded()
+    assert engine.step(dam.scan(2), NOW).forecasts.encoded() == in_order.step(dam.scan(2), NOW).forecasts.encoded()
 
 
 def test_dry_and_not_read_are_counted_and_are_not_values(dam):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from damstream.clock import DAY
-from damstream.engine.rings import DAILY, DAYS, NEW
+from damstream.engine.rings import DAILY, DAYS
 from damstream.engine.windows import LoadColumns, Windows
 from damstream.state import State
 from damstream.types.readings import Readings
@@ -35,10 +35,16 @@ class Host:
 
     def read(self, first, days, value):
         day, channel = np.indices((days, 3)).reshape(2, -1)
-        entries, verdicts = self.windows.admit(Readings.of(channel, START + (first + day) * DAY, value + day), 0)
-        self.windows.fold(entries[verdicts == NEW])
+        entries = self.windows.entries(Readings.of(channel, START + (first + day) * DAY, value + day))[0]
+        late = self.windows.admit(entries, 0)
+        self.windows.fold(entries)
         self.commit()
-        return verdicts.tolist()
+        return late
+
+    def empty(self):
+        channels = np.arange(3)
+        self.windows.go_back(channels, self.windows.empty_heads(channels), np.zeros(3, DAILY))
+        self.commit()
 
     def restart(self):
         self.commit()
@@ -61,31 +67,19 @@ reads = st.tuples(st.just("read"), st.integers(0, DAYS + 500), st.integers(1, 15
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.lists(reads | st.sampled_from([("restart",), ("swap",), ("contents",)]), max_size=12))
-def test_late_readings_restarts_and_new_site_files_give_the_same_windows(steps):
+@given(st.lists(reads | st.sampled_from([("restart",), ("swap",), ("empty",), ("contents",)]), max_size=12))
+def test_rewinds_restarts_and_new_site_files_give_the_same_windows(steps):
     whole, sparing = Host(False), Host(True)
     for what, *how in [("read", 0, 2000, 1.0), ("read", 2000, 1, 1.0), *steps, ("contents",)]:
         assert getattr(sparing, what)(*how) == getattr(whole, what)(*how)
     assert sparing.entries == whole.entries
 
 
-def test_the_next_reading_asks_the_store_for_nothing_and_an_old_one_for_its_own_page():
+def test_the_next_reading_asks_the_store_for_nothing():
     host = Host(True)
     host.read(0, 2000, 1.0)
     host.read(2000, 1, 1.0)
     assert host.recalled == []
-    host.read(5, 1, 2.0)
-    assert len(host.recalled) == len(POINTS)
-
-
-def test_late_corrected_and_frequent_readings_are_all_stored():
-    host, rng = Host(True), np.random.default_rng(0)
-    for step in range(60):
-        times = START + (step * 20 - rng.integers(0, rng.choice([5, 50, 600]), 30)) * (DAY // 8)
-        entries, verdicts = host.windows.admit(Readings.of(rng.integers(0, 3, 30), times, rng.integers(0, 3, 30)), 0)
-        host.restart()  # as with readings that wait for their loads
-        host.windows.fold(entries[verdicts == NEW], *rng.random((2, np.count_nonzero(verdicts == NEW))))
-        host.restart()
 
 
 def test_after_a_long_history_only_the_latest_days_take_memory():

@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from damstream.clock import DAY, HOUR, YEAR
 from damstream.engine.history import history_of
-from damstream.engine.rings import DAYS, DUPLICATE, NEW, POINT_READINGS, TOO_OLD
+from damstream.engine.rings import DAYS, POINT_READINGS
 from damstream.engine.windows import LoadColumns, Windows
 from damstream.state import State
 from damstream.types.readings import Readings
@@ -26,47 +24,22 @@ def windows():
 
 
 def put(windows, channel, times, values):
-    entries, verdicts = windows.admit(Readings.of([channel] * len(times), START + np.array(times), values), 0)
-    windows.fold(entries[verdicts == NEW])
-    return entries, verdicts.tolist()
+    entries = windows.entries(Readings.of([channel] * len(times), START + np.array(times), values))[0]
+    windows.admit(entries, 0)
+    windows.fold(entries)
 
 
-@settings(max_examples=100)
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 3)), min_size=1, max_size=60), st.integers(1, 60))
-def test_in_any_order_the_last_value_for_a_time_stands_once(readings, batch):
-    held = windows()
-    for start in range(0, len(readings), batch):
-        slots, values = zip(*readings[start : start + batch], strict=True)
-        put(held, POINT, [slot * 6 * HOUR for slot in slots], values)
-    last = dict(sorted(dict(readings).items()))
-    assert held.raw(POINT)["value"].tolist() == list(last.values())
-    days = sorted({slot // 4 for slot in last})
-    means = [np.mean([value for slot, value in last.items() if slot // 4 == day]) for day in days]
-    assert held.days(POINT)[0]["value"] == pytest.approx(means)
-
-
-def test_a_daily_reading_that_has_left_the_ring_is_still_known_and_can_be_corrected():
-    held, days = windows(), np.arange(2 * POINT_READINGS)
-    put(held, POINT, days * DAY, days)
-    entries, verdicts = put(held, POINT, [DAY, 2 * DAY, 2 * DAY], [1, 7, 7])
-    assert verdicts == [DUPLICATE, NEW, DUPLICATE]
-    assert entries["revision"][1] == 1
-    assert held.days(POINT)[0]["value"][:4].tolist() == [0, 1, 7, 3]
-
-
-def test_an_hourly_reading_that_has_left_the_ring_is_not_counted_twice():
-    held, hours = windows(), np.arange(2 * POINT_READINGS)
-    put(held, POINT, hours * HOUR, hours)
-    assert put(held, POINT, [HOUR], [1])[1] == [TOO_OLD]
-    assert held.days(POINT)[0]["used"][0] == 24
-
-
-def test_history_sent_after_live_readings_takes_its_place():
-    held, hours = windows(), np.arange(24 * 40)
-    put(held, POINT, hours[-10:] * HOUR, hours[-10:])
-    assert set(put(held, POINT, hours[:-10] * HOUR, hours[:-10])[1]) == {NEW}
-    assert held.raw(POINT)["value"].tolist() == hours[-POINT_READINGS:].tolist()
-    assert held.days(POINT)[0]["value"] == pytest.approx(hours.reshape(-1, 24).mean(axis=1))
+@pytest.mark.parametrize("later", [1, 30, 2 * POINT_READINGS])
+def test_going_back_and_on_again_gives_the_windows_of_the_new_readings(later):
+    held, wanted, hours, channels = windows(), windows(), np.arange(300 + later), np.array([POINT])
+    put(held, POINT, hours[:300] * HOUR, hours[:300])
+    saved = held.heads[channels], held.latest_days(channels)
+    put(held, POINT, hours[300:] * 2 * HOUR, -hours[300:])
+    held.go_back(channels, *saved)
+    put(held, POINT, hours[300:] * HOUR, hours[300:])
+    put(wanted, POINT, hours * HOUR, hours)
+    assert held.raw(POINT).tobytes() == wanted.raw(POINT).tobytes()
+    assert held.days(POINT)[0].tobytes() == wanted.days(POINT)[0].tobytes()
 
 
 def test_the_oldest_days_roll_out_and_cannot_displace_newer_ones():

@@ -47,14 +47,14 @@ class Actions:
         return f"Alarm {action.alarm} is shelved until {when(until, self._site)}, unless it gets worse."
 
     def _take_out(self, action: commands.TakeOutOfService, now: int, watermark: int) -> str:
-        channel = self._channel(action.point)
+        channel = self.channel_of(action.point)
         self._tell_rules(action, channel, f"{action.point} was taken out of service by {action.who}.", now, watermark)
         self._profiles["out_of_service"][channel] = True
         self._judged.forget(channel, watermark)
         return f"{action.point} is out of service: its readings are kept and flagged, but raise no alarms."
 
     def _put_back(self, action: commands.ReturnToService, now: int, watermark: int) -> str:
-        channel, message = self._channel(action.point), f"{action.point} is back in service."
+        channel, message = self.channel_of(action.point), f"{action.point} is back in service."
         if not self._profiles["out_of_service"][channel]:
             raise InputError(f"{action.point} is not out of service")
         self._profiles["out_of_service"][channel] = False
@@ -62,7 +62,7 @@ class Actions:
         return message
 
     def _accept(self, action: commands.Accept, now: int, watermark: int) -> str:
-        channel, point, rules = self._channel(action.point), action.point, self._rules.values()
+        channel, point, rules = self.channel_of(action.point), action.point, self._rules.values()
         onsets = [onset for rule in rules if (onset := rule.onset(channel))]
         since: int | None
         step: int | None
@@ -89,7 +89,7 @@ class Actions:
         return f"The change in {point} since {when(since, self._site)} is its new normal, and will be fitted."
 
     def _replace(self, action: commands.Replace, now: int, watermark: int) -> str:
-        channel, point = self._channel(action.point), action.point
+        channel, point = self.channel_of(action.point), action.point
         # Without a time, the new zero starts with the next reading, whatever the logger's clock says.
         following = watermark + 1 if watermark > clock.NEVER else now
         since = self._past_time(action.since, now) if action.since else following
@@ -106,7 +106,7 @@ class Actions:
         for rule in self._rules.values():
             rule.act(action, channel, Finding(now, message), watermark)
 
-    def _channel(self, point: str) -> int:
+    def channel_of(self, point: str) -> int:
         if point not in self._site.index:
             raise InputError(f"{self._site.id} has no point or load {point!r}; use an id from the site file")
         return self._site.index[point]

@@ -9,7 +9,7 @@ BASELINE_LAG = YEAR
 _KEPT = 11 * YEAR  # longer than any window that a fit reads
 
 
-class _Past(Struct, omit_defaults=True):
+class Past(Struct, omit_defaults=True):
     excluded: list[tuple[int, int]] = []
     breaks: list[int] = []
     accepted: int = NEVER  # the baseline may learn everything up to here
@@ -18,7 +18,7 @@ class _Past(Struct, omit_defaults=True):
 class FitRestrictions:
     """The spans that a refit leaves out, and its breaks and baselines. By point id, with times in microseconds."""
 
-    def __init__(self, pasts: dict[str, _Past], watermark: int) -> None:
+    def __init__(self, pasts: dict[str, Past], watermark: int) -> None:
         self.excluded = {point: list(past.excluded) for point, past in pasts.items() if past.excluded}
         self.breaks = {point: past.breaks for point, past in pasts.items() if past.breaks}  # a new offset from each
         self._pasts, self._watermark = pasts, watermark
@@ -44,21 +44,38 @@ class PastDepartures:
         self._state = state
 
     def exclude(self, point: str, start: int, end: int) -> None:
-        past = self._past(point)
+        past = self.of(point)
         past.excluded = [span for span in past.excluded if span[1] > end - _KEPT] + [(start, end)]
-        self._state.put(f"spans/{point}", past)
+        self.put(point, past)
 
     def accept(self, point: str, since: int, watermark: int, step: int | None) -> None:
         """Count the point's readings from `since` as normal. `step` is when its offset changed; None for a drift."""
-        past = self._past(point)
+        past = self.of(point)
         past.excluded = [(start, min(end, since - 1)) for start, end in past.excluded if start < since]
         past.breaks = past.breaks if step is None else sorted({step, *past.breaks})
         past.accepted = max(since, watermark)
-        self._state.put(f"spans/{point}", past)
+        self.put(point, past)
+
+    def take(self, point: str) -> Past:
+        """Before a rewind, which finds the spans again: all that is known of the point, which is then forgotten."""
+        past = self.of(point)
+        self._state.delete(f"spans/{point}")
+        return past
+
+    def merge(self, point: str, before: Past, start: int, end: int) -> None:
+        """After it: the spans found, and those known `before` that did not begin in the stretch that has changed."""
+        kept = (span for span in before.excluded if not start <= span[0] <= end)
+        self.put(point, Past(sorted({*kept, *self.of(point).excluded}), before.breaks, before.accepted))
+
+    def put(self, point: str, past: Past) -> None:
+        if past == Past():
+            self._state.delete(f"spans/{point}")
+        else:
+            self._state.put(f"spans/{point}", past)
 
     def restrictions(self, watermark: int) -> FitRestrictions:
         points = (key.removeprefix("spans/") for key in self._state.keys("spans/"))
-        return FitRestrictions({point: self._past(point) for point in points}, watermark)
+        return FitRestrictions({point: self.of(point) for point in points}, watermark)
 
-    def _past(self, point: str) -> _Past:
-        return self._state.get(f"spans/{point}", _Past) or _Past()
+    def of(self, point: str) -> Past:
+        return self._state.get(f"spans/{point}", Past) or Past()

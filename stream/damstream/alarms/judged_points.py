@@ -50,6 +50,7 @@ class JudgedPoints:
         rows["youth"][quiet] = np.maximum(YEAR / np.maximum(time - first_read[channels], DAY), YOUTH)[quiet]
         unjudged = (time > rows["time"]) & (after.flags[last] & (WILD | OUT_OF_SERVICE) == 0) & ~held
         rows["time"][unjudged], rows["value"][unjudged] = time[unjudged], after.value[last[unjudged]]
+        rows["first"] = np.where(rows["first"] == 0, time, rows["first"])
         self.rows[channels] = rows
         baseline_change = np.nan_to_num(before.baseline - after.baseline)[last]
         residual = (after.value - after.expected)[last]
@@ -76,6 +77,20 @@ class JudgedPoints:
 
     def request_refit(self, channel: int) -> None:
         """Ask for a model that knows of the point's change."""
-        self.refit_requests += 1
-        self._state.put("alarms/refit_requests", self.refit_requests)
+        self.set_refit_requests(self.refit_requests + 1)
         self.rows["awaits"][channel] = self.refit_requests
+
+    def set_refit_requests(self, count: int) -> None:
+        self.refit_requests = count
+        self._state.put("alarms/refit_requests", count)
+
+    def carry_on(self, channels: NDArray[np.intp], before: Rows) -> None:
+        """After a rewind has taken these points' actions again, await the refits that were awaited `before` it."""
+        self.rows["first"][channels] = np.where(before["first"], before["first"], self.rows["first"][channels])
+        for channel, awaited in zip(channels.tolist(), before["awaits"].tolist(), strict=True):
+            if self.rows["awaits"][channel] in (0, _UNASKED):
+                continue
+            if awaited in (0, _UNASKED):
+                self.request_refit(channel)
+            else:
+                self.rows["awaits"][channel] = awaited

@@ -72,6 +72,7 @@ class Judged(Fields):
     settling: UInt8  # readings still to come from a new instrument before the refit is asked for
     departing: bool  # from what the loads explain, perhaps with no alarm yet
     drifting: bool
+    first: Time  # its latest reading when it first had a model, after which readings are judged; 0 until then
 
 
 def judge(

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
@@ -61,6 +61,10 @@ class Alarm(Struct, gc=False):
     shelved_until: int = clock.NEVER
     members: list[str] = []  # the points of a region alarm
     reported: int = clock.NEVER  # the time of the rule's latest finding
+    cleared: int = clock.NEVER
+
+
+ByRuleAndSubject = dict[tuple[str, str], Alarm]
 
 
 class Ledger:
@@ -80,6 +84,9 @@ class Ledger:
                 if alarm.shelved_until > clock.NEVER:
                     self._shelved[alarm.latest.id] = alarm
         self.model = state.get("alarms/model", int)
+        # While a rewind goes through old readings: the alarms that people know of, and the latest to have ended since.
+        self._published: dict[str, dict[str, Alarm]] | None = None
+        self._ended: ByRuleAndSubject = {}
 
     def use_model(self, number: int) -> None:
         self.model = number
@@ -121,8 +128,38 @@ class Ledger:
         """End the alarm, if one stands."""
         if alarm := self._standing[rule.name].pop(subject, None):
             change = self._next_change(alarm, finding.time, finding)
-            change.state = "cleared"
+            change.state, alarm.cleared = "cleared", finding.time
             self._publish(alarm, change)
+
+    @property
+    def rejudging(self) -> bool:
+        return self._published is not None
+
+    def begin_rejudging(self) -> None:
+        """Put the standing alarms aside. Until `end_rejudging`, no change is published or stored."""
+        self._published, self._standing, self._ended = self._standing, defaultdict(dict), {}
+
+    def install(self, rules: Collection[str], alarms: Iterable[Alarm]) -> None:
+        """While rejudging: have these rules' alarms stand as they did at a checkpoint."""
+        for name in rules:
+            self._standing[name].clear()
+        for alarm in alarms:
+            if alarm.rule in rules:
+                self._standing[alarm.rule][alarm.subject] = structs.replace(alarm)
+
+    def end_rejudging(self) -> tuple[ByRuleAndSubject, ByRuleAndSubject]:
+        """Bring the published alarms back. Returns those that the old readings left standing, and those they ended."""
+        assert self._published is not None
+        found = {(alarm.rule, alarm.subject): alarm for alarm in self.standing()}
+        self._standing, self._published = self._published, None
+        return found, self._ended
+
+    def restate(self, rule: RuleFacts, found: Alarm, since: int, finding: Finding) -> None:
+        """Raise or change an alarm to be as a rewind found it."""
+        alarm = self.get(rule, found.subject) or self._open(rule, found.subject, found.level, since, finding)
+        alarm.since, alarm.raised = since, found.raised if since == found.since else alarm.raised
+        alarm.latest = structs.replace(alarm.latest, since=_time_text(since))
+        self.report(rule, found.subject, found.level, since, finding)
 
     def acknowledge(self, alarm: Alarm, who: str, now: int) -> None:
         change = self._next_change(alarm, now)
@@ -180,6 +217,10 @@ class Ledger:
         shelved, key = alarm.shelved_until > clock.NEVER, f"{alarm.rule}/{alarm.subject}"
         change.shelved_until = _time_text(alarm.shelved_until) if shelved else None
         alarm.latest = change
+        if self._published is not None:
+            if change.state == "cleared":
+                self._ended[alarm.rule, alarm.subject] = alarm
+            return
         self._changes.append(change)
         if change.state == "cleared":
             self._state.put(f"cleared/{key}", alarm)

@@ -35,7 +35,7 @@ class Profile(Fields):
 @compiled()
 def learn_cadence(profile: Profile, time: int) -> None:
     """Quick to lengthen and slow to shorten: it settles on the longer of the usual gaps, such as a weekend's."""
-    if profile.read_at and time >= profile.read_at:  # a value may be dated before a "not read"
+    if profile.read_at:
         gap = time - profile.read_at
         if profile.cadence == 0:
             profile.cadence = gap

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
+import numpy as np
 from msgspec import Struct
 
 from damstream.alarms.fields import Fields, Rows
@@ -101,6 +102,12 @@ class Rule:
     def adopt(self, change: ModelChange) -> None:
         """A new model version is in use."""
 
+    def rewound(self, channels: Channels, relieved: set[str], start: int, finding: Finding) -> None:
+        """These channels' readings from `start` have changed, and those `relieved` have lost an alarm by that."""
+
+    def recalibrated(self, channel: int, now: int) -> None:
+        """In place of `change_channel`, once a channel whose values the site file has changed has been rewound."""
+
     def restrict(self, fit: FitRestrictions) -> None:
         """Keep the next refit from learning as normal what this rule is alarmed at."""
 
@@ -121,6 +128,7 @@ class ChannelRule(Rule, Generic[Reading]):
     runs_first: ClassVar[bool] = False  # its step marks the reading for the others
     ended_by: ClassVar[tuple[type[Action], ...]] = ()  # besides taking the channel out of service
     asks_neighbours: ClassVar[bool] = True
+    timed: ClassVar[bool] = False  # it goes by when readings arrive, so a rewind leaves it as it is
 
     def __init__(self, context: Context, rows: Rows) -> None:
         super().__init__(context)
@@ -187,6 +195,10 @@ class ArrivalRule(ChannelRule[Arrival]):
     def report(self, channel: int, reading: Arrival) -> None:
         if not (reading.history and self.levels[channel]):
             super().report(channel, reading)
+
+    def outlasts(self, channel: int, before: np.void) -> bool:
+        """Whether the standing alarm is to stay, whatever a rewind has found. If so, take back the state `before`."""
+        return False
 
     def in_service(self, rejections: Sequence[Rejection]) -> Iterator[tuple[int, Rejection]]:
         """Those that are readings of a channel in service, each with that channel."""

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from damstream.alarms import profile
 from damstream.alarms.fields import Fields, Rows, Time, UInt16
 from damstream.alarms.steps import run_steps
-from damstream.types.flags import LATE, OUT_OF_SERVICE
+from damstream.types.flags import HISTORY, LATE, OUT_OF_SERVICE
 from damstream.types.readings import Status
 
 _MEASURED, _DRY, _NOT_READ = int(Status.MEASURED), int(Status.DRY), int(Status.NOT_READ)
@@ -26,8 +26,7 @@ class Arrival(Fields):
     dry: bool
     was_dry: bool  # the latest reading before it
     history: bool  # it may teach a rule, but raises nothing
-    late: bool  # not after the channel's latest reading
-    correction: bool  # late, and in place of that latest reading
+    late: bool  # not after the channel's latest reading. A rewind will show it again, in its place
     # A rule's step may set these, for the steps after it and for the engine.
     flags: UInt16
     jump: bool  # too far from the one before to be believed yet
@@ -46,7 +45,6 @@ def screen(
     dry_level: NDArray[np.float64],
     flags: NDArray[np.uint16],
     now: int,
-    history: bool,
     start: int,
 ) -> tuple[int, int]:
     """Take in readings from `start`, and stop after the first on which a rule has something to report.
@@ -61,16 +59,15 @@ def screen(
         was_dry = np.isnan(shared.latest)
         if status[i] != _NOT_READ and time[i] >= (shared.latest_at or time[i]):
             shared.latest_at, shared.latest = time[i], value[i]
-        if shared.out_of_service:
+        if shared.out_of_service or flags[i] & OUT_OF_SERVICE:
             flags[i] |= OUT_OF_SERVICE
             continue
         reading.time, reading.value, reading.flags = time[i], value[i], flags[i]
-        reading.now, reading.history = now, history
+        reading.now, reading.history = now, flags[i] & HISTORY != 0
         reading.gap, reading.first = time[i] - shared.read_at, not shared.read_at
         reading.measured, reading.dry = status[i] == _MEASURED, status[i] == _DRY
         reading.dry_level, reading.was_dry = dry_level[i], was_dry
         reading.late = flags[i] & LATE != 0
-        reading.correction = reading.late and time[i] == shared.read_at
         reading.jump = reading.absurd = False
         reading.believed = new_value = reading.measured and not reading.late
         shared.first_read = min(shared.first_read or time[i], time[i])
@@ -83,9 +80,9 @@ def screen(
         if reading.believed:
             profile.believe(shared, time[i], value[i])
         if new_value:
-            if shared.in_history and not history:  # what the history ended in has had no alarm yet
+            if shared.in_history and not reading.history:  # what the history ended in has had no alarm yet
                 reports = _EVERY_RULE
-            shared.in_history = history
+            shared.in_history = reading.history
         if reports:
             return i, reports
     return len(time), 0

@@ -1,20 +1,22 @@
 """A site's alarms, as the engine sees them. It runs every rule."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from damstream.alarms.action_log import ActionLog
 from damstream.alarms.actions import Actions
 from damstream.alarms.departure import departures
 from damstream.alarms.fields import Fields, Rows, Slot, dtype_of
 from damstream.alarms.fit_restrictions import FitRestrictions, PastDepartures
 from damstream.alarms.judged_points import JudgedPoints
 from damstream.alarms.judging import Judged, Scored, ScoredReading, judge
-from damstream.alarms.ledger import Finding, Ledger
-from damstream.alarms.neighbours import Neighbours
+from damstream.alarms.ledger import Alarm, Finding, Ledger
+from damstream.alarms.neighbours import Channels, Neighbours
 from damstream.alarms.profile import Profile
+from damstream.alarms.rejudging import Rejudging
 from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule, Reading
 from damstream.alarms.rules import all_rules
 from damstream.alarms.rules.service import Service
@@ -53,6 +55,7 @@ class SiteAlarms:
         context.rules.update({rule.name: rule for rule in self._rules})
         self._arrival_rules = [rule for rule in self._rules if isinstance(rule, ArrivalRule)]
         self._model_rules = [rule for rule in self._rules if isinstance(rule, ModelRule)]
+        self._untimed = sum(1 << bit for bit, rule in enumerate(self._arrival_rules) if not rule.timed)
         self._screen, self._judge = with_steps(screen, on_arrival), with_steps(judge, on_scoring)
         self._arrival, self._scored = Slot(Arrival), Slot(ScoredReading)
         self._profiles = context.on_arrival["shared"]
@@ -60,6 +63,9 @@ class SiteAlarms:
         self._actions = Actions(context, self._judged)
         self._scan = state.get("alarms/scan", Scan) or Scan()
         self._follows_site = False
+        # For checkpoints and rewinds.
+        self.on_arrival, self.on_scoring, self.past = context.on_arrival, context.on_scoring, context.past
+        self.action_log = ActionLog(state)
 
     def resume(self, now: int) -> None:
         """A host has taken the site over, after a pause of any length."""
@@ -67,32 +73,24 @@ class SiteAlarms:
         for rule in self._rules:
             rule.resume(now)
 
-    def change_site(self, before: Site, now: int) -> None:
-        """The site file was `before` until now."""
+    def change_site(self, before: Site, now: int, rewound: Collection[int] = ()) -> None:
+        """The site file was `before` until now. The channels to be `rewound` have their old values until then."""
         self._follow_site(now)
         earlier = {channel.id: channel for channel in before.channels}
         for number, channel in enumerate(self._site.channels):
-            if channel != earlier.get(channel.id):
+            if channel != earlier.get(channel.id) and number not in rewound:
                 for rule in self._rules:
                     rule.change_channel(number, earlier.get(channel.id), now)
 
-    def screen(self, readings: Readings, flags: NDArray[np.uint16], now: int, *, history: bool) -> None:
-        """Apply the rules that never wait, and add WILD and OUT_OF_SERVICE to `flags`. History raises nothing."""
+    def screen(self, readings: Readings, flags: NDArray[np.uint16], now: int) -> None:
+        """Apply the rules that never wait, and add WILD and OUT_OF_SERVICE to `flags`. HISTORY raises nothing."""
         self._follow_site(now)
         dry = dry_levels(self._site, readings.channel, readings.time, readings.value)
-        given = (
-            self._context.on_arrival,
-            self._context.settings,
-            self._arrival.rows,
-            *readings[:4],
-            dry,
-            flags,
-            now,
-            history,
-        )
+        given = self._context.on_arrival, self._context.settings, self._arrival.rows, *readings[:4], dry, flags, now
+        heard = self._untimed if self._ledger.rejudging else -1
         i, reports = self._screen(*given, 0)
         while i < readings.size:
-            _report(self._arrival_rules, reports, readings.channel.item(i), self._arrival.read())
+            _report(self._arrival_rules, reports & heard, readings.channel.item(i), self._arrival.read())
             i, reports = self._screen(*given, i + 1)
 
     def judge(self, scored: Scored, now: int) -> None:
@@ -100,19 +98,65 @@ class SiteAlarms:
         self._follow_site(now)
         dry = dry_levels(self._site, scored.channel, scored.time, scored.value)
         given = self._context.on_scoring, self._context.settings, self._scored.rows, *scored, dry
+        if self._ledger.rejudging:  # the points are weighed together once it is over
+            i, reports = self._judge(*given, FOREVER, 0)
+            while i < len(scored.time):
+                channel, reading = scored.channel.item(i), self._scored.read()
+                self._take_judgement(reports, channel, reading)
+                i, reports = self._judge(*given, FOREVER, i + 1)
+            return
         i, reports = self._judge(*given, self._scan.since, 0)
         if i == len(scored.time):
             return
         while i < len(scored.time):
             channel, reading = scored.channel.item(i), self._scored.read()
             wanted = reading.usable and reading.previous >= self._scan.since and self._end_scan()
-            if reading.settled:
-                self._judged.request_refit(channel)
-            _report(self._model_rules, reports, channel, reading)
+            self._take_judgement(reports, channel, reading)
             if reports or wanted:
                 self._scan.extend(reading.time, reading.previous, now)
             i, reports = self._judge(*given, self._scan.since, i + 1)
         self._context.state.put("alarms/scan", self._scan)
+
+    def _take_judgement(self, reports: int, channel: int, reading: ScoredReading) -> None:
+        if reading.settled:
+            self._judged.request_refit(channel)
+        _report(self._model_rules, reports, channel, reading)
+
+    def begin_rewind(self, channels: Channels, now: int) -> Rejudging:
+        self._follow_site(now)
+        return Rejudging(self._context, self._judged, channels)
+
+    def end_rewind(
+        self, channels: Channels, relieved: set[str], start: int, cause: str, watermark: int, now: int
+    ) -> None:
+        """Let the rules that weigh many points see what a rewind of some has left."""
+        finding = Finding(now, f"This alarm no longer holds, now that {cause}.")
+        for rule in self._rules:
+            rule.rewound(channels, relieved, start, finding)
+        self._scan.since = min(self._scan.since, start)
+        self._scan.until, self._scan.previous = watermark, FOREVER
+        if self._end_scan():
+            self._scan = Scan(watermark, watermark)
+        self._context.state.put("alarms/scan", self._scan)
+
+    def recalibrated(self, channel: int, now: int) -> None:
+        for rule in self._rules:
+            rule.recalibrated(channel, now)
+
+    def channel_of(self, point: str) -> int:
+        """Raises InputError for an id that the site does not have."""
+        return self._actions.channel_of(point)
+
+    def follow_ledger(self) -> None:
+        """After the state has been put together from the archive: the timed rules take over their standing alarms."""
+        for rule in self._arrival_rules:
+            if rule.timed:
+                rule.levels[:] = 0
+                for alarm in self._ledger.standing(rule):
+                    rule.levels[self._context.state.channels.index(alarm.subject)] = alarm.level
+
+    def request_refit(self) -> None:
+        self._judged.set_refit_requests(self.refit_requests + 1)
 
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         self._follow_site(now)
@@ -139,6 +183,10 @@ class SiteAlarms:
         """
         self._ledger.use_model(number)
         self._context.neighbours.set_regions(regions)
+        self.follow_model(spread, before, after, answers)
+
+    def follow_model(self, spread: NDArray[np.float64], before: Scored, after: Scored, answers: int) -> None:
+        """The part of `adopt` that concerns the points of `after`."""
         if len(after.time):
             change = self._judged.adopt(before, after, spread, self._profiles["first_read"], answers)
             for rule in self._rules:
@@ -201,6 +249,14 @@ class SiteAlarms:
         index, rules = self._site.index, [rule for rule in self._rules if isinstance(rule, ChannelRule)]
         standing = ((rule, alarm) for rule in rules for alarm in self._ledger.standing(rule) if alarm.subject in index)
         return [alarm.latest.id for rule, alarm in standing if rule.accepts(index[alarm.subject])]
+
+    def model_alarms(self) -> list[Alarm]:
+        return self._ledger.standing(*(rule for rule in self._model_rules if rule.of_channel))
+
+    def channel_alarms(self) -> list[Alarm]:
+        """Copies of the standing alarms that a rewind works out again."""
+        rules = [rule for rule in self._rules if isinstance(rule, ChannelRule) and rule.of_channel and not rule.timed]
+        return [structs.replace(alarm) for alarm in self._ledger.standing(*rules)]
 
     def _end_scan(self) -> bool:
         """Returns whether any rule wants to see the next one too."""

@@ -1,18 +1,18 @@
-"""Every reading and every action is accounted for: counted, rejected with a reason, or audited."""
+"""Every reading and every action is accounted for: counted or audited."""
 
 import math
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from dammodels.data import Floats
 from damstream.clock import rfc3339
 from damstream.engine.output import Output
-from damstream.engine.rings import DUPLICATE, POINT_READINGS, TOO_OLD, Verdicts
+from damstream.state import Records
 from damstream.types import flags
 from damstream.types.commands import Action
 from damstream.types.readings import Readings, Status
-from damstream.types.records import AuditEntry, Rejection
+from damstream.types.records import AuditEntry
 from damstream.types.site import Site
 
 _ON_ARRIVAL = {"late": flags.LATE, "corrected": flags.CORRECTED}
@@ -22,23 +22,6 @@ _ON_SCORING = {
     "old_load": flags.OLD_LOAD,
     "wild": flags.WILD,
 }
-
-
-def count_unused(site: Site, readings: Readings, verdicts: Verdicts, history: bool, out: Output) -> None:
-    out.counts["duplicate"] += int(np.count_nonzero(verdicts == DUPLICATE))
-    too_old = readings.take(verdicts == TOO_OLD)
-    if history:  # the same past, sent again
-        out.counts["duplicate"] += too_old.size
-        return
-    for channel, time, value in zip(*(column.tolist() for column in too_old[:3]), strict=True):
-        point, when = site.channels[channel].id, rfc3339(time)
-        reading = msgspec.json.encode({"site": site.id, "point": point, "time": when, "value": value}).decode()
-        known = None if math.isnan(value) else value
-        message = (
-            f"Only the mean of that day's readings of {point} is still held, as {POINT_READINGS} or more have come "
-            f"since, so the one at {when} cannot be told from a duplicate."
-        )
-        out.rejected.append(Rejection(site.id, "too_old", "windows", reading, message, point, when, known))
 
 
 def count_taken(readings: Readings, marks: NDArray[np.uint16], history: bool, out: Output) -> None:
@@ -58,6 +41,34 @@ def audit_entry(action: Action, detail: str, now: int) -> AuditEntry:
     name = str(action.__struct_config__.tag)
     point, alarm = getattr(action, "point", None), getattr(action, "alarm", None)
     return AuditEntry(action.site, action.id, rfc3339(now), action.who, action.why, name, point, alarm, detail)
+
+
+def correction_entries(site: Site, entries: Records, replaced: Floats, source: str, now: int) -> list[AuditEntry]:
+    """One for each channel with corrections among `entries`. The archive has every value."""
+    rows = np.flatnonzero(entries["flags"] & flags.CORRECTED)
+    rows = rows[np.lexsort((entries["time"][rows], entries["channel"][rows]))]
+    found = []
+    for own in np.split(rows, np.flatnonzero(np.diff(entries["channel"][rows])) + 1) if len(rows) else ():
+        first, last = entries[own[0]], entries[own[-1]]
+        point, time = site.channels[first["channel"]].id, rfc3339(first["time"])
+        change = f"from {shown(replaced[own[0]])} to {shown(first['value'])}"
+        detail = f"The reading of {point} at {time} was corrected {change}."
+        if len(own) > 1:
+            span = f"from {time} to {rfc3339(last['time'])}"
+            detail = f"{len(own)} readings of {point} {span} were corrected, the first {change}."
+        id, why = f"correct/{point}/{time}/{first['revision']}", "another value was sent for the same time"
+        found.append(AuditEntry(site.id, id, rfc3339(now), source or "a sender", why, "correct", point, None, detail))
+    return found
+
+
+def recalibration_entry(site: Site, point: str, who: str, count: int, start: int, end: int, now: int) -> AuditEntry:
+    detail = f"{count} readings of {point}, from {rfc3339(start)} to {rfc3339(end)}, were worked out again."
+    id, why = f"recalibrate/{point}/{now}", "its calibration, unit or valid values have changed"
+    return AuditEntry(site.id, id, rfc3339(now), who, why, "recalibrate", point, None, detail)
+
+
+def shown(value: float) -> str:
+    return "no value" if math.isnan(value) else f"{value:.12g}"
 
 
 def _count(marks: NDArray[np.uint16], outcomes: dict[str, int], out: Output) -> None:

@@ -5,73 +5,129 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from dammodels.data import Floats, Indices
-from damstream.alarms import Scored, SiteAlarms
+from damstream.alarms import SiteAlarms
+from damstream.alarms.action_log import ChannelAction
 from damstream.clock import DAY, FOREVER, NEVER, duration, rfc3339
-from damstream.engine import accounting, review
+from damstream.engine import accounting, amending, review, seeding
 from damstream.engine.answers import Answers
+from damstream.engine.archived import ALL, Archived
 from damstream.engine.history import History, gather
-from damstream.engine.join import Join
+from damstream.engine.marks import REBUILT
 from damstream.engine.outlook import Outlooks
 from damstream.engine.output import OutlookColumns, Output
+from damstream.engine.pipeline import Pipeline
 from damstream.engine.progress import Progress
+from damstream.engine.revising import revise
+from damstream.engine.rewinds import RewindJob, Rewinds
 from damstream.engine.rings import ENTRY
-from damstream.engine.scorer import FILTER, Scorer, warm_up_entries
+from damstream.engine.scorer import warm_up_entries
 from damstream.engine.version import Version
-from damstream.engine.windows import Windows
 from damstream.errors import InputError
 from damstream.state import Changes, DamagedState, Recall, Records, State, decoding
-from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Plan
+from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Note, Plan, Void
+from damstream.types.flags import HISTORY
 from damstream.types.readings import Readings
 from damstream.types.records import Outlook, Rejection
+from damstream.types.revisions import REVISION, ArchiveReader, Revisions, Rows
 from damstream.types.site import Site
+
+# These change with nearly every reading, and a rewind makes them again.
+_WORKED_OUT = ("doc/status", "doc/join", "doc/alarms/scan", "doc/rewrites", "blob/waiting/")
+
+
+def outlives_the_store(key: str) -> bool:
+    """Whether an entry of the state is to be copied to the archive, for `Engine.rebuild`."""
+    return key.startswith(("layout", "doc/", "blob/")) and not key.startswith(_WORKED_OUT)
 
 
 class Engine:
     """One site. Given the same versions, ticks and order of readings, how they are cut into batches changes nothing."""
 
-    def __init__(self, site: Site, state: State) -> None:
-        self._state, self._answers = state, Answers(state)
+    def __init__(self, site: Site, state: State, archived: Archived) -> None:
+        self._state, self._answers, self._archived = state, Answers(state), archived
         self.status: Progress = state.get("status", Progress) or Progress()
         stored = state.get_blob("version")
         self._assemble(site, Version.decode(stored) if stored else None)
 
     @classmethod
-    def create(cls, site: Site, recall: Recall | None = None, name: str = "") -> "Engine":
+    def create(
+        cls, site: Site, recall: Recall | None = None, name: str = "", *, archive: ArchiveReader | None = None
+    ) -> "Engine":
         """A new engine with an empty state.
 
-        With `recall`, the points' old days are left to the store: commit `changes` before any further call.
+        With `recall`, the points' old days are left to the store: commit `changes` before any further call. With no
+        `archive`, the engine keeps its revisions until `take_revisions`, and after that can rewind nothing.
 
         `name` is the one that the state is stored under, if not the site's id.
         """
         state = State(list(site.index), recall, name or site.id)
         state.put("site", site)
-        return cls(site, state)
+        return cls(site, state, Archived(state.channels, archive, new=True))
 
     @classmethod
-    def restore(cls, entries: Iterable[tuple[str, bytes]], recall: Recall | None = None, name: str = "") -> "Engine":
+    def restore(
+        cls,
+        entries: Iterable[tuple[str, bytes]],
+        recall: Recall | None = None,
+        name: str = "",
+        *,
+        archive: ArchiveReader | None = None,
+        whole: bool = True,
+    ) -> "Engine":
         """Raises `DamagedState`, with the site's `name`, for entries that cannot be used."""
         with decoding(name, "an entry"):
-            state = State.restore(entries, recall, name)
+            state = State.restore(entries, recall, name, whole=whole)
             if not (site := state.get("site", Site)):
                 raise DamagedState(name, "it has no site file")
-            return cls(site, state)
+            return cls(site, state, Archived(state.channels, archive, new=False))
+
+    @classmethod
+    def rebuild(
+        cls,
+        entries: Iterable[tuple[str, bytes]],
+        archive: ArchiveReader,
+        now: int,
+        recall: Recall | None = None,
+        name: str = "",
+    ) -> "Engine":
+        """From the entries that outlive the store. Every channel is then to be rewound, and the model fitted afresh."""
+        engine = cls.restore(entries, recall, name, archive=archive, whole=False)
+        if engine.version:
+            engine.status.site_requests = engine.version.origin.site_requests + 1
+            engine._follow_version()
+        engine.rewind_all(now, since=FOREVER)
+        return engine
 
     def _assemble(self, site: Site, version: Version | None) -> None:
         self.site = site
-        self._windows, self._join = Windows(site, self._state), Join(site, self._state)
-        self._filters = self._state.table("filters", FILTER)
-        self._scorer = self._scorer_of(version)
+        self._pipeline = pipeline = Pipeline(site, self._state, self.status, self._archived, version)
+        self._windows, self._join, self._rewinds = pipeline.windows, pipeline.join, Rewinds(pipeline)
+        self.alarms: SiteAlarms = pipeline.alarms
         self._outlooks = Outlooks(site, self._state)
         self._refit_every = duration(site.model.refit_every)
-        self.alarms = SiteAlarms(site, self._state)
-
-    def _scorer_of(self, version: Version | None) -> Scorer:
-        return Scorer(self.site, self._state.channels, self._windows, self.status, version)
 
     def changes(self) -> Changes:
         """What a host must store before it lets this engine's alarms and answers out."""
         self._state.put("status", self.status)
         return self._state.changes()
+
+    def take_revisions(self) -> list[Revisions]:
+        """What must be in the archive by the time that `changes` are stored."""
+        return self._archived.take()
+
+    def take_renames(self) -> dict[str, str]:
+        """New ids by old ones, for the archive to take before those revisions."""
+        return self._archived.take_renames()
+
+    @property
+    def unarchived(self) -> bool:
+        return self.status.unarchived
+
+    def seed_archive(self, now: int) -> None:
+        """Hand the windows of a site from release 0.1.0 to its archive, as revisions."""
+        if self.status.unarchived:
+            seeding.seed(self._pipeline, now)
+            self._state.rewrite_documents()
 
     def resume(self, now: int) -> None:
         """To be called when a host takes the site over: the pause was not the instruments' doing."""
@@ -80,19 +136,40 @@ class Engine:
 
     # Readings and time
 
-    def step(self, readings: Readings, now: int, *, history: bool = False) -> Output:
-        """Take readings in. `history` only fills the windows: it gives no forecasts and raises no alarms."""
-        out = Output()
+    def step(self, readings: Readings, now: int, *, history: bool = False, source: str = "") -> Output:
+        """Take readings in. `history` gives no forecasts and raises no alarms. `source` is for the archive."""
+        self.seed_archive(now)
+        out, rewinds = Output(), self._rewinds
         self.status.loading = history
-        while readings.size:
-            day = None
-            if self.version and not history:
-                self._begin_day(int(readings.time[0]), out)
-                day = self.status.watermark // DAY
-            marks = self._join.advance(readings, day=day, cut=not history)
-            self._take_in(readings.take(slice(len(marks))), marks, now, history, out)
-            readings = readings.take(slice(len(marks), None))
+        entries, known, repeats = self._windows.entries(readings, HISTORY if history else 0)
+        if repeats:
+            rewinds.recalibration.finish_before(entries, now, out)
+            new, replaced = revise(entries, known, self._archived)
+            out.counts["duplicate"] += readings.size - int(np.count_nonzero(new))
+            readings, entries = readings.take(new), entries[new]
+            out.audit += accounting.correction_entries(self.site, entries, replaced[new], source, now)
+        done, may_rewind = 0, not history and self._archived.whole and (repeats or rewinds.pending)
+        while done < len(entries):
+            end = done + rewinds.until_needed(entries[done:], now, out) if may_rewind else len(entries)
+            while done < end:
+                done += self._take_in(readings.take(slice(done, end)), entries[done:end], now, source, history, out)
         return self._finish(out)
+
+    def _take_in(self, readings: Readings, entries: Records, now: int, source: str, history: bool, out: Output) -> int:
+        """Take in as many readings as can go together, and say how many that is."""
+        day = None
+        if not history and readings.time[0] // DAY > self.status.watermark // DAY:
+            self._pipeline.checkpoint(if_due=True)
+            if self.version:
+                self.status.watermark = int(readings.time[0]) // DAY * DAY
+                out.outlooks += self._outlook_columns()
+        if self.version and not history:
+            day = self.status.watermark // DAY
+        ready = self._join.advance(readings, day=day, cut=not history)
+        if len(ready) < len(entries):
+            readings, entries = readings.take(slice(len(ready))), entries[: len(ready)]
+        self._pipeline.take_in(readings, entries, ready, now, source, history, out)
+        return len(ready)
 
     def reject(self, rejections: Sequence[Rejection], now: int) -> Output:
         """Hear of the site's input that was turned away, after the readings that came with it."""
@@ -105,71 +182,66 @@ class Engine:
         return self._finish(Output())
 
     def tick(self, now: int) -> Output:
+        self.seed_archive(now)
         out = Output()
+        self._rewinds.run_small(now, out)
         if self._join.next_deadline() <= now:
-            self._score(self._join.expire(now), now, out)
+            self._pipeline.score(self._join.expire(now), now, out)
         self.alarms.tick(now)
         return self._finish(out)
 
     def next_tick(self) -> int:
-        return min(self._join.next_deadline(), self.alarms.next_tick())
-
-    def _begin_day(self, time: int, out: Output) -> None:
-        if time // DAY > self.status.watermark // DAY:
-            self.status.watermark = time // DAY * DAY
-            out.outlooks += self._outlook_columns()
-
-    def _take_in(self, readings: Readings, marks: Indices, now: int, history: bool, out: Output) -> None:
-        status, loads = self.status, len(self.site.loads)
-        entries, verdicts = self._windows.admit(readings, now)
-        rows = np.flatnonzero(verdicts == 0)
-        if len(rows) < readings.size:
-            accounting.count_unused(self.site, readings, verdicts, history, out)
-            readings, entries = readings.take(rows), entries.take(rows)
-        marked = entries["flags"].copy()
-        self.alarms.screen(readings, marked, now, history=history)
-        entries["flags"] = marked
-        accounting.count_taken(readings, marked, history, out)
-
-        stored, is_point = self._windows.stored(readings), readings.channel >= loads
-        if stored.any():
-            times = readings.time[stored]
-            earliest = int(times.min())
-            if earliest < status.watermark // DAY * DAY:
-                self._scorer.forget_loads()
-            status.first, status.watermark = min(status.first, earliest), max(status.watermark, int(times.max()))
-            if earliest < status.first_point:
-                status.first_point = int(readings.time[stored & is_point].min(initial=status.first_point))
-        waits = stored & is_point & (not history)
-        if (direct := stored & ~waits).any():
-            self._windows.fold(entries.compress(direct))
-        self._score(self._join.release(entries.compress(waits), rows[waits], marks, now), now, out)
-
-    def _score(self, entries: Records, now: int, out: Output) -> None:
-        if not len(entries):
-            return
-        scored = self._scorer.score(entries, self._filters.rows)
-        self.alarms.judge(scored, now)
-        revision = entries["revision"].copy()
-        if (dry := np.isnan(scored.value)).any():  # judged, but with no value they have no forecast
-            scored.expected[dry], scored.sd[dry], scored.flags[dry] = np.nan, np.nan, entries["flags"][dry]
-        entries["flags"] = scored.flags
-        self._windows.fold(entries, scored.expected, scored.sd)
-        if dry.any():
-            scored, revision = Scored._make(column[~dry] for column in scored), revision[~dry]
-        if len(revision):
-            out.forecasts.add(self._scorer.labels, scored, revision)
-            accounting.count_scored(scored.flags, out)
-            self.status.unfitted |= out.counts["unfitted"] > 0
+        return min(self.status.rewind_at, self._join.next_deadline(), self.alarms.next_tick())
 
     def _finish(self, out: Output) -> Output:
         out.alarms += self.alarms.drain()
         return out
 
+    # Rewinds
+
+    @property
+    def rewinds_pending(self) -> int:
+        """How many channels are still to be rewound."""
+        return self._rewinds.pending
+
+    def rewind(self, now: int) -> Output:
+        """Do the rewinds that are small, as `tick` does."""
+        out = Output()
+        self._rewinds.run_small(now, out)
+        return self._finish(out)
+
+    def rewind_due(self, now: int) -> bool:
+        """Whether to `plan_rewind`. While a file is still arriving, a rewind may be pending but not due."""
+        return self._rewinds.is_due(now)
+
+    def plan_rewind(self, now: int) -> RewindJob:
+        """The next part of the large rewinds. It changes nothing: `run` the job, and give it to `finish_rewind`."""
+        return self._rewinds.plan(now)
+
+    def finish_rewind(self, job: RewindJob, now: int) -> Output:
+        out = Output()
+        self._rewinds.finish(job, now, out)
+        return self._finish(out)
+
+    def settle(self, now: int) -> Output:
+        """Do every rewind, however large."""
+        out = Output()
+        self._rewinds.settle(now, out)
+        return self._finish(out)
+
+    def rewind_all(self, now: int, since: int = NEVER) -> None:
+        """For a state that is older than its archive, in which readings from `since` may have changed."""
+        self.seed_archive(now)
+        heads = self._windows.heads[: len(self.site.channels)]
+        heads["held"], heads["archived_at"] = True, FOREVER
+        self._pipeline.marks.add(np.arange(len(heads)), since, FOREVER, REBUILT, now)
+        self.alarms.follow_ledger()
+
     # Commands
 
     def command(self, command: Command, now: int) -> Output:
         """Carry a command out once, however often it comes. The answer to `EndHistory` waits for a model."""
+        self.seed_archive(now)
         out = Output()
         answer = self._answers.get(command.id)
         if answer is None:
@@ -180,13 +252,14 @@ class Engine:
                 answer = Answer(command.id, False, str(error))
         if answer:
             out.answers.append(self._answers.keep(answer))
+        self._rewinds.run_small(now, out)
         return self._finish(out)
 
     def _carry_out(self, command: Command, now: int, out: Output) -> str | None:
         status = self.status
         match command:
             case Action():
-                message = self.alarms.act(command, now, status.watermark)
+                message = self._act(command, now)
                 out.audit.append(accounting.audit_entry(command, message, now))
                 return message
             case Plan():
@@ -202,12 +275,22 @@ class Engine:
                     status.history_requests.append((command.id, status.site_requests))
                 return None
 
+    def _act(self, action: Action, now: int) -> str:
+        if isinstance(action, Void | Note):
+            return amending.amend(self._pipeline, action, now)
+        message = self.alarms.act(action, now, self.status.watermark)
+        if isinstance(action, ChannelAction):
+            amending.log_action(self._pipeline, action, now)
+        return message
+
     def _configure(self, site: Site, now: int, out: Output) -> str:
         if site.id != self.site.id:
             raise InputError(f"the site file is that of {site.id!r}, not of {self.site.id!r}")
         if site == self.site:
             return "The site file is already in force."
-        self._score(self._join.expire(FOREVER), now, out)  # those waiting know their channels by the old order
+        # Those waiting, and those being recalibrated, know their channels by the old order.
+        self._pipeline.score(self._join.expire(FOREVER), now, out)
+        self._rewinds.recalibration.advance(now, out, ALL)
         self._finish(out)
         if review.changes_the_model(self.site, site):
             self.status.site_requests += 1
@@ -215,19 +298,26 @@ class Engine:
         self._state.arrange(list(site.index))
         before = self.site
         self._assemble(site, self.version)
-        if self.version:
-            nothing = self._scorer.score(np.empty(0, ENTRY), self._filters.rows)
-            answers = self.version.origin.alarm_requests
-            self.alarms.adopt(self.version.number, self.regions, self._scorer.spread, nothing, nothing, answers=answers)
-        self.alarms.change_site(before, now)
+        self._follow_version()
+        self._rewinds.recalibration.begin(before, now)
+        self.alarms.change_site(before, now, np.flatnonzero(self._windows.heads["held"]).tolist())
         self.alarms.tick(now)
+        self._pipeline.checkpoints.clear()  # their alarms went by the old limits
+        self._pipeline.checkpoint()
         return "The new site file is in force."
+
+    def _follow_version(self) -> None:
+        """Tell new alarm rules which version is in use."""
+        if version := self.version:
+            scorer = self._pipeline.scorer
+            nothing, answers = scorer.score(np.empty(0, ENTRY), self._pipeline.filters), version.origin.alarm_requests
+            self.alarms.adopt(version.number, self.regions, scorer.spread, nothing, nothing, answers=answers)
 
     # Model versions
 
     def refresh_due(self) -> bool:
         status = self.status
-        if status.first_point == FOREVER:
+        if status.first_point == FOREVER or self._rewinds.pending:
             return False
         return self._asked_for() or (not status.loading and status.overdue(self._refit_every))
 
@@ -247,9 +337,10 @@ class Engine:
         out, status, version = Output(), self.status, Version.decode(data)
         if version.number != (self.version.number if self.version else 0) + 1:
             return out  # another refresh got here first
-        scorer, filters = self._scorer_of(version), np.zeros_like(self._filters.rows)
-        entries = warm_up_entries(self.site, self._windows)
-        before, after = self._scorer.score(entries, filters.copy()), scorer.score(entries, filters)
+        pipeline = self._pipeline
+        scorer, filters = pipeline.scorer_of(version), np.zeros_like(pipeline.filters)
+        entries = warm_up_entries(self._windows, np.arange(len(self.site.loads), len(self.site.channels)))
+        before, after = pipeline.scorer.score(entries, filters.copy()), scorer.score(entries, filters)
         status.refreshed, status.unfitted = version.time, False
         status.last_problem = None if self._asked_for() else review.objection(before, after)
         if status.last_problem:
@@ -258,10 +349,13 @@ class Engine:
         status.refreshes += 1
         out.regions = review.memberships(self.site, self.version, version)
         self._state.set_blob("version", data)
-        self._scorer, self._filters.rows[:] = scorer, filters
+        pipeline.scorer, pipeline.filters[:] = scorer, filters
         self.alarms.adopt(
             version.number, self.regions, scorer.spread, before, after, answers=version.origin.alarm_requests
         )
+        self._rewinds.take_up_model(version.origin.site_requests, now)
+        pipeline.checkpoint()
+        self._rewinds.run_small(now, out)
         if served := self._history_requests(version.origin.site_requests):
             out.answers += [self._answers.keep(review.history_answer(id, version, self.alarms)) for id in served]
             out.outlooks = self._outlook_columns()
@@ -285,12 +379,12 @@ class Engine:
 
     @property
     def version(self) -> Version | None:
-        return self._scorer.version
+        return self._pipeline.scorer.version
 
     @property
     def regions(self) -> Indices:
         """Each channel's region, or -1."""
-        return self._scorer.regions[: len(self.site.channels)]
+        return self._pipeline.scorer.regions[: len(self.site.channels)]
 
     @property
     def waiting(self) -> int:
@@ -299,6 +393,19 @@ class Engine:
     def latest(self) -> Records:
         return self._windows.latest()[: len(self.site.channels)]
 
+    def archived(self, ids: Sequence[str]) -> Rows:
+        """These channels' revisions in force, by channel and time. In them, `channel` indexes `ids`."""
+        channels = np.array([self._state.channels.index(id) for id in ids], np.int32)
+        if self.status.unarchived:
+            held = [seeding.rows_held(self._pipeline, channel) for channel in channels.tolist()]
+            rows = np.concatenate([np.empty(0, REVISION), *held])
+        else:
+            rows = self._archived.after(channels, np.full(len(ids), NEVER))
+        place = np.zeros(len(self._state.channels), np.int32)
+        place[channels] = np.arange(len(ids))
+        rows["channel"] = place[rows["channel"]]
+        return rows[np.argsort(rows["channel"], kind="stable")]
+
     def record(self, channel: int) -> Records:
         rain = channel < len(self.site.loads) and self.site.loads[channel].role == "rainfall"
         return self._windows.record(channel, summed=rain)
@@ -306,7 +413,7 @@ class Engine:
     def parts(self, channel: int) -> tuple[Indices, dict[str, Floats]]:
         """A point's expected value on each day that it was read, split by cause under the version in use."""
         times = self._windows.days(channel)[1]
-        return times, self._scorer.parts(channel, times)
+        return times, self._pipeline.scorer.parts(channel, times)
 
     def outlook(self) -> list[Outlook]:
         """The outlook from the start of the latest day. It needs the loads' pages."""
@@ -315,7 +422,7 @@ class Engine:
     def _outlook_columns(self) -> list[OutlookColumns]:
         if self.status.watermark == NEVER:
             return []
-        return self._outlooks.issue(self._scorer, self.status.watermark // DAY * DAY, self._filters.rows)
+        return self._outlooks.issue(self._pipeline.scorer, self.status.watermark // DAY * DAY, self._pipeline.filters)
 
     def pages(self, channels: list[int]) -> list[str]:
         """The keys that hold these channels' windows and the loads'. Some may not exist."""

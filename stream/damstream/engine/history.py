@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dammodels.data import Floats, Indices, Loads, Moments, Panel
 from damstream.clock import DAY, NEVER
-from damstream.engine.rings import NEW, UNFOLDED, UNUSABLE
+from damstream.engine.rings import UNFOLDED, UNUSABLE
 from damstream.engine.windows import LoadColumns, Windows
 from damstream.state import State
 from damstream.types.readings import Readings
@@ -40,12 +40,12 @@ def gather(site: Site, windows: Windows, first: int, last: int, excluded: Mappin
         summaries, times = windows.days(channel)
         # A span that covers any part of a day spoils that day's mean.
         reach = np.where(summaries["seen"] > 1, DAY // 2, 0)
-        keep = (summaries["used"] > 0) & (times >= loads.start * DAY) & _outside(times, spans, reach)
+        keep = (summaries["used"] > 0) & (times >= loads.start * DAY) & outside(times, spans, reach)
         # Odd keys mark means of a day, whose loads are the day's means too.
         daily.append((times[keep] * 2 + (reach[keep] > 0), summaries["value"][keep], summaries["used"][keep]))
         raw = windows.raw(channel)
         keep = ~np.isnan(raw["value"]) & (raw["flags"] & (UNUSABLE | UNFOLDED) == 0)
-        keep &= (raw["time"] >= loads.start * DAY) & _outside(raw["time"], spans, 0)
+        keep &= (raw["time"] >= loads.start * DAY) & outside(raw["time"], spans, 0)
         recent.append((raw["time"][keep] * 2, raw["value"][keep], np.ones(np.count_nonzero(keep))))
 
     def panel(series: Sequence[tuple[Indices, Floats, NDArray[np.number]]]) -> Panel:
@@ -62,12 +62,13 @@ def gather(site: Site, windows: Windows, first: int, last: int, excluded: Mappin
 def history_of(site: Site, readings: Readings) -> History:
     """What the windows would hold after these readings, with none of them screened out."""
     windows = Windows(site, State(list(site.index)))
-    entries, verdicts = windows.admit(readings, NEVER)
-    windows.fold(entries.compress(windows.stored(readings) & (verdicts == NEW)))
+    entries = windows.entries(readings.in_time_order())[0]
+    windows.admit(entries, NEVER)
+    windows.fold(entries)
     return gather(site, windows, int(readings.time.min()), int(readings.time.max()), {})
 
 
-def _outside(times: Indices, spans: Spans, reach: Indices | int) -> NDArray[np.bool_]:
+def outside(times: Indices, spans: Spans, reach: Indices | int) -> NDArray[np.bool_]:
     outside = np.ones(len(times), bool)
     for start, end in spans:
         outside &= (times + reach < start) | (times - reach > end)

@@ -4,9 +4,11 @@ A reading at time t is ready when every load has been read at t or later, or is 
 `ready_until` is the time up to which all readings are ready.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
 from dammodels.data import Indices
@@ -14,6 +16,7 @@ from damstream.clock import DAY, FOREVER, HOUR, NEVER, duration
 from damstream.engine.rings import ENTRY, LOAD_READINGS, Channels
 from damstream.state import Records, State
 from damstream.state.fields import copy_fields
+from damstream.types.flags import LATE
 from damstream.types.readings import Readings
 from damstream.types.site import Site
 
@@ -68,7 +71,7 @@ class _WaitingBatch(NamedTuple):
 
     deadline: int  # by the host's clock
     entries: Records
-    earliest: int  # of the entries' times
+    earliest: int  # of the times of the entries that are not late
 
 
 class Join:
@@ -109,24 +112,43 @@ class Join:
         self._state.put("join", (self._ready_until, self._newest))
         return ready_untils
 
-    def release(self, entries: Records, rows: Indices, ready_untils: Indices, now: int) -> Records:
-        """Return the entries, new or waiting, that can now be scored, in the order in which they became ready.
+    def release(self, entries: Records, rows: Indices, ready_untils: Indices, now: int) -> tuple[Records, Records]:
+        """The entries, new or waiting, that can now be scored, in the order in which they became ready; and the rest.
 
         `entries` are the points' readings among the rows that `advance` took, and `rows` says which row each one is.
-        Those that are not ready begin to wait.
+        The rest begin to wait.
         """
         times = entries["time"]
         if self._earliest > self._ready_until and (times <= ready_untils[rows]).all():
-            return entries
+            return entries, entries[:0]
         ready = times <= self._ready_until
-        earlier = self._take_ready()
-        if not ready.all():
-            self._store(next(reversed(self._batches), 0) + 1, now + self._wait, entries.compress(~ready))
-            self._earliest = min(self._earliest, int(times[~ready].min()))
+        earlier, waiting = self._take_ready(), entries.compress(~ready)
+        self.hold(waiting, now)
         released = np.concatenate([earlier, entries.compress(ready)])
         arrived_at = np.concatenate([np.zeros(len(earlier), np.int64), rows[ready]])
         ready_at = np.maximum(arrived_at, np.searchsorted(ready_untils, released["time"]))
-        return released.take(np.argsort(ready_at, kind="stable"))
+        return released.take(np.argsort(ready_at, kind="stable")), waiting
+
+    def hold(self, entries: Records, now: int) -> None:
+        """Let entries wait. Late ones wait for their rewind, which brings in the loads that came late with them."""
+        if len(entries):
+            self._store(number := next(reversed(self._batches), 0) + 1, now + self._wait, entries)
+            self._earliest = min(self._earliest, self._batches[number].earliest)
+
+    def take(self, channels: Indices) -> Records:
+        """Remove and return these channels' waiting entries."""
+        return _late_last(self._take(lambda batch: np.isin(batch.entries["channel"], channels)))
+
+    def waiting_channels(self) -> Channels:
+        return np.concatenate([np.empty(0, np.int32), *(batch.entries["channel"] for batch in self._batches.values())])
+
+    def go_back(self, heads: Records, watermark: int) -> None:
+        """A wrongly dated reading may have been voided. `heads` are the windows'."""
+        loads, heads = self._loads, heads[: len(self._loads)]
+        ahead = loads["heard"] & (loads["time"] > heads["read_at"])
+        loads["time"][ahead], loads["heard"][ahead] = heads["read_at"][ahead], heads["read_at"][ahead] > NEVER
+        self._ready_until, self._newest = min(self._ready_until, watermark), min(self._newest, watermark)
+        self._state.put("join", (self._ready_until, self._newest))
 
     def next_deadline(self) -> int:
         return next(iter(self._batches.values())).deadline if self._batches else FOREVER
@@ -138,9 +160,9 @@ class Join:
             number, batch = next(iter(self._batches.items()))
             due.append(batch.entries)
             self._store(number, 0, due[0])
-        entries = np.concatenate(due)
-        if len(entries):
-            latest, loads = entries["time"].max(), self._loads
+        entries = _late_last(np.concatenate(due))
+        if len(times := _in_order_times(entries)):
+            latest, loads = times.max(), self._loads
             loads["missed"] += [_covered(loads[n : n + 1], _MOST_MISSED) < latest for n in range(len(loads))]
             self._earliest = self._find_earliest()
         return entries
@@ -152,14 +174,23 @@ class Join:
 
     def _take_ready(self) -> Records:
         """Remove and return the waiting entries that are ready."""
+        if self._earliest > self._ready_until:
+            return np.empty(0, ENTRY)
+
+        def ready(batch: _WaitingBatch) -> NDArray[np.bool_] | None:
+            if batch.earliest > self._ready_until:
+                return None
+            return (batch.entries["time"] <= self._ready_until) & (batch.entries["flags"] & LATE == 0)
+
+        return self._take(ready)
+
+    def _take(self, chosen: Callable[[_WaitingBatch], NDArray[np.bool_] | None]) -> Records:
         taken = [np.empty(0, ENTRY)]
-        if self._earliest <= self._ready_until:
-            for number, batch in list(self._batches.items()):
-                if batch.earliest <= self._ready_until:
-                    ready = batch.entries["time"] <= self._ready_until
-                    taken.append(batch.entries[ready])
-                    self._store(number, batch.deadline, batch.entries[~ready])
-            self._earliest = self._find_earliest()
+        for number, batch in list(self._batches.items()):
+            if (rows := chosen(batch)) is not None and rows.any():
+                taken.append(batch.entries[rows])
+                self._store(number, batch.deadline, batch.entries[~rows])
+        self._earliest = self._find_earliest()
         return np.concatenate(taken)
 
     def _find_earliest(self) -> int:
@@ -169,8 +200,17 @@ class Join:
     def _store(self, number: int, deadline: int, entries: Records) -> None:
         """Set a batch, or delete it if there are no `entries`."""
         if len(entries):
-            self._batches[number] = _WaitingBatch(deadline, entries, int(entries["time"].min()))
+            self._batches[number] = _WaitingBatch(deadline, entries, int(_in_order_times(entries).min(initial=FOREVER)))
         else:
             del self._batches[number]
         data = deadline.to_bytes(8, "little") + entries.tobytes() if len(entries) else None
         self._state.set_blob(f"waiting/{number:012}", data)
+
+
+def _in_order_times(entries: Records) -> Indices:
+    return entries["time"][entries["flags"] & LATE == 0]
+
+
+def _late_last(entries: Records) -> Records:
+    """Late entries wait in batches of their own, so their places among the others would depend on the batches."""
+    return entries[np.argsort(entries["flags"] & LATE, kind="stable")]

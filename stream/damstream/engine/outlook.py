@@ -40,5 +40,5 @@ class Outlooks:
             return []
         plans = {channel: np.array(rows) for channel, rows in self._plans.items() if rows}
         expected, sd = scorer.outlook(issued, self._horizons, plans, filters)
-        expected[scorer.removed] = np.nan
+        expected[scorer.unused] = np.nan
         return [OutlookColumns(scorer.labels, issued, days, scorer.channels, expected, sd)]

@@ -53,7 +53,7 @@ class Labels:
 class ForecastColumns(NamedTuple):
     labels: Labels
     scored: Scored
-    revision: NDArray[np.uint16]
+    revision: NDArray[np.int32]
 
     def numbers(self, rows: slice = slice(None)) -> Floats:
         scored = self.scored
@@ -86,7 +86,7 @@ class Forecasts:
         self.blocks: list[ForecastColumns] = []
         self.size = 0
 
-    def add(self, labels: Labels, scored: Scored, revision: NDArray[np.uint16]) -> None:
+    def add(self, labels: Labels, scored: Scored, revision: NDArray[np.int32]) -> None:
         self.blocks.append(ForecastColumns(labels, scored, revision))
         self.size += len(revision)
 

@@ -18,6 +18,12 @@ class Progress(Struct):
     refusals: int = 0
     failures: int = 0
     last_problem: str | None = None
+    scored: int = NEVER  # the latest reading that has been scored
+    unarchived: bool = False  # the site is from release 0.1.0, and its windows are not yet in the archive
+    # By the engine's clock: when small rewinds are next to be tried; and the last time that readings had to wait for
+    # one, with how often they did so then.
+    rewind_at: int = FOREVER
+    interrupted: tuple[int, int] = (NEVER, 0)
 
     def overdue(self, every: int) -> bool:
         """Whether the periodic refit is due. It is at least weekly while a point has no model."""

@@ -8,32 +8,31 @@ from dammodels.data import Floats, Indices
 from damstream.clock import DAY, SECOND
 from damstream.state import Records
 from damstream.state.pages import PAGE
-from damstream.state.wide_table import Cell, Memory, copy_record, edit, peek
-from damstream.types.flags import CORRECTED, LATE, OUT_OF_SERVICE, WILD
+from damstream.state.wide_table import Cell, Memory, edit, peek
+from damstream.types.flags import CORRECTED, DAILY_MEAN, LATE, OUT_OF_SERVICE, WILD
 from damstream.types.readings import Status
+from damstream.types.revisions import REVISION
 
 Channels = NDArray[np.int32]
-Verdicts = NDArray[np.uint8]  # NEW, DUPLICATE or TOO_OLD
 
 POINT_READINGS = 256  # nearly two days at ten minutes: enough to see a daily cycle
 LOAD_READINGS = 4096  # four weeks at ten minutes, so that a backlog of points still finds its own loads
 DAYS = 3584  # 9.8 years, in whole pages
 
 _AS_ISSUED = [("value", "f8"), ("residual", "f4"), ("sd", "f4"), ("flags", "u2")]
+# Release 0.1.0 set `revision` in these two, and it is read only to start such a site's archive.
 RAW = np.dtype([("time", "i8"), *_AS_ISSUED, ("revision", "u2")])
 # One day. `seen` counts its readings up to 255, of which `used` are in the means. The latest came at `last` TICKs.
 DAILY = np.dtype([*_AS_ISSUED, ("day", "i2"), ("last", "u2"), ("used", "u2"), ("seen", "u1"), ("revision", "u1")])
 # One channel: the size of its ring of raw readings, and the `count` ever put in it; its latest reading, and when that
 # `arrived`; the sum of squares `m2` and the degrees of freedom of its readings about their day's mean.
-HEAD = np.dtype(
-    [("size", "i4"), ("count", "i8"), ("arrived", "i8"), ("time", "i8"), *_AS_ISSUED, ("m2", "f4"), ("dof", "f4")]
-)
-# A reading on its way through the engine. `replaced` is the value that a correction displaces. `slot` is where it was
-# put in its ring, unless a late reading has moved it since.
-_PLACE = [("channel", "i4"), ("slot", "u2"), ("time", "i8")]
-ENTRY = np.dtype([*_PLACE, ("value", "f8"), ("replaced", "f8"), ("flags", "u2"), ("revision", "u2")])
+_LATEST = [("size", "i4"), ("count", "i8"), ("arrived", "i8"), ("time", "i8"), *_AS_ISSUED, ("m2", "f4"), ("dof", "f4")]
+# The times of its first reading, and of its latest that was scored, that is in force (even "not read"), and that is
+# archived (even a void). While it is `held`, its windows await a rewind, and every reading is left to that.
+TIMES = ["first", "scored_at", "read_at", "archived_at"]
+HEAD = np.dtype([*_LATEST, *((name, "i8") for name in TIMES), ("held", "?")])
+ENTRY = REVISION  # a reading on its way through the engine
 
-NEW, DUPLICATE, TOO_OLD = 0, 1, 2
 UNUSABLE = WILD | OUT_OF_SERVICE
 UNFOLDED = 1 << 15  # in the ring, but not yet in its day's mean
 DAY_ZERO = 10957  # 1 January 2000: sixteen bits then reach from 1910 to 2089
@@ -57,70 +56,67 @@ def _search(raw: Memory, channel: int, head: Cell, time: int) -> int:
 
 
 @compiled()
-def daily_pages(channel: Channels, time: Indices) -> Indices:
-    return (channel * DAYS + time // DAY % DAYS) // PAGE
+def daily_pages(entries: Records) -> Indices:
+    pages = np.empty(len(entries), np.int64)
+    for i, entry in enumerate(entries):
+        pages[i] = (entry.channel * DAYS + entry.time // DAY % DAYS) // PAGE
+    return pages
 
 
 @compiled()
-def admit(
+def new_entries(
     heads: Records,
-    raw: Memory,
-    daily: Memory,
     channel: Channels,
     time: Indices,
     value: Floats,
     status: NDArray[np.uint8],
-    now: int,
-) -> tuple[Records, Verdicts]:
-    """Put readings in their rings. Returns an entry and a verdict for each."""
-    entries, verdicts = np.zeros(len(time), ENTRY), np.zeros(len(time), np.uint8)
+    raw: Floats,
+    temperature: Floats,
+    flags: int,
+) -> tuple[Records, NDArray[np.bool_], bool]:
+    """An entry for each reading; whether the archive may have its time already; whether any may repeat another."""
+    entries, known, repeats = np.zeros(len(time), ENTRY), np.empty(len(time), np.bool_), False
     for i in range(len(time)):
-        c, t, v = channel[i], time[i], value[i]
-        head, entry = heads[c], entries[i]
-        entry.channel, entry.time, entry.value, entry.replaced = c, t, v, np.nan
-        late = head.count > 0 and t <= head.time
-        entry.flags = LATE if late else 0
-        if status[i] == _NOT_READ:
-            continue
-        at, oldest = _search(raw, c, head, t), max(0, head.count - head.size)
-        summary, day, tick = edit(daily, c, t // DAY % DAYS), t // DAY - DAY_ZERO, t % DAY // TICK
-        summarised = summary.seen > 0 and summary.day == day
+        entry = entries[i]
+        entry.channel, entry.time, entry.value, entry.status = channel[i], time[i], value[i], status[i]
+        entry.raw, entry.temperature, entry.flags = raw[i], temperature[i], flags
+        entry.expected = entry.sd = entry.predicted = np.nan
+        known[i] = time[i] <= heads[channel[i]].archived_at
+    for i in range(len(time)):
+        head = heads[channel[i]]
+        repeats |= time[i] <= head.archived_at
+        head.archived_at = max(head.archived_at, time[i])
+    return entries, known, repeats
 
-        if late and at >= oldest and peek(raw, c, at % head.size).time == t:
-            old = edit(raw, c, at % head.size)
-            if old.value == v or (np.isnan(v) and np.isnan(old.value)):
-                verdicts[i] = DUPLICATE
-                continue
-            entry.flags, entry.replaced, entry.revision = LATE | CORRECTED, old.value, old.revision + 1
-            old.value, old.revision = v, entry.revision
-        elif at >= oldest or head.count < head.size:
-            for n in range(head.count, at + 1, -1):
-                copy_record(raw, c, (n - 1) % head.size, n % head.size)
-            entry.slot = (at + 1) % head.size
-            new = edit(raw, c, entry.slot)
-            new.time, new.value, new.residual, new.sd, new.flags, new.revision = t, v, np.nan, np.nan, UNFOLDED, 0
-            head.count += 1
-            if not late:
-                head.time, head.arrived = t, now
-                head.value, head.residual, head.sd, head.flags = v, np.nan, np.nan, 0
-        elif summarised and summary.seen == 1 and summary.last == tick:
-            if summary.value == v or (np.isnan(v) and np.isnan(summary.value)):
-                verdicts[i] = DUPLICATE
-                continue
-            entry.flags, entry.replaced, entry.revision = LATE | CORRECTED, summary.value, summary.revision + 1
-        elif summarised and summary.seen > 1 and tick <= summary.last:
-            verdicts[i] = TOO_OLD
-            continue
 
-        if summarised:
-            if not entry.flags & CORRECTED:
-                summary.seen, summary.last = min(summary.seen + 1, 255), max(summary.last, tick)
-            elif summary.seen == 1:
-                summary.value, summary.revision = v, entry.revision
-        elif summary.seen == 0 or summary.day < day:
-            summary.day, summary.last, summary.seen, summary.used, summary.revision = day, tick, 1, 0, 0
+@compiled()
+def admit(heads: Records, raw: Memory, daily: Memory, entries: Records, now: int, rewinds: bool) -> int:
+    """Put the entries that come in order in their rings. Flag the others LATE, and return how many they are."""
+    late = 0
+    for entry in entries:
+        c, t, v = entry.channel, entry.time, entry.value
+        head = heads[c]
+        head.archived_at = max(head.archived_at, t)
+        if head.held or t <= head.read_at:
+            # The next reading would be compared with a value that is known to be wrong.
+            head.held |= rewinds and t >= head.time and entry.flags & CORRECTED != 0
+            entry.flags, late = entry.flags | LATE, late + 1
+            continue
+        head.read_at = t
+        if entry.status == _NOT_READ:
+            continue
+        new = edit(raw, c, head.count % head.size)
+        new.time, new.value, new.residual, new.sd, new.flags, new.revision = t, v, np.nan, np.nan, UNFOLDED, 0
+        head.first, head.count, head.time, head.arrived = head.first if head.count else t, head.count + 1, t, now
+        head.value, head.residual, head.sd, head.flags = v, np.nan, np.nan, 0
+
+        summary, day = edit(daily, c, t // DAY % DAYS), t // DAY - DAY_ZERO
+        if summary.seen == 0 or summary.day != day:
+            summary.day, summary.seen, summary.used, summary.revision = day, 0, 0, 0
             summary.value, summary.residual, summary.sd, summary.flags = v, np.nan, np.nan, 0
-    return entries, verdicts
+        summary.seen = min(summary.seen + (2 if entry.flags & DAILY_MEAN else 1), 255)
+        summary.last = t % DAY // TICK
+    return late
 
 
 @compiled(inline="always")
@@ -142,33 +138,41 @@ def _add_to_day(head: Cell, summary: Cell, value: float, residual: float, sd: fl
 
 
 @compiled()
-def fold(heads: Records, raw: Memory, daily: Memory, entries: Records, expected: Floats, sd: Floats) -> None:
-    """Record each entry's flags and forecast, and add it to its day."""
-    for i in range(len(entries)):
-        entry = entries[i]
-        c, t, v, flags = entry.channel, entry.time, entry.value, entry.flags
-        head, residual = heads[c], v - expected[i]
+def fold(heads: Records, raw: Memory, daily: Memory, entries: Records) -> None:
+    """Record the flags and forecast of each entry that was put in its ring, and add it to its day."""
+    for entry in entries:
+        c, t, v, flags, sd = entry.channel, entry.time, entry.value, entry.flags, entry.sd
+        if flags & LATE or entry.status == _NOT_READ:
+            continue
+        head, residual = heads[c], v - entry.expected
+        if entry.model:
+            head.scored_at = max(head.scored_at, t)
         if t == head.time:
-            head.value, head.residual, head.sd, head.flags = v, residual, sd[i], flags
-        slot = entry.slot if peek(raw, c, entry.slot).time == t else _search(raw, c, head, t) % head.size
-        reading, replaces = edit(raw, c, slot), not np.isnan(entry.replaced)
-        if reading.time == t:
-            replaces = replaces and not reading.flags & (UNUSABLE | UNFOLDED)
-            reading.residual, reading.sd, reading.flags = residual, sd[i], flags
+            head.value, head.residual, head.sd, head.flags = v, residual, sd, flags
+        slot = _search(raw, c, head, t) % head.size
+        if peek(raw, c, slot).time == t:
+            reading = edit(raw, c, slot)
+            reading.residual, reading.sd, reading.flags = residual, sd, flags
 
         summary = edit(daily, c, t // DAY % DAYS)
         if summary.day != t // DAY - DAY_ZERO:
             continue
-        if summary.seen == 1:
-            summary.used = 0
-        elif replaces and summary.used > 0:
-            summary.used -= 1
-            summary.value += (summary.value - entry.replaced) / max(summary.used, 1)
         if not np.isnan(v) and not flags & UNUSABLE:
-            _add_to_day(head, summary, v, residual, sd[i])
+            _add_to_day(head, summary, v, residual, sd)
             summary.flags = flags if summary.used == 1 else summary.flags | flags
         elif summary.used == 0:  # kept from fits, never from people
-            summary.value, summary.residual, summary.sd, summary.flags = v, residual, sd[i], flags
+            summary.value, summary.residual, summary.sd, summary.flags = v, residual, sd, flags
+
+
+@compiled()
+def keep_forecasts(
+    entries: Records, expected: Floats, sd: Floats, predicted: Floats, flags: NDArray[np.uint16], model: Indices
+) -> None:
+    """`model` is by channel. A dry reading is judged, but with no value it has no forecast."""
+    for i, entry in enumerate(entries):
+        entry.model, entry.expected, entry.sd, entry.predicted = model[entry.channel], np.nan, np.nan, np.nan
+        if not np.isnan(entry.value):
+            entry.expected, entry.sd, entry.predicted, entry.flags = expected[i], sd[i], predicted[i], flags[i]
 
 
 @compiled(inline="always")

@@ -23,24 +23,35 @@ _LAGS_RENEWED = 128  # days: so often are the lags worked out from the start, wh
 
 
 class Scorer:
-    """With no version, or for a point that it does not cover, every forecast is unknown and flagged."""
+    """With no version, or for a point that it lacks or is `outdated` for, a forecast is unknown and flagged."""
 
     def __init__(
-        self, site: Site, channels: list[str], windows: Windows, status: Progress, version: Version | None
+        self,
+        site: Site,
+        channels: list[str],
+        windows: Windows,
+        status: Progress,
+        version: Version | None,
+        outdated: Indices,
     ) -> None:
         self.version, self._windows, self._status = version, windows, status
         self._growing: GrowingLags | None = None
         position = {channel: n for n, channel in enumerate(channels)}
         self.channels = np.array([position[point] for point in version.points] if version else [], np.int64)
-        self.removed = np.flatnonzero(self.channels >= len(site.channels))  # rows of points no longer in the site file
         self.row, self.regions = np.full(len(channels), -1), np.full(len(channels), -1)
         self.row[self.channels] = np.arange(len(self.channels))
-        model, self.spread = np.full(len(channels), None), np.zeros(len(channels))
+        self.row[outdated] = -1
+        # The version's rows that have no outlook: those of outdated points, and of those no longer in the site file.
+        self.unused = np.flatnonzero((self.channels >= len(site.channels)) | (self.row[self.channels] < 0))
+        self.model = np.zeros(len(channels), np.int64)  # the version's number for each channel that it forecasts
+        self.spread = np.zeros(len(channels))
         if version:
             self._columns = LoadColumns.of(version.origin.loads, channels)
             self.regions[self.channels] = version.regions.label
             self.spread[self.channels] = version.forecaster.spread
-            model[self.channels[version.forecaster.fitted]] = version.number
+            self.model[self.channels[version.forecaster.fitted]] = version.number
+            self.model[outdated] = 0
+        model = np.where(self.model > 0, self.model.astype(object), np.array(None))
         region = np.where(self.regions >= 0, self.regions.astype(object), np.array(None))
         self.labels = Labels(site.id, np.array(channels, object), region, model)
 
@@ -103,12 +114,12 @@ class Scorer:
         return growing.lags
 
 
-def warm_up_entries(site: Site, windows: Windows) -> Records:
-    """Each point's latest scored readings, by channel and then time."""
-    channel, raw = windows.recent(np.arange(len(site.loads), len(site.channels)), _WARM_UP)
+def warm_up_entries(windows: Windows, channels: Indices) -> Records:
+    """These points' latest scored readings, by channel and then time."""
+    channel, raw = windows.recent(channels, _WARM_UP)
     entries = np.zeros(len(raw), ENTRY)
     entries["channel"], entries["time"], entries["value"] = channel, raw["time"], raw["value"]
-    entries["flags"] = raw["flags"]
+    entries["flags"], entries["expected"] = raw["flags"], raw["value"] - raw["residual"]
     entries = entries.compress(~np.isnan(entries["value"]) & (entries["flags"] & UNFOLDED == 0))
     entries["flags"] &= flags.KEPT_FROM_FITS
     return entries

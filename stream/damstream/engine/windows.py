@@ -11,9 +11,10 @@ from damstream.clock import DAY, NEVER
 from damstream.engine import rings
 from damstream.engine.rings import DAYS
 from damstream.state import Records, State
+from damstream.state.fields import copy_fields
 from damstream.state.pages import PAGE
 from damstream.state.wide_table import Memory, pages_of
-from damstream.types.readings import Readings, Status
+from damstream.types.readings import Readings
 from damstream.types.site import Site
 
 RECORD = np.dtype([("time", "i8"), ("value", "f8"), ("expected", "f8"), ("sd", "f8"), ("flags", "u2")])
@@ -37,39 +38,68 @@ class LoadColumns(NamedTuple):
 
 class Windows:
     def __init__(self, site: Site, state: State) -> None:
-        self._heads = state.table("heads", rings.HEAD).rows
+        self.heads = state.table("heads", rings.HEAD).rows
         self._raw = state.wide_table("raw", rings.RAW, rings.LOAD_READINGS)
         self._daily = state.wide_table("daily", rings.DAILY, DAYS)
-        sizes = self._heads["size"]
+        self._loads, sizes = len(site.loads), self.heads["size"]
         new = np.flatnonzero(sizes == 0)
-        sizes[new] = np.where(new < len(site.loads), rings.LOAD_READINGS, rings.POINT_READINGS)
-        self._heads["time"][new] = NEVER
+        self.heads[new] = self.empty_heads(new)
         self._load_pages = pages_of(np.arange(len(site.loads)), DAYS)
         self._raw.open(np.flatnonzero(np.arange(0, self._raw.width, PAGE) < sizes[:, None]))
         self._daily.need(self._pages_in_use())
 
     @property
     def _arrays(self) -> tuple[Records, Memory, Memory]:
-        return self._heads, self._raw.memory, self._daily.memory
+        return self.heads, self._raw.memory, self._daily.memory
 
-    def admit(self, readings: Readings, now: int) -> tuple[Records, rings.Verdicts]:
-        """Store readings. Returns an entry for each, and whether it is new, a duplicate or too old to tell."""
+    def entries(self, readings: Readings, flags: int = 0) -> tuple[Records, NDArray[np.bool_], bool]:
+        """See `rings.new_entries`."""
+        return rings.new_entries(self.heads, *readings, flags)
+
+    def admit(self, entries: Records, now: int, *, rewinds: bool = False) -> int:
+        """Store the entries that come in order. Flag the others LATE, and return how many they are."""
         if self._daily.may_shed:
             self._daily.shed(but=self._pages_in_use())
-        self._daily.open(rings.daily_pages(readings.channel, readings.time))
-        return rings.admit(*self._arrays, readings.channel, readings.time, readings.value, readings.status, now)
+        self._daily.open(rings.daily_pages(entries))
+        return rings.admit(*self._arrays, entries, now, rewinds)
 
-    @staticmethod
-    def stored(readings: Readings) -> NDArray[np.bool_]:
-        """Which readings have a place in the windows: "not read" has none."""
-        return readings.status != Status.NOT_READ.value
-
-    def fold(self, entries: Records, expected: Floats | None = None, sd: Floats | None = None) -> None:
+    def fold(self, entries: Records) -> None:
         """Finish storing admitted entries, now that their flags and forecasts are known."""
-        if expected is None or sd is None:
-            expected = sd = np.full(len(entries), np.nan)
-        self._daily.open(rings.daily_pages(entries["channel"], entries["time"]))
-        rings.fold(*self._arrays, entries, expected, sd)
+        self._daily.open(rings.daily_pages(entries))
+        rings.fold(*self._arrays, entries)
+
+    def latest_days(self, channels: Indices) -> Records:
+        """The summary of each channel's latest day."""
+        return self._daily.take(channels * DAYS + self.heads["time"][channels] // DAY % DAYS)
+
+    def go_back(self, channels: Indices, heads: Records, days: Records) -> None:
+        """Return to when the channels had these `heads` and `latest_days`. Every later reading must follow."""
+        now, known = self.heads[channels], heads["count"] > 0
+        # The slots that later readings took have lost what they held, so they are made older than any reading.
+        taken = np.minimum(now["count"] - heads["count"], now["size"]) * known
+        row, nth = _ranges(taken)
+        blank = np.zeros(len(row), rings.RAW)
+        blank["time"], blank["value"] = NEVER, np.nan
+        self._raw.put(channels[row] * self._raw.width + (heads["count"][row] + nth) % now["size"][row], blank)
+        latest = np.zeros(np.count_nonzero(known), rings.RAW)
+        copy_fields(heads[known], latest)
+        self._raw.put((channels * self._raw.width + (heads["count"] - 1) % now["size"])[known], latest)
+
+        day = heads["time"] // DAY
+        row, nth = _ranges(np.where(known, np.clip(now["time"] // DAY - day, 0, DAYS), DAYS))
+        cells = channels[row] * DAYS + (day[row] + 1 + nth) % DAYS
+        later = self._daily.take(cells)
+        cells = cells[(later["seen"] > 0) & (later["day"].astype(np.int64) + rings.DAY_ZERO > day[row])]
+        self._daily.put(cells, np.zeros(len(cells), rings.DAILY))
+        self._daily.put((channels * DAYS + day % DAYS)[known], days[known])
+        self.heads[channels] = heads
+
+    def empty_heads(self, channels: Indices) -> Records:
+        heads = np.zeros(len(channels), rings.HEAD)
+        heads["size"] = np.where(channels < self._loads, rings.LOAD_READINGS, rings.POINT_READINGS)
+        for name in ("time", *rings.TIMES):
+            heads[name] = NEVER
+        return heads
 
     def moments(self, loads: LoadColumns, times: Indices) -> Moments:
         self._daily.need(loads.pages)
@@ -84,11 +114,11 @@ class Windows:
 
     def raw(self, channel: int) -> Records:
         """The raw readings held, oldest first."""
-        return self.recent(np.array([channel]), self._heads["size"][channel])[1]
+        return self.recent(np.array([channel]), self.heads["size"][channel])[1]
 
     def recent(self, channels: Indices, most: int) -> tuple[Indices, Records]:
         """Each channel's `most` latest raw readings, oldest first, as channels and records. They must fit its ring."""
-        heads = self._heads[channels]
+        heads = self.heads[channels]
         serials = heads["count"][:, None] + np.arange(-most, 0)
         cells = (channels[:, None] * self._raw.width + serials % heads["size"][:, None])[serials >= 0]
         return cells // self._raw.width, self._raw.take(cells)
@@ -103,11 +133,11 @@ class Windows:
 
     def swing(self) -> Floats:
         """The standard deviation of each channel's readings about their day's mean."""
-        heads = self._heads
+        heads = self.heads
         return np.sqrt(heads["m2"].astype(np.float64) / np.maximum(heads["dof"], 1))
 
     def latest(self) -> Records:
-        heads = self._heads
+        heads = self.heads
         latest = _as_issued(heads, heads["time"], LATEST)
         latest["score"], latest["arrived"] = heads["residual"] / np.maximum(heads["sd"], 1e-30), heads["arrived"]
         for field in ("value", "expected", "sd", "score"):
@@ -119,15 +149,21 @@ class Windows:
         raw, (summaries, times) = self.raw(channel), self.days(channel)
         if summed:
             summaries["value"] *= np.maximum(summaries["used"], 1)
-        if len(raw) < self._heads[channel]["count"] and raw["time"][0] // DAY < raw["time"][-1] // DAY:
+        if len(raw) < self.heads[channel]["count"] and raw["time"][0] // DAY < raw["time"][-1] // DAY:
             raw = raw[raw["time"] // DAY > raw["time"][0] // DAY]
         before = times // DAY < (raw["time"][0] // DAY if len(raw) else np.inf)
         return np.concatenate([_as_issued(summaries[before], times[before]), _as_issued(raw, raw["time"])])
 
     def _pages_in_use(self) -> Indices:
         """Of the daily window: all of the loads', and each channel's latest. Only fits and readers want the rest."""
-        times = self._heads["time"]
-        return np.append(self._load_pages, rings.daily_pages(np.arange(len(times), dtype=np.int32), times))
+        times = self.heads["time"]
+        return np.append(self._load_pages, (np.arange(len(times)) * DAYS + times // DAY % DAYS) // PAGE)
+
+
+def _ranges(sizes: Indices) -> tuple[Indices, Indices]:
+    """Each index as often as its size says, and a count from 0 beside its repeats."""
+    index = np.repeat(np.arange(len(sizes)), sizes)
+    return index, np.arange(len(index)) - (sizes.cumsum() - sizes)[index]
 
 
 def _as_issued(cells: Records, times: Indices, dtype: np.dtype = RECORD) -> Records:

@@ -62,11 +62,13 @@ class State:
         self._layout_changed = True
 
     @classmethod
-    def restore(cls, entries: Iterable[tuple[str, bytes]], recall: Recall | None = None, site: str = "") -> "State":
+    def restore(
+        cls, entries: Iterable[tuple[str, bytes]], recall: Recall | None = None, site: str = "", *, whole: bool = True
+    ) -> "State":
         """Load stored entries, in any order, and migrate them to the present format.
 
         `recall` is for the site's owner, who gives every entry. Those that come after `layout` are not held in memory
-        twice. `site` is only for naming it in errors.
+        twice. `site` is only for naming it in errors. If the entries are not `whole`, what they lack starts empty.
         """
         state, found = cls((), recall, site), 0
         held: list[tuple[str, bytes]] = []
@@ -101,9 +103,11 @@ class State:
         for (name, _), (key, data) in sorted(journals.items()):
             with decoding(site, f"the entry {key}"):
                 state._tables[name].load_journal_entry(data)
-        if found > 1:  # format 1 had no inventory
+        if whole and found > 1:  # format 1 had no inventory
             state._check_inventory()
         state._layout_changed = found < FORMAT
+        if not whole:
+            state.rewrite_documents()
         for number in range(found + 1, FORMAT + 1):
             with decoding(site, f"format {number - 1}"):
                 STEPS[number](state)
@@ -195,6 +199,11 @@ class State:
         for name, table in self._tables.items():
             self._replace(name, table.copy(name, table.dtype, len(position), moved_to, copy_fields))
         self.channels, self._layout_changed = list(position), True
+
+    def rewrite_documents(self) -> None:
+        """Have the next `changes` include the layout and every document and blob."""
+        self._changed.update(self._entries)
+        self._layout_changed = True
 
     def changes(self) -> Changes:
         """What has changed since the last call."""

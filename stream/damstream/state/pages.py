@@ -76,11 +76,11 @@ class PagedArray(ABC):
         ):
             entry = np.empty(len(cells), self._entry)
             entry["cell"], entry["record"] = cells, self._get(cells)
-            changes.put[journal_key(self._prefix, self._journal_length)] = _pack(entry)
+            changes.put[journal_key(self._prefix, self._journal_length)] = pack(entry)
             self._journal_length += 1
             return False
         for page in np.flatnonzero(self._dirty).tolist():
-            changes.put[page_key(self._prefix, page)] = _pack(self._page(page))
+            changes.put[page_key(self._prefix, page)] = pack(self._page(page))
         changes.delete.extend(self._journal_keys())
         self._stored |= self._dirty
         self._dirty[:] = self._rewrite = False
@@ -93,7 +93,7 @@ class PagedArray(ABC):
 
     def load_journal_entry(self, data: bytes) -> None:
         """To be called in the journal's order, after all pages are loaded."""
-        entry = _unpack(data, self._entry)
+        entry = unpack(data, self._entry)
         cells = np.ascontiguousarray(entry["cell"])
         if not 0 <= cells.min() <= cells.max() < self._size:
             raise ValueError("it names a cell outside its table")
@@ -113,7 +113,7 @@ class PagedArray(ABC):
         return (journal_key(self._prefix, number) for number in range(self._journal_length))
 
     def _unpack_page(self, page: int, data: bytes) -> Records:
-        records = _unpack(data, self._opaque)
+        records = unpack(data, self._opaque)
         if page < 0 or len(records) != min(PAGE, self._size - page * PAGE):
             raise ValueError(f"{len(records)} records do not fit the layout")
         return records
@@ -127,7 +127,7 @@ def journal_key(prefix: str, number: int) -> str:
     return f"{prefix}journal/{number}"
 
 
-def _pack(records: Records) -> bytes:
+def pack(records: Records) -> bytes:
     """Taken byte by byte across the records, slowly changing times and values shrink to less than half.
 
     That costs a tenth of what Redis would spend on taking in the bytes saved.
@@ -135,6 +135,6 @@ def _pack(records: Records) -> bytes:
     return bytes(cramjam.lz4.compress_block(records.view(np.uint8).reshape(len(records), -1).T.tobytes()))
 
 
-def _unpack(data: bytes, dtype: np.dtype) -> Records:
+def unpack(data: bytes, dtype: np.dtype) -> Records:
     columns = np.frombuffer(bytes(cramjam.lz4.decompress_block(data)), np.uint8).reshape(dtype.itemsize, -1)
     return columns.T.ravel().view(dtype)

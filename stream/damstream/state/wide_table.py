@@ -52,12 +52,6 @@ def edit(memory: Memory, channel: int, column: int) -> Cell:
     return memory[0][position]
 
 
-@compiled(inline="always")
-def copy_record(memory: Memory, channel: int, source: int, target: int) -> None:
-    edit(memory, channel, target)
-    memory[0][_position(memory, channel, target)] = peek(memory, channel, source)
-
-
 @compiled()
 def _take_edited(edited: NDArray[np.uint64], pages: NDArray[np.int32]) -> Cells:
     """The cells whose bits are set, which are cleared. `pages` gives the page in each slot."""

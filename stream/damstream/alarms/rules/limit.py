@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from dammodels.compiled import compiled
 from damstream.alarms.breach import Breach, BreachRule, beyond, bound_at, follow, level_of, name_bound, worsen
 from damstream.alarms.ledger import Finding
@@ -21,6 +23,7 @@ _RANGE_READINGS = 3  # before a channel's range says anything of where zero lies
 
 class LimitState(Breach):
     zeroed: bool  # since it fell from a high breach to exactly zero
+    rejected: bool  # the level is that of a rejected reading, which is not in the archive
 
 
 @compiled()
@@ -32,13 +35,10 @@ def step(state: LimitState, settings: ChannelSettings, profile: Profile, reading
     # An absurd value of a load has a `suspect` alarm, which names the limit and takes its level.
     if not reading.measured or reading.history or reading.absurd:
         return False
-    if reading.correction:  # the value that it replaces was no noise to guard against
-        state.zeroed = False
-        return follow(state, settings.limit, reading.time, reading.value, 0.0)
     if reading.late:
         return worsen(state, settings.limit, profile.read_at, reading.value)
     # With no dry level to catch it, a dead gauge's zero would pass for a recovery.
-    was_zeroed = state.zeroed
+    was_zeroed, state.rejected = state.zeroed, False
     far_below = profile.count >= _RANGE_READINGS and profile.low > profile.high - profile.low
     state.zeroed = state.level > 0 and reading.value == 0 and not settings.is_rain and (was_zeroed or far_below)
     if state.zeroed:
@@ -95,7 +95,16 @@ class Limit(BreachRule):
                 read = "was dry" if rejection.dry else f"read {amount(value, settings)}"
                 where = beyond(settings, settings.limit, self.levels.item(channel))
                 message = f"{settings.id} {read}, {where}, in a reading that was rejected as {rejection.reason}."
+                self.rows["rejected"][channel] = True
                 self.tell(channel, message, value, now)
+
+    def outlasts(self, channel: int, before: np.void) -> bool:
+        """A breach stands on a rejected reading, or on a latest reading that came as history."""
+        latest = level_of(self.context.settings[channel]["limit"], self._latest(channel))
+        stays = abs(before["level"]) > abs(self.levels[channel]) and (before["rejected"] or latest == before["level"])
+        if stays:
+            self.rows[channel] = before
+        return bool(stays)
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
         super().act(action, channel, finding, watermark)
@@ -109,6 +118,9 @@ class Limit(BreachRule):
             self._ease(channel, now)
         if not before or (before.limit, before.feeds) != (after.limit, after.feeds):
             self._check_latest(channel, now)
+
+    def recalibrated(self, channel: int, now: int) -> None:
+        self._check_latest(channel, now)
 
     def breach(self, channel: int) -> str | None:
         settings, profile = self.site.channels[channel], self.shared[channel]

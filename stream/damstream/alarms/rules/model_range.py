@@ -6,6 +6,7 @@ from dammodels.compiled import compiled
 from damstream.alarms.fields import Fields, Int8
 from damstream.alarms.judging import Judged, ScoredReading
 from damstream.alarms.ledger import Finding
+from damstream.alarms.neighbours import Channels
 from damstream.alarms.rule import ModelRule
 from damstream.alarms.scan import Scan
 from damstream.alarms.settings import ChannelSettings
@@ -43,12 +44,17 @@ class ModelRange(ModelRule):
     def reset(self, channel: int) -> None:
         """Do nothing: an operator's action does not bring the loads back into range."""
 
+    def rewound(self, channels: Channels, relieved: set[str], start: int, finding: Finding) -> None:
+        """A notice that began with a load's wrong value is not held for another wave."""
+        alarm = self.ledger.get(self, "")
+        if alarm and start <= alarm.since and not self._is_outside(int(self.shared["time"].max())):
+            self.ledger.clear(self, "", finding)
+            self.context.state.put(_BACK_AT, FOREVER)
+
     def end_scan(self, scan: Scan) -> bool:
-        """Out of range is when most points are: each has its own record, and so its own range."""
         time, state = scan.until, self.context.state
-        active, back_at = self.levels[self.shared["time"] > time - ACTIVE], state.get(_BACK_AT, int) or FOREVER
-        standing = self.ledger.get(self, "")
-        if 2 * np.count_nonzero(active) > len(active):
+        back_at, standing = state.get(_BACK_AT, int) or FOREVER, self.ledger.get(self, "")
+        if self._is_outside(time):
             back_at = FOREVER
             if not standing:
                 message = (
@@ -64,3 +70,8 @@ class ModelRange(ModelRule):
             back_at = min(back_at, time + HOLD)
         state.put(_BACK_AT, back_at)
         return back_at < FOREVER
+
+    def _is_outside(self, time: int) -> bool:
+        """Out of range is when most points are: each has its own record, and so its own range."""
+        active = self.levels[self.shared["time"] > time - ACTIVE]
+        return 2 * int(np.count_nonzero(active)) > len(active)

@@ -30,7 +30,7 @@ class RateState(Breach):
 @compiled()
 def step(state: RateState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
     value = reading.dry_level if reading.dry else reading.value  # going dry is a fall of at least that much
-    if not settings.rate_window or math.isnan(value) or (reading.late and not reading.correction):
+    if not settings.rate_window or math.isnan(value) or reading.late:
         return False
     if reading.jump:
         state.jump_time, state.jump = reading.time, value
@@ -39,9 +39,6 @@ def step(state: RateState, settings: ChannelSettings, profile: Profile, reading:
     if profile.count == 0 or not state.newer_time:  # nothing is known of this instrument's zero
         state.older_time = state.newer_time = reading.time
         state.older = state.newer = value
-    elif reading.correction:
-        state.older = value if state.older_time == reading.time else state.older
-        state.newer = value if state.newer_time == reading.time else state.newer
     elif jump_time and abs(value - state.jump) <= abs(value - profile.value):
         # It was real. Spread over this reading's span too, it would seem half as fast.
         _take_rate(state, settings.rate_window, jump_time, state.jump)
@@ -51,8 +48,7 @@ def step(state: RateState, settings: ChannelSettings, profile: Profile, reading:
         state.per_day = jump_rate
     if reading.history or (reading.dry and state.level > 0):  # a gauge that dies reads dry too
         return False
-    noise = 0.0 if reading.correction else profile.usual_change / days
-    return follow(state, settings.rate, reading.time, state.per_day, noise)
+    return follow(state, settings.rate, reading.time, state.per_day, profile.usual_change / days)
 
 
 @compiled()

@@ -87,6 +87,14 @@ class Region(Rule):
         if any(self.site.channels[channel].id in alarm.members for alarm in self.ledger.standing(self)):
             self.end_scan(Scan(until=finding.time, previous=FOREVER))
 
+    def rewound(self, channels: Channels, relieved: set[str], start: int, finding: Finding) -> None:
+        """Two points keep an alarm standing, but only if there were once enough to raise it."""
+        for alarm in self.ledger.standing(self):
+            if relieved.intersection(alarm.members):
+                departed, members = _Departed(self.context), [self.site.index[name] for name in alarm.members]
+                if not any(departed.group_of(member) for member in members if departed.since[member] < FOREVER):
+                    self.ledger.clear(self, alarm.subject, finding)
+
     def follow_site(self, now: int) -> None:
         if any(member not in self.site.index for alarm in self.ledger.standing(self) for member in alarm.members):
             self.end_scan(Scan(until=now, previous=FOREVER))

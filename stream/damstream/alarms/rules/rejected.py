@@ -18,7 +18,7 @@ from damstream.types.records import Rejection
 IN_A_ROW = 3  # a logger's single fault code is no news
 # An instrument that is read monthly must not take three months to be heard of. Two days is past a daily reading.
 WAIT = 2 * DAY
-_TIME_AT_FAULT = ("future", "unset_clock", "too_old")  # a logger whose clock was reset sends only old readings
+_TIME_AT_FAULT = ("future", "unset_clock")
 
 
 class RejectedState(Fields):
@@ -37,7 +37,7 @@ class _Cause(Struct):
 def step(state: RejectedState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
     if reading.late:
         return False
-    had_rejections = state.count > 0
+    had_rejections = state.count > 0 or state.level != 0
     state.level, state.count, state.taken_at = 0, 0, reading.now
     return had_rejections
 
@@ -47,6 +47,7 @@ class Rejected(ArrivalRule):
     advice = "Mend the cause, then send the rejected readings again. Read the instrument by hand meanwhile."
     concerns = "instrument"
     State, step = RejectedState, staticmethod(step)
+    timed = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from dammodels.compiled import compiled
 from damstream.alarms.fields import Fields, Float32, Int8, Rows, Time
 from damstream.alarms.ledger import Finding
+from damstream.alarms.neighbours import Channels
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import ArrivalRule, Context, Rule
 from damstream.alarms.screening import Arrival
@@ -35,7 +36,8 @@ class StaleState(Fields):
 
 @compiled()
 def step(state: StaleState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
-    if reading.late and profile.read_at <= reading.now:  # or else a clock that was ahead has been put right
+    # A reading that is dated before one from the future shows that a clock has been put right.
+    if reading.late and reading.time <= profile.read_at <= reading.now:
         return False
     was_silent, waited = state.level != 0 or state.in_outage, reading.now - state.arrived
     if waited > MINUTE and not reading.first:
@@ -78,6 +80,7 @@ class Stale(ArrivalRule):
     advice = "Check the instrument and its cable, and read it by hand meanwhile."
     concerns, order = "instrument", 10
     State, step = StaleState, staticmethod(step)
+    timed = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -111,6 +114,13 @@ class Stale(ArrivalRule):
         if not (before or self.shared["out_of_service"][channel]):  # it may be back, with a cadence that was learned
             self._in_outage.discard(channel)
             self._expect(channel, now)
+
+    def rewound(self, channels: Channels, relieved: set[str], start: int, finding: Finding) -> None:
+        """The cadence may be another now."""
+        rows = self.rows[channels]
+        heard = (rows["level"] == 0) & ~rows["in_outage"] & ~self.shared["out_of_service"][channels]
+        for channel, arrived in zip(channels[heard].tolist(), rows["arrived"][heard].tolist(), strict=True):
+            self._expect(channel, arrived or finding.time)
 
     def tick(self, now: int) -> None:
         rows, waiting = self._present, self._due != 0

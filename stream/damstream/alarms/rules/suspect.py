@@ -34,17 +34,16 @@ def step(state: SuspectState, settings: ChannelSettings, profile: Profile, readi
         return state.level != before
     jump = not settings.is_rain and _is_jump(profile, settings.is_load, reading.time, value)  # rain comes in bursts
     if reading.late:
-        if reading.correction and not (jump or reading.history):
-            state.level = 0
-    elif jump := jump and not (before != 0 and _bears_out(state, profile, settings.is_load, value)):
+        reading.flags |= WILD if jump else 0
+        return False
+    if jump and not (before != 0 and _bears_out(state, profile, settings.is_load, value)):
         reading.jump, reading.believed = True, False
         reading.absurd = settings.is_load and not before and _is_outside(profile, value, 0.5)
         # It may be the real thing, so it is as urgent as the limit that it breaches.
         state.level, state.doubted = max(1, abs(level_of(settings.limit, value))), value
+        reading.flags |= WILD
     else:
         state.level = 0
-    if jump:
-        reading.flags |= WILD
     return state.level != before
 
 

@@ -9,21 +9,33 @@ if TYPE_CHECKING:
 
 
 def migrate(state: "State") -> None:
-    _rename_watermark(state)
-    _describe_waiting_readings(state)
+    _update_status(state)
+    _widen_waiting_readings(state)
     _give_each_alarm_rule_its_fields(state)
     _keep_watching_the_range(state)
 
 
-def _rename_watermark(state: "State") -> None:
+def _update_status(state: "State") -> None:
     if status := state.get("status", dict):
-        status["watermark"] = status.pop("frontier")
+        status["watermark"] = status["scored"] = status.pop("frontier")
+        status["unarchived"] = True
         state.put("status", status)
 
 
-def _describe_waiting_readings(state: "State") -> None:
-    place = [("channel", "<i4"), ("slot", "<u2"), ("time", "<i8")]
-    state.put("fields/waiting", [*place, ("value", "<f8"), ("replaced", "<f8"), ("flags", "<u2"), ("revision", "<u2")])
+def _widen_waiting_readings(state: "State") -> None:
+    """Readings that wait for their loads now carry the archive's columns. Their raw values are not known."""
+    kept = [("channel", "<i4"), ("time", "<i8"), ("value", "<f8"), ("flags", "<u2"), ("revision", "<u2")]
+    old = np.dtype([kept[0], ("slot", "<u2"), *kept[1:3], ("replaced", "<f8"), *kept[3:]])
+    new = np.dtype([*kept, ("status", "u1"), ("raw", "<f8"), ("temperature", "<f8")])
+    for key in state.keys("waiting/", "blob"):
+        data = state.get_blob(key) or b""
+        stored = np.frombuffer(data[8:], old)
+        entries = np.zeros(len(stored), new)
+        for name, _ in kept:
+            entries[name] = stored[name]
+        entries["status"], entries["raw"], entries["temperature"] = np.isnan(stored["value"]), np.nan, np.nan
+        state.set_blob(key, data[:8] + entries.tobytes())
+    state.put("fields/waiting", new.descr)
 
 
 def _give_each_alarm_rule_its_fields(state: "State") -> None:

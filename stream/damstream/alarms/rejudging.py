@@ -1,0 +1,135 @@
+"""The alarms' part in a rewind: the rules go through the readings again unheard, and only the outcome is published."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec import structs
+
+from damstream.alarms.action_log import LoggedAction
+from damstream.alarms.actions import Actions
+from damstream.alarms.fields import Rows
+from damstream.alarms.judged_points import JudgedPoints
+from damstream.alarms.ledger import Alarm, Finding
+from damstream.alarms.neighbours import Channels
+from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule
+from damstream.clock import DAY, FOREVER
+from damstream.errors import InputError
+
+# How long a reading goes on bearing on the rules: four time constants of the drift's mean.
+REACH = 60 * DAY
+
+
+class Revised(NamedTuple):
+    """What has changed in one channel's record."""
+
+    start: int
+    end: int  # FOREVER if that is its latest reading
+    cause: str  # a clause
+    judged_from: int  # FOREVER if the rules that need a model are to stay as they are
+    exact: bool  # the model that judges it again is the one that judged it at first
+
+    def bears_on(self, alarm: Alarm) -> bool:
+        """Whether the change can be why an alarm would not have begun, or would have ended."""
+        return self.end == FOREVER or (self.start <= alarm.raised and self.end >= alarm.since - REACH)
+
+
+class Rejudging:
+    """From its making until `finish`, the ledger holds only what these channels' readings raise again."""
+
+    def __init__(self, context: Context, judged: JudgedPoints, channels: Channels) -> None:
+        self._context, self._judged, self._channels, self._ledger = context, judged, channels, context.ledger
+        self._ids = [context.state.channels[channel] for channel in channels.tolist()]
+        rules = [rule for rule in context.rules.values() if isinstance(rule, ChannelRule)]
+        self._rules = [rule for rule in rules if not rule.timed]
+        self._timed = [rule.name for rule in rules if rule.timed]
+        self._actions = Actions(context._replace(rules={rule.name: rule for rule in self._rules}), judged)
+        self._on_arrival, self._on_scoring = context.on_arrival[channels], context.on_scoring[channels]
+        self._refit_requests = judged.refit_requests
+        self._pasts = [context.past.take(id) for id in self._ids]
+        self._ledger.begin_rejudging()
+
+    def start_screening(self, rows: Rows, alarms: Iterable[Alarm]) -> None:
+        self._context.on_arrival[self._channels] = rows
+        self._install(ArrivalRule, alarms)
+
+    def start_judging(self, rows: Rows, alarms: Iterable[Alarm]) -> None:
+        self._context.on_scoring[self._channels] = rows
+        self._install(ModelRule, alarms)
+
+    def act(self, channel: int, logged: LoggedAction) -> None:
+        with suppress(InputError):  # such as accepting a departure that is no longer there
+            action = structs.replace(logged.action, point=self._context.state.channels[channel])
+            self._actions.take(action, logged.now, logged.watermark)
+
+    def finish(self, revised: list[Revised], now: int) -> tuple[set[str], set[int]]:
+        """Publish how the standing alarms differ from those found.
+
+        Returns the channels that have lost one, and those for which the rules that need a model stay as they were.
+        """
+        standing, ended = self._ledger.end_rejudging()
+        self._judged.set_refit_requests(self._refit_requests)
+        for name in self._timed:
+            self._context.on_arrival[name][self._channels] = self._on_arrival[name]
+        self._judged.carry_on(self._channels, self._on_scoring["shared"])
+        relieved, unchanged = set(), set()
+        for n, (channel, id, change) in enumerate(zip(self._channels.tolist(), self._ids, revised, strict=True)):
+            found = {rule: standing.get((rule.name, id)) for rule in self._rules if rule.of_channel}
+            if change.judged_from == FOREVER or (not change.exact and self._loses_unrelated(id, found, change)):
+                self._context.on_scoring[channel] = self._on_scoring[n]
+                unchanged.add(channel)
+                self._context.past.put(id, self._pasts[n])
+                found = {rule: alarm for rule, alarm in found.items() if isinstance(rule, ArrivalRule)}
+            else:
+                self._context.past.merge(id, self._pasts[n], max(change.start, change.judged_from), change.end)
+            for rule, alarm in found.items():
+                before = self._ledger.get(rule, id)
+                if not (before or alarm) or (
+                    before and isinstance(rule, ArrivalRule) and rule.outlasts(channel, self._on_arrival[rule.name][n])
+                ):
+                    continue
+                if before and (not alarm or (alarm.since > before.raised and _may_differ(before, alarm, change))):
+                    self._withdraw(rule, channel, before, ended.get((rule.name, id)), change, now)
+                    relieved.add(id)
+                if alarm:
+                    self._bring_into_line(rule, alarm, change)
+        return relieved, unchanged
+
+    def _install(self, kind: type[ChannelRule], alarms: Iterable[Alarm]) -> None:
+        names, ids = {rule.name for rule in self._rules if isinstance(rule, kind)}, set(self._ids)
+        self._ledger.install(names, (alarm for alarm in alarms if alarm.subject in ids))
+
+    def _loses_unrelated(self, id: str, found: dict[ChannelRule, Alarm | None], change: Revised) -> bool:
+        """Whether another model fails to find a departure that has nothing to do with the change."""
+        for rule, alarm in found.items():
+            before = self._ledger.get(rule, id) if isinstance(rule, ModelRule) else None
+            if before and not change.bears_on(before) and abs(alarm.level if alarm else 0) < abs(before.level):
+                return True
+        return False
+
+    def _withdraw(
+        self, rule: ChannelRule, channel: int, alarm: Alarm, ended: Alarm | None, change: Revised, now: int
+    ) -> None:
+        message = f"This alarm on {alarm.subject} no longer holds, now that {change.cause}."
+        if ended and ended.cleared >= alarm.raised:
+            message += f" It had ended by {ended.latest.time}: {ended.latest.message}"
+        self._ledger.clear(rule, alarm.subject, Finding(now, message, region=rule.region(channel)))
+
+    def _bring_into_line(self, rule: ChannelRule, alarm: Alarm, change: Revised) -> None:
+        record, before = alarm.latest, self._ledger.get(rule, alarm.subject)
+        since = alarm.since if not before or _may_differ(before, alarm, change) else before.since
+        if before:
+            quotes_old_value = change.start <= before.reported <= change.end and record.value != before.latest.value
+            if (alarm.level, since) == (before.level, before.since) and not quotes_old_value:
+                return
+        value, expected = (math.nan if number is None else number for number in (record.value, record.expected))
+        finding = Finding(
+            alarm.reported, record.message, value, expected, -1 if record.region is None else record.region
+        )
+        self._ledger.restate(rule, alarm, since, finding)
+
+
+def _may_differ(before: Alarm, found: Alarm, change: Revised) -> bool:
+    """Whether the change accounts for an alarm's having another start."""
+    return change.exact or change.bears_on(before) or change.bears_on(found)

@@ -1,0 +1,121 @@
+"""Under one model, the order in which readings come, and what was sent before their final values, leave no trace."""
+
+import os
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from damstream.clock import DAY, HOUR
+from damstream.engine import rewinds
+from damstream.simulate import END, Fault, simulate
+from damstream.types.readings import Readings, Status
+from damstream.types.site import Bounds
+from tests.engine.host import Host, InMemory
+
+LIVE, NEXT = END - 30 * DAY, END - DAY
+SEEDS = int(os.environ.get("TEST_SEEDS", "6"))
+
+
+class Dam:
+    """A step, a limit that is often breached, a rate limit, a spike and dry readings, at three readings a day."""
+
+    def __init__(self):
+        faults = [Fault("step", onset=LIVE + 12 * DAY), Fault("spike", onset=LIVE + 5 * DAY)]
+        simulation = simulate(5, 1.5, 4, every="8h", gaps=0.02, faults=faults)
+        readings, site = simulation.readings, simulation.site
+        *others, limited = site.points
+        last = readings.value[(readings.channel == len(site.channels) - 1) & (readings.time >= LIVE)]
+        limit, rate = Bounds(warning_high=float(np.median(last))), Bounds(warning_high=float(np.diff(last).std()))
+        self.site = replace(site, points=(*others, replace(limited, limit=limit, rate=rate)))
+        self.history, self.next = readings.take(readings.time < LIVE), readings.take(readings.time >= NEXT)
+        self.live = readings.take((readings.time >= LIVE) & (readings.time < NEXT))
+        self.spread = np.array([readings.value[readings.channel == c].std() for c in range(len(site.channels))])
+        self.version = Host(self.site).load(self.history).version
+
+
+@pytest.fixture(scope="module")
+def dam():
+    return Dam()
+
+
+@pytest.fixture(params=["memory"])
+def archive(request):
+    return InMemory()
+
+
+def with_values(readings, value, status=Status.MEASURED):
+    return Readings.of(readings.channel, readings.time, value, np.full(readings.size, status))
+
+
+def story(dam, rng):
+    """The final readings; and a list of (readings, whether they are history) and voids that ends in them."""
+    live = dam.live.take(np.arange(dam.live.size))
+    points = np.flatnonzero(live.channel >= len(dam.site.loads))
+    for row, status in zip(rng.choice(points, 6, replace=False), [Status.DRY, Status.NOT_READ] * 3, strict=True):
+        live.value[row], live.raw[row], live.status[row] = np.nan, np.nan, status
+    delay = (
+        rng.choice([0, 9 * HOUR, 3 * DAY, 60 * DAY]) * rng.random(live.size) * (rng.random(live.size) < rng.random())
+    )
+    place = (live.time + delay) * rng.choice([1, 1, 1, -1])
+    events = [(place[row], live.take([row]), False) for row in range(live.size)]
+    span = np.ptp(place)
+
+    def typo(readings):
+        return with_values(readings, readings.value + rng.choice([-9, 0.3, 9]) * dam.spread[readings.channel])
+
+    for row in rng.choice(np.flatnonzero(live.status == Status.MEASURED), 12):
+        events.append((place[row] - 1 - rng.choice([0, 0.1]) * span, typo(live.take([row])), False))
+    events += [(place[row] + rng.random() * span, live.take([row]), False) for row in rng.choice(live.size, 30)]
+    for row in rng.choice(points, 4, replace=False):  # a wrongly dated reading, voided, and then sent again
+        ghost = typo(dam.live.take([row]))
+        ghost = ghost._replace(time=ghost.time + 1 + rng.choice([HOUR, HOUR, -900 * DAY, 300 * DAY]))
+        first, second, third = np.sort(place.min() + rng.random(3) * span)
+        events += [(first, ghost, False), (second, ghost, "void"), (third, ghost, False)]
+    for row in rng.choice(dam.history.size, 2, replace=False) if rng.random() < 0.5 else ():
+        first, second = np.sort(place.min() + rng.random(2) * span)
+        events += [(first, typo(dam.history.take([row])), True), (second, dam.history.take([row]), True)]
+    return live, [event[1:] for event in sorted(events, key=lambda event: event[0])]
+
+
+def tell(host, events, rng):
+    """Send the events in batches of any size, with restarts, and with large rewinds under way."""
+    pending, cut = [], rng.choice([0.02, 0.1])
+
+    def flush():
+        if pending:
+            host.send(Readings.join(pending), rewind=rng.random() < 0.7)
+            pending.clear()
+
+    for readings, kind in events:
+        if kind:
+            flush()
+            host.void(readings.channel[0], readings.time[0]) if kind == "void" else host.send(readings, history=True)
+            continue
+        pending.append(readings)
+        if rng.random() < cut:
+            host.rewind_once(flush) if rng.random() < 0.3 else None
+            flush()
+            if rng.random() < 0.1:
+                host.restart()
+    flush()
+    host.settle()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_any_order_ends_as_the_final_values_in_time_order(dam, archive, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(rewinds, "_SMALL", [20_000, 300][seed % 2])
+    final, events = story(dam, rng)
+    orderly, host = Host(dam.site).load(dam.history, dam.version), Host(dam.site, archive)
+    orderly.send(final)
+    orderly.settle()
+    host.load(dam.history, dam.version)
+    tell(host, events, rng)
+
+    assert any(kind == "residual" for kind, *_ in orderly.standing)
+    assert host.standing == orderly.standing
+    np.testing.assert_array_equal(host.windows(), orderly.windows())
+    got, wanted = (each.send(dam.next).forecasts.encoded() for each in (host, orderly))
+    assert got == wanted
+    assert host.standing == orderly.standing
