@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from damstream import clock
-from damstream.intake.messages import Decoder, encode
+from damstream.intake.encoding import encode
+from damstream.intake.messages import Decoder
 from damstream.intake.native import DEEPEST_NESTING, LARGEST_MESSAGE, MOST_READINGS
 from damstream.types.readings import Readings
 from damstream.types.site import Point, Site
@@ -116,10 +117,12 @@ _ROWS = st.tuples(
 
 
 @given(st.lists(_ROWS, min_size=1, max_size=12), st.booleans())
-def test_encoded_readings_come_back_exactly_and_are_not_calibrated_twice(rows, history):
+def test_encoded_values_with_no_raw_value_come_back_exactly_and_are_not_calibrated(rows, history):
     site = dam('channel = "P1"\ncalibration = { scale = 2 }\ndry_level = 0', timezone="Asia/Tokyo")
     channel, time, value, status = zip(*rows, strict=True)
-    readings = Readings.of(channel, time, np.where(status, np.nan, value), status)
+    readings = Readings.of(channel, time, np.where(status, np.nan, value), status)._replace(
+        raw=np.full(len(rows), np.nan)
+    )
     (batch,), rejected, *_ = Decoder({"dam": site}).decode(list(encode(site, readings, history=history)), NOW, str)
     assert (listed(site, batch.readings), batch.history, rejected) == (listed(site, readings), history, [])
 

@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from damstream import clock
-from damstream.intake.messages import Decoder, encode_rejections
+from damstream.intake.encoding import encode_rejections
+from damstream.intake.messages import Decoder
 from damstream.intake.rejections import MOST_LISTED
 from damstream.types.records import Rejection
 from tests.intake.dam import NOW, T, dam

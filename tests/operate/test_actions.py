@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from damstream import clock
-from damstream.intake.messages import encode
+from damstream.intake.encoding import encode
 from damstream.simulate import END, Fault, simulate
 from damstream.simulate.files import write_simulation
 from tests.servers import free_port

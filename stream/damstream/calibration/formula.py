@@ -46,13 +46,17 @@ class Calibrations:
         return value
 
 
+def feed_numbers(channel: Channel, time: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Which of the channel's feeds is in force at each time."""
+    return np.searchsorted(np.array([feed.since for feed in channel.feeds[1:]], np.int64), time, "right")
+
+
 def raw_of(channel: Channel, time: NDArray[np.int64], value: Floats) -> Floats:
     """The raw values that give these values, by the feed in force at each time; NaN where there are none.
 
     The temperatures are not known, so a correction for them stays inside the raw value.
     """
-    which = np.searchsorted([feed.since for feed in channel.feeds[1:]], time, "right")
-    raw = np.full(len(time), np.nan)
+    which, raw = feed_numbers(channel, time), np.full(len(time), np.nan)
     for number, feed in enumerate(channel.feeds):
         if feed.channel != "":
             raw[which == number] = inverse(feed.calibration, value[which == number])

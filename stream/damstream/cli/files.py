@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from damstream.types.site import Site
 
 
-def read_and_report(site: "Site", files: Sequence[Path], now: int | None = None) -> "FileReadings":
+def read_and_report(
+    site: "Site", files: Sequence[Path], now: int | None = None, *, forwarding: bool = False
+) -> "FileReadings":
     """Read files of readings, and say on standard error what was left out of them."""
     from damstream.intake.files import read_files
 
-    table = read_files(site, files, now=now)
+    table = read_files(site, files, now=now, forwarding=forwarding)
     for note in table.notes:
         click.echo(printable(note), err=True)
     list_rejections("Rejected in the files", table.rejected, len(table.rejected))

@@ -1,6 +1,5 @@
 import asyncio
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,9 +16,10 @@ if TYPE_CHECKING:
     from damstream.client.base import Client
     from damstream.types.commands import Answer
     from damstream.types.readings import Readings
-    from damstream.types.records import Rejection
+    from damstream.types.records import Receipt, Rejection
     from damstream.types.site import Site
 
+_NO_READING = "the files hold no reading of this site; `damstream check` says what is understood of them"
 _READINGS_AT_ONCE = 25_000  # fits in one request, whatever the names
 
 
@@ -30,46 +30,47 @@ _READINGS_AT_ONCE = 25_000  # fits in one request, whatever the names
 @click.option("--timeout", metavar="SPAN", default="1h", show_default=True, help="How long to wait for that model.")
 @client_options
 def command(site_file: Path, files: tuple[Path, ...], history: bool, timeout: str, client: "Client") -> None:
-    """Feed files to a running service, in time order. Sending a reading twice does no harm."""
+    """Feed files to a running service, in time order.
+
+    Sending a reading twice does no harm, and another value for the same time is a correction. Raw values are sent as
+    they are: the service calibrates them by its own site file.
+    """
     from damstream.site.file import load_site
 
     site, wait = load_site(site_file), clock.duration(timeout) / clock.SECOND
-    table = read_and_report(site, files)
+    table = read_and_report(site, files, forwarding=True)
     # Nobody may be reading this command's output, and a rejected row may be a breach.
     left_out = [] if history else [rejection for rejection in table.rejected if rejection.point]
-    if not table.readings.size:
-        if left_out:
-            asyncio.run(_send_rejections(client, site, left_out))
-        raise InputError("the files hold no reading of this site; `damstream check` says what is understood of them")
-
-    answer = asyncio.run(_send(client, site, table.readings, history, wait))
-    if left_out:
-        asyncio.run(_send_rejections(client, site, left_out))
-    if answer:
+    if not (table.readings.size or left_out):
+        raise InputError(_NO_READING)
+    if answer := asyncio.run(_send(client, site, table.readings, left_out, history, wait)):
         _report(answer)
 
 
-async def _send(client: "Client", site: "Site", readings: "Readings", history: bool, wait: float) -> "Answer | None":
+async def _send(
+    client: "Client", site: "Site", readings: "Readings", left_out: list["Rejection"], history: bool, wait: float
+) -> "Answer | None":
     from damstream.client.http import HttpClient
-    from damstream.intake.messages import encode
+    from damstream.intake.encoding import encode, encode_rejections, parts_of
     from damstream.types.commands import EndHistory
 
-    rejections, rejected, taken = [], 0, 0
+    receipts = []
     async with client:
         if history and isinstance(client, HttpClient) and not await client.may_operate():
             raise InputError("--history changes the model, and so needs the role `operate`. Nothing was sent")
         with ProgressBar("Sending", readings.size) as progress:
-            for part in _parts(readings):
-                receipt = await client.send(site.id, list(encode(site, part, history=history)))
-                taken += receipt.readings if receipt else part.size
-                if receipt:
-                    rejections += receipt.rejections[:LISTED_REJECTIONS]
-                    rejected += receipt.rejected
-                progress.done += part.size
-        list_rejections("Rejected by the service", rejections, rejected)
-        if not taken:
-            raise InputError("the service took none of the readings; was it started with this site file?")
-        click.echo(f"Sent {taken:,} readings of {site.id}.")
+            for rows in parts_of(readings, _READINGS_AT_ONCE):
+                if receipt := await client.send(site.id, list(encode(site, readings.take(rows), history=history))):
+                    receipts.append(receipt)
+                progress.done = rows.stop
+        for message in encode_rejections(site.id, left_out):
+            await client.send(site.id, [message])
+        if not readings.size:
+            raise InputError(_NO_READING)
+        if receipts:
+            _tell_receipts(site, receipts)
+        else:
+            _tell_sent(site, readings)
         if not history:
             return None
         click.echo(
@@ -80,17 +81,25 @@ async def _send(client: "Client", site: "Site", readings: "Readings", history: b
             return await client.command(EndHistory(site=site.id, id=uuid.uuid4().hex), wait)
 
 
-async def _send_rejections(client: "Client", site: "Site", rejections: list["Rejection"]) -> None:
-    from damstream.intake.messages import encode_rejections
+def _tell_receipts(site: "Site", receipts: list["Receipt"]) -> None:
+    rejections = [each for receipt in receipts for each in receipt.rejections[:LISTED_REJECTIONS]]
+    list_rejections("Rejected by the service", rejections, sum(receipt.rejected for receipt in receipts))
+    if not (taken := sum(receipt.readings for receipt in receipts)):
+        raise InputError("the service took none of the readings; was it started with this site file?")
+    click.echo(f"Sent {taken:,} readings of {site.id}.")
 
-    async with client:
-        for message in encode_rejections(site.id, rejections):
-            await client.send(site.id, [message])
 
+def _tell_sent(site: "Site", readings: "Readings") -> None:
+    """Through Kafka there is no receipt."""
+    import numpy as np
 
-def _parts(readings: "Readings") -> Iterator["Readings"]:
-    for start in range(0, readings.size, _READINGS_AT_ONCE):
-        yield readings.take(slice(start, start + _READINGS_AT_ONCE))
+    from damstream.types.readings import Status
+
+    click.echo(f"Sent {readings.size:,} readings of {site.id}.")
+    if doubted := np.count_nonzero((readings.status == Status.NOT_READ) & ~np.isnan(readings.raw)):
+        click.echo(
+            f"By this site file the service will reject {doubted:,} of them; `damstream check` says why.", err=True
+        )
 
 
 def _report(answer: "Answer") -> None:

@@ -15,7 +15,7 @@ from damstream.client.http import HttpClient
 from damstream.demo.detection import match_alarms
 from damstream.demo.show import show_alarms, show_forecasts, show_regions
 from damstream.http.listener import Listener
-from damstream.intake.messages import encode
+from damstream.intake.encoding import encode
 from damstream.serve.standalone import Standalone
 from damstream.service.host import Host, Settings
 from damstream.simulate import END, KINDS, Simulation, simulate

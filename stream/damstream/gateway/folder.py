@@ -16,7 +16,7 @@ from damstream.gateway.bookmarks import Bookmarks
 from damstream.gateway.destination import Destination, keep_trying
 from damstream.gateway.file_process import FileProcess
 from damstream.gateway.tail import Chunk, Tail, UnfinishedLine
-from damstream.intake.messages import encode
+from damstream.intake.encoding import encode
 from damstream.intake.rejections import Reason, reject
 from damstream.types.readings import Readings
 from damstream.types.records import Rejection

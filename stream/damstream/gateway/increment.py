@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -31,7 +31,7 @@ _MOST_READINGS = 5_000_000  # of one file that is read whole; about 100 MB as ar
 
 class IncrementReader:
     def __init__(self, site: Site) -> None:
-        self._site, self._decoder = site, FileDecoder(site, limited=True)
+        self._site, self._decoder = site, FileDecoder(site, limited=True, forwarding=True)
 
     def read(self, addition: Addition) -> Added:
         name, old, new, skipped = addition
@@ -55,7 +55,7 @@ class IncrementReader:
 
 def _among(readings: Readings, others: Readings) -> NDArray[np.bool_]:
     def rows(these: Readings) -> Iterator[tuple[float, ...]]:
-        return zip(*(column.tolist() for column in these._replace(value=np.nan_to_num(these.value))), strict=True)
+        return zip(*(np.nan_to_num(column).tolist() for column in these), strict=True)
 
     found = np.isin(readings.time, others.time)
     known = set(rows(others))
@@ -63,7 +63,7 @@ def _among(readings: Readings, others: Readings) -> NDArray[np.bool_]:
     return found
 
 
-@cache
+@lru_cache(1)  # each folder has its own process
 def _reader(site: bytes) -> IncrementReader:
     return IncrementReader(msgspec.json.decode(site, type=Site))
 

@@ -15,7 +15,8 @@ from damstream.gateway.sources import Link, Sources, link_warnings, run_links
 from damstream.gateway.spool import Spool, SpooledMessage
 from damstream.http.readings import readings_route
 from damstream.http.replies import reply
-from damstream.intake.messages import Decoded, Decoder, Received, Source, encode, encode_rejections
+from damstream.intake.encoding import encode, encode_rejections
+from damstream.intake.messages import Decoded, Decoder, Received, Source
 from damstream.intake.rejections import Reason
 from damstream.kafka.connection import Kafka
 from damstream.types.records import Rejection
@@ -25,7 +26,7 @@ from damstream.types.site import Site
 class Gateway:
     def __init__(self, sites: Sequence[Site], sources: Sources, data: Path, spool: Spool, kafka: Kafka) -> None:
         self._sites, self._spool = {site.id: site for site in sites}, spool
-        self._decoder = Decoder(self._sites)
+        self._decoder = Decoder(self._sites, forwarding=True)
         self._decoding = asyncio.Lock()  # one input at a time, which bounds the memory
         self._forwarder = SpoolForwarder(kafka, spool)
         self._links: dict[str, Link] = {"kafka": self._forwarder, **sources.links(sites, data, self)}

@@ -5,22 +5,24 @@ of messages is read in one pass however many it touches.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import nan
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.calibration.feed_rules import FAILURE_CODES, FeedRule, FeedRules, overflowed
+from damstream.calibration.feed_rules import FAILURE_CODES, FeedRule, FeedRules, Mask, overflowed
 from damstream.clock import FOREVER, NEVER, YEAR
 from damstream.intake.instants import to_instants
 from damstream.intake.rejections import NO_ROWS, Reason, RejectedRows
-from damstream.intake.tags import UNKNOWN, Tags, on_device
+from damstream.intake.spelling import fold
+from damstream.intake.tags import UNKNOWN, Tags, on_device, thermometer_of
 from damstream.types.readings import Readings, Status
-from damstream.types.site import Feed, Site
+from damstream.types.site import Channel, Feed, Site
 
 _WRONG_CLOCK = [Reason.NO_TIME, Reason.BAD_TIME, Reason.UNSET_CLOCK, Reason.FUTURE]
+_BY_SITE_FILE = [Reason.RETIRED, Reason.NOT_MEASURED, Reason.NO_TEMPERATURE, Reason.OUT_OF_RANGE]
 _WRITABLE = -1900 * YEAR, 8000 * YEAR  # times within the calendar's years 1 to 9999
 
 
@@ -50,12 +52,18 @@ class _TagLink(NamedTuple):
     rule: FeedRule = FeedRule()
     is_raw: bool = False  # the tag is the one that the channel's calibration is for, if it has one
     thermometer: int = UNKNOWN  # the tag of the temperature that its calibration needs
+    retired: int = FOREVER
 
 
 class ChannelMap:
-    def __init__(self, sites: Sequence[Site]) -> None:
+    """`forwarding` is for a sender, whose copy of the site file may be out of date. A raw value that only that copy
+    would reject becomes a NOT_READ reading that keeps it, for the service to judge.
+    """
+
+    def __init__(self, sites: Sequence[Site], *, forwarding: bool = False) -> None:
+        self._forwarding = forwarding
         self.tags: dict[str, Tags] = {}
-        self.calibrated: dict[str, Tags] = {}  # by channel id, for values that a gateway or `send` has calibrated
+        self.calibrated: dict[str, Tags] = {}  # by channel id, for values that are final
         self._site_of = [0]
         links = [_TagLink(UNKNOWN)]
         for number, site in enumerate(sites):
@@ -65,12 +73,13 @@ class ChannelMap:
         self.site = np.array(self._site_of, np.int32)  # of each tag
         self._zones = tuple(sorted({site.timezone for site in sites} | {"UTC"}))
         self._zone = np.array([self._zones.index(site.timezone) for site in sites] or [0])[self.site]
-        tag, channel, since, until, rules, is_raw, thermometer = zip(*links, strict=True)
+        tag, channel, since, until, rules, is_raw, thermometer, retired = zip(*links, strict=True)
         self._count = np.bincount(tag)
         self._first = np.cumsum(self._count) - self._count
         self._channel = np.array(channel, np.int32)
         self._since, self._until, self._thermometer = np.array(since), np.array(until), np.array(thermometer)
         self._dated = len(links) > len(self.site) or self._since.max() > NEVER or self._until.min() < FOREVER
+        self._retired = np.array(retired) if min(retired) < FOREVER else None
         self._is_calibrated = np.zeros(len(self.site), bool)
         self._is_calibrated[[tag for each in self.calibrated.values() for tag in each.exact.values()]] = True
         self._rules, self._is_raw = FeedRules(rules), np.array(is_raw)
@@ -81,35 +90,62 @@ class ChannelMap:
             return len(self._site_of) - 1
 
         named: dict[str, int] = defaultdict(new_tag)
-        links = []
-        for index, channel in enumerate(site.channels):
-            ends = [feed.since for feed in channel.feeds[1:]] + [FOREVER]
-            for feed, until in zip(channel.feeds, ends, strict=True):
-                if feed.channel != "":
-                    tag = named[on_device(feed.device, feed.channel or channel.id)]
-                    probe = feed.calibration and feed.calibration.temperature_channel
-                    thermometer = named[on_device(feed.device, probe)] if probe else UNKNOWN
-                    links.append(_TagLink(tag, index, feed.since, until, FeedRule.of(channel, feed), True, thermometer))
-        for index, channel in enumerate(site.channels):
-            # A point that is fed by another name still answers to its id, in its own units.
-            if channel.id not in named:
-                ends = [feed.since for feed in channel.feeds[1:]] + [FOREVER]
-                for feed, until in zip(channel.feeds, ends, strict=True):
-                    plain = Feed(valid=feed.valid, dry_level=feed.dry_level)
-                    links.append(_TagLink(named[channel.id], index, feed.since, until, FeedRule.of(channel, plain)))
+        links, linked = [], set[str]()
+
+        def connect(index: int, name: str, feed: Feed, until: int, *, is_raw: bool) -> None:
+            channel, probe = site.channels[index], thermometer_of(feed)
+            linked.add(name := on_device(feed.device, name))
+            tag, thermometer = named[name], named[probe] if probe else UNKNOWN
+            rule = FeedRule.of(channel, feed)
+            links.append(_TagLink(tag, index, feed.since, until, rule, is_raw, thermometer, channel.retired))
+
+        feeds = [
+            (index, channel, feed, until)
+            for index, channel in enumerate(site.channels)
+            for feed, until in zip(channel.feeds, [*(each.since for each in channel.feeds[1:]), FOREVER], strict=True)
+        ]
+        for index, channel, feed, until in feeds:
+            if feed.channel != "":
+                connect(index, feed.channel or channel.id, feed, until, is_raw=True)
+        taken = set(linked)
+        for index, channel, feed, until in feeds:
+            for name in _earlier_ids(channel) if feed.channel is None else ():
+                if on_device(feed.device, name) not in taken:
+                    connect(index, name, feed, until, is_raw=True)
+        taken = set(linked)
+        for index, channel, feed, until in feeds:
+            # A point that is fed by another name still answers to its ids, in its own units.
+            for name in (channel.id, *_earlier_ids(channel)):
+                if name not in taken:
+                    plain = Feed(since=feed.since, valid=feed.valid, dry_level=feed.dry_level)
+                    connect(index, name, plain, until, is_raw=False)
         links += [
             _TagLink(each, rule=FeedRule(FAILURE_CODES)) for each in set(named.values()) - {link.tag for link in links}
         ]
         self.tags[site.id] = Tags(dict(named))
-        self.calibrated[site.id] = Tags({channel.id: new_tag() for channel in site.channels})
-        return links + [_TagLink(tag, index) for index, tag in enumerate(self.calibrated[site.id].exact.values())]
+        final = {channel.id: new_tag() for channel in site.channels}
+        self.calibrated[site.id] = Tags(final | {old: final[new] for old, new in site.renamed.items()})
+        return links + [
+            _TagLink(final[each.id], index, retired=each.retired) for index, each in enumerate(site.channels)
+        ]
 
-    def read(self, raw: RawReadings, now: int, *, guess_repeated_hour: bool = False) -> Mapped:
-        """Apply every rule on times and values. A row gives a reading for each channel that its tag then feeds."""
+    def read(
+        self,
+        raw: RawReadings,
+        now: int,
+        *,
+        guess_repeated_hour: bool = False,
+        clock_set: Callable[[], Mask] | None = None,
+    ) -> Mapped:
+        """Apply every rule on times and values. A row gives a reading for each channel that its tag then feeds.
+
+        `clock_set` gives the rows whose sender knows that a time in 1970 is real.
+        """
         time, time_fault = to_instants(raw.stamp, self._zones, self._zone, raw.tag, raw.group, now)
         guessed = 0
         if time_fault.any():
-            time_fault[(time_fault == Reason.UNSET_CLOCK) & self._is_calibrated[raw.tag] & (abs(time) < 2**50)] = 0
+            if (unset := (time_fault == Reason.UNSET_CLOCK) & (abs(time) < 2**50)).any():
+                time_fault[unset & (self._is_calibrated[raw.tag] | (clock_set() if clock_set else False))] = 0
             if guess_repeated_hour:
                 guessed = int((time_fault == Reason.AMBIGUOUS_TIME).sum())
                 time_fault[time_fault == Reason.AMBIGUOUS_TIME] = 0
@@ -118,8 +154,7 @@ class ChannelMap:
         row, link = np.arange(len(time)), self._first[raw.tag]
         value, status, fault = raw.value, raw.status, raw.reason.copy()
         if self._dated:
-            # A reading with a wrong clock was most likely taken just now.
-            row, link, connected = self._links_at(raw.tag, np.where(np.isin(time_fault, _WRONG_CLOCK), now, time))
+            row, link, connected = self._links_at(raw.tag, _likely_time(time, time_fault, now))
             time, time_fault, value, status, fault = time[row], time_fault[row], value[row], status[row], fault[row]
             _set_reason(fault, ~connected, Reason.NOT_CONNECTED)
         if not raw.tag.all():
@@ -139,8 +174,17 @@ class ChannelMap:
             invalid, dry = rules.invalid_and_dry(link, value)
             _set_reason(fault, measured & invalid, Reason.OUT_OF_RANGE)
             status = np.where(measured & dry, np.uint8(Status.DRY), status)
+        if self._retired is not None:  # whatever else is wrong with it no longer matters
+            retired = _likely_time(time, time_fault, now) >= self._retired[link]
+            fault[retired & (fault != Reason.UNKNOWN_SITE)] = Reason.RETIRED
+        given = np.where(measured & self._is_raw[link], given, nan)
+        if self._forwarding and fault.any():
+            left = (
+                np.isin(fault, _BY_SITE_FILE) & (time_fault == 0) & ~overflowed(given) & ~np.isin(given, FAILURE_CODES)
+            )
+            status, fault[left] = np.where(left, np.uint8(Status.NOT_READ), status), 0
 
-        value, given = np.where(status == 0, value, nan), np.where(measured & self._is_raw[link], given, nan)
+        value = np.where(status == 0, value, nan)
         readings = Readings(self._channel[link], time, value, status, given, temperature)
         wrong = (time_fault | fault) != 0
         keep = ~wrong & (readings.channel >= 0)  # a thermometer need not be a point itself
@@ -186,6 +230,16 @@ class ChannelMap:
             found = dict(zip(_keys(given, group, tag, time), value[given].tolist(), strict=True))
             temperature[corrected] = [found.get(key, nan) for key in _keys(corrected, group, wanted, time)]
         return temperature
+
+
+def _earlier_ids(channel: Channel) -> list[str]:
+    """But for other spellings of its id: `Tags` finds those anyway, and would take a third for ambiguous."""
+    return [name for name in channel.was if fold(name) != fold(channel.id)]
+
+
+def _likely_time(time: NDArray, time_fault: NDArray, now: int) -> NDArray[np.int64]:
+    """A reading with a wrong clock was most likely taken just now."""
+    return np.where(np.isin(time_fault, _WRONG_CLOCK), now, time) if time_fault.any() else time
 
 
 def _keys(rows: NDArray, *columns: NDArray) -> Iterator[tuple[int, ...]]:

@@ -44,11 +44,14 @@ class SheetReadings(NamedTuple):
 
 
 class FileDecoder:
-    """Decodes the files of one site. `limited` is for a watched folder: see `Decoder`."""
+    """Decodes the files of one site. `limited` is for a watched folder: see `Decoder`.
 
-    def __init__(self, site: Site, *, limited: bool = False) -> None:
-        self._site, self._limited = site, limited
-        self._channel_map = ChannelMap([site])
+    For `forwarding`, see `ChannelMap`.
+    """
+
+    def __init__(self, site: Site, *, limited: bool = False, forwarding: bool = False) -> None:
+        self._site, self._limited, self._forwarding = site, limited, forwarding
+        self._channel_map = ChannelMap([site], forwarding=forwarding)
         self._tags = self._channel_map.tags[site.id]
         self._usual = usual_names(site.files)
 
@@ -130,8 +133,9 @@ class FileDecoder:
 
     @cached_property
     def _units(self) -> dict[str, str]:
-        raw = {channel.id for channel in self._site.channels for feed in channel.feeds if feed.calibration}
-        return {fold(channel.id): fold(channel.unit) for channel in self._site.channels if channel.id not in raw}
+        """By each id, present or earlier, of the channels whose raw values are in their own unit."""
+        plain = [each for each in self._site.channels if not any(feed.calibration for feed in each.feeds)]
+        return {fold(name): fold(channel.unit) for channel in plain for name in (channel.id, *channel.was)}
 
     def _rejections(
         self, sheet: Sheet, roles: ColumnRoles, columns: list[int], cells: Cells, rejected: RejectedRows
@@ -152,7 +156,7 @@ class FileDecoder:
 
     @cached_property
     def _decoder(self) -> Decoder:
-        return Decoder({self._site.id: self._site}, limited=self._limited)
+        return Decoder({self._site.id: self._site}, limited=self._limited, forwarding=self._forwarding)
 
     def _messages(self, payloads: list[bytes], lines: NDArray[np.intp], name: str, now: int) -> SheetReadings:
         # When a line of a file was first received is not known, so SenML needs a time of its own here.

@@ -24,14 +24,23 @@ class FileReadings(NamedTuple):
     counts: Counter[str]  # cells: accepted, duplicate, empty, rejected
 
 
-def read_files(site: Site, paths: Iterable[str | Path], *, now: int | None = None) -> FileReadings:
-    """Read files of any format, in any order. Times well after `now`, by default the present, are rejected."""
-    return read_contents(site, ((str(path), contents(path)) for path in sorted(map(Path, paths))), now=now)
+def read_files(
+    site: Site, paths: Iterable[str | Path], *, now: int | None = None, forwarding: bool = False
+) -> FileReadings:
+    """Read files of any format, in any order. Times well after `now`, by default the present, are rejected.
+
+    For `forwarding`, see `ChannelMap`.
+    """
+    return read_contents(
+        site, ((str(path), contents(path)) for path in sorted(map(Path, paths))), now=now, forwarding=forwarding
+    )
 
 
-def read_contents(site: Site, files: Iterable[tuple[str, bytes]], *, now: int | None = None) -> FileReadings:
+def read_contents(
+    site: Site, files: Iterable[tuple[str, bytes]], *, now: int | None = None, forwarding: bool = False
+) -> FileReadings:
     """As `read_files`, given each file's name and bytes."""
-    decoder, now = FileDecoder(site), clock.wall() if now is None else now
+    decoder, now = FileDecoder(site, forwarding=forwarding), clock.wall() if now is None else now
     parts = [part for name, data in files for part in decoder.read(data, name, now)]
     if parts and not any(part.understood for part in parts):
         notes = "; ".join(note for part in parts[:3] for note in part.notes)

@@ -26,6 +26,9 @@ class MessageRows(NamedTuple):
     message: NDArray[np.intp]  # index into `messages`
     messages: list[Message]
 
+    def clock_set(self) -> NDArray[np.bool_]:
+        return np.array([each.clock_set for each in self.messages], bool)[self.message]
+
     def as_written(self, rows: list[int]) -> Iterator[tuple[Message, str, float]]:
         """The message, name and value of each of these rows, which ascend."""
         first, written = 0, list[tuple[str, float]]()

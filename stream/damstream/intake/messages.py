@@ -1,9 +1,9 @@
-"""Messages to readings, and back. Everything that a worker takes in passes through `Decoder.decode`."""
+"""Messages to readings. Everything that a worker takes in passes through `Decoder.decode`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import nan
-from typing import Literal, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 from damstream.intake.channel_map import ChannelMap, Mapped, RawReadings
 from damstream.intake.collector import RejectionCollector
 from damstream.intake.message_rows import MessageRows, RowBuilder
-from damstream.intake.native import LARGEST_MESSAGE, MOST_READINGS, FaultyMessage, GatewayRejections, Message
+from damstream.intake.native import LARGEST_MESSAGE, MOST_READINGS, FaultyMessage, Message
 from damstream.intake.rejections import LONGEST_QUOTE, Reason, RejectedReading, RejectedRows, as_json, explain, reject
 from damstream.intake.translator import FrameCount, Refusal, Translator
 from damstream.types.listing import listing
-from damstream.types.readings import Readings, Status
+from damstream.types.readings import Readings
 from damstream.types.records import Rejection
 from damstream.types.site import Site
 
-_ENCODED_BYTES = 250_000  # a quarter of what a Kafka broker takes by default
 MOST_FAULTS = 100_000  # malformed messages and readings in one request or chunk of a file
 _SURELY_SMALL = MOST_READINGS  # bytes, within which no limit can be passed
 
@@ -55,13 +54,13 @@ class Decoder:
     """Reads messages of every form for a set of sites.
 
     A service's decoder is `limited`: it bounds the work and the records that bad input can cause. One that is not gives
-    a record for every rejection, as a person who checks a file wants.
+    a record for every rejection, as a person who checks a file wants. For `forwarding`, see `ChannelMap`.
     """
 
-    def __init__(self, sites: Mapping[str, Site], *, limited: bool = True) -> None:
+    def __init__(self, sites: Mapping[str, Site], *, limited: bool = True, forwarding: bool = False) -> None:
         self._sites, self._limited = list(sites.values()), limited
         self._ids = [site.id for site in self._sites]
-        self._channel_map = ChannelMap(self._sites)
+        self._channel_map = ChannelMap(self._sites, forwarding=forwarding)
         self._translator = Translator(self._sites, self._channel_map)
         self._rows = RowBuilder(self._channel_map)
 
@@ -107,7 +106,7 @@ class Decoder:
                 f"after {MOST_FAULTS:,} faults, {len(skipped):,} messages that are not in the native form were not read"
             )
             rejections.add(skipped[0], reject(None, Reason.TOO_LARGE, source(skipped[0]), "", why))
-        mapped = self._channel_map.read(rows.raw, now)
+        mapped = self._channel_map.read(rows.raw, now, clock_set=rows.clock_set)
         if mapped.rejected.row.size:
             rejected = rejections.to_list(mapped.rejected, rows.raw.group[mapped.rejected.row], self._sites)
             for index, rejection in self._records(rows, rejected, payloads, source):
@@ -211,39 +210,3 @@ def _without_history(
     for index, site in sorted(past):
         rejections.add_refusal(index, Refusal(site, Reason.NOT_ALLOWED, payloads[index], why))
     return [batch for batch in batches if not batch.history]
-
-
-def encode(site: Site, readings: Readings, *, history: bool = False) -> Iterator[bytes]:
-    """Native messages that decode to exactly these readings, in this order."""
-    names = np.array([channel.id for channel in site.channels], object)
-    widest = len(msgspec.json.encode(site.id)) + max((len(msgspec.json.encode(name)) for name in names), default=0)
-    step = max(1, _ENCODED_BYTES // (widest + 140))  # 140: keys, time and value of a reading that shares none
-    for start in range(0, readings.size, step):
-        part = readings.take(slice(start, start + step))
-        yield msgspec.json.encode(list(_messages(site.id, part, names[part.channel].tolist(), history)))
-
-
-def encode_rejections(site: str, rejected: list[Rejection]) -> Iterator[bytes]:
-    """Messages that decode to exactly these rejections, which are all of one site."""
-    widest = max((len(msgspec.json.encode(each)) for each in rejected), default=1)
-    step = max(1, _ENCODED_BYTES // widest)
-    for start in range(0, len(rejected), step):
-        yield msgspec.json.encode(GatewayRejections(site, rejected[start : start + step]))
-
-
-def _messages(site: str, readings: Readings, names: list[str], history: bool) -> Iterator[Message]:
-    """One message for each run of measured readings at one time, and one for each other reading."""
-    unmeasured = readings.status != Status.MEASURED
-    starts = np.flatnonzero(np.append(True, (np.diff(readings.time) != 0) | unmeasured[1:] | unmeasured[:-1]))
-    times = np.datetime_as_string(readings.time[starts].astype("M8[us]"), timezone="UTC").tolist()
-    values, status = readings.value.tolist(), readings.status.tolist()
-    for (start, end), time in zip(pairwise([*starts.tolist(), readings.size]), times, strict=True):
-        time = time.replace(".000000", "")
-        if status[start]:
-            word: Literal["dry", "not_read"] = "dry" if status[start] == Status.DRY else "not_read"
-            yield Message(site, time, names[start], status=word, history=history, calibrated=True)
-        elif len(scan := dict(zip(names[start:end], values[start:end], strict=True))) == end - start:
-            yield Message(site, time, values=scan, history=history, calibrated=True)
-        else:  # a point comes twice
-            for row in range(start, end):
-                yield Message(site, time, names[row], values[row], history=history, calibrated=True)

@@ -24,6 +24,7 @@ class Message(Struct, gc=False, omit_defaults=True):
     status: Literal["dry", "not_read"] | None = None
     history: bool = False
     calibrated: bool = False  # the names are channel ids and the values final: no rule of the site file applies
+    clock_set: bool = False  # a time in 1970 is real
 
 
 class FaultyMessage(Message, gc=False):

@@ -30,6 +30,7 @@ class Reason(IntEnum):
     UNKNOWN_DEVICE = auto()
     UNKNOWN_POINT = auto()
     NOT_CONNECTED = auto()
+    RETIRED = auto()
     NO_TIME = auto()
     BAD_TIME = auto()
     SKIPPED_TIME = auto()
@@ -55,6 +56,7 @@ _ADVICE = {
     Reason.UNKNOWN_SITE: "the site is not one of those configured",
     Reason.UNKNOWN_POINT: "the site has no such point or channel; add it to the site file",
     Reason.NOT_CONNECTED: "the channel feeds no point at {time}; see the dates of the changes in the site file",
+    Reason.RETIRED: "it is `retired` in the site file, and is no longer read at {time}",
     Reason.NO_TIME: "the reading has no time",
     Reason.BAD_TIME: "{time!r} is not a time; write it as 2012-05-01T06:00:00Z, or as seconds since 1970",
     Reason.SKIPPED_TIME: "{time} was skipped when the clocks went forward; if the logger keeps standard time, "

@@ -69,6 +69,9 @@ def _rules(channel: Channel) -> str:
         "limits": channel.limit != type(channel.limit)(),
         "rates": channel.rate != type(channel.rate)(),
     }
+    rules[f"earlier ids {' '.join(channel.was)}"] = bool(channel.was)
+    if channel.retired < clock.FOREVER:
+        rules[f"retired from {clock.rfc3339(channel.retired)}"] = True
     return ", ".join(name for name, has in rules.items() if has)
 
 

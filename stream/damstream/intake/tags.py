@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from damstream.intake.spelling import fold
+from damstream.types.site import Feed
 
 UNKNOWN = 0  # the tag of every name that the site does not have
 
@@ -16,6 +17,12 @@ _SCAN_MEMORY = 200_000  # characters a site; enough for every logger's list of c
 def on_device(device: str | None, name: str) -> str:
     """The name of a tag that is one device's field."""
     return name if device is None else f"{device}/{name}"
+
+
+def thermometer_of(feed: Feed) -> str:
+    """The name of the tag whose temperature the feed's calibration needs; empty if it needs none."""
+    probe = feed.calibration and feed.calibration.temperature_channel
+    return on_device(feed.device, probe) if probe else ""
 
 
 class Tags:

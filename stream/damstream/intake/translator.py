@@ -32,6 +32,7 @@ _STATUS_NAMES: dict[int, Literal["dry", "not_read"] | None] = {
     Status.DRY: "dry",
     Status.NOT_READ: "not_read",
 }
+_FLAGS = ("history", "calibrated", "clock_set")
 _REASONS = {reason.name.lower(): reason for reason in Reason}
 _ESCAPE = re.compile(rb"\\.", re.S)
 
@@ -101,9 +102,9 @@ class Translator:
         """The records are checked like any other input, since their fields become metric labels and reach alarms."""
         try:
             message = msgspec.convert(part, GatewayRejections)
-            channels = self._sites[message.site].index if message.site in self._sites else {}
+            site = self._sites.get(message.site)
             return [
-                reject(message.site, _REASONS[each.reason], each.source, each.input, each.message, _of(each, channels))
+                reject(message.site, _REASONS[each.reason], each.source, each.input, each.message, _of(each, site))
                 for each in message.gateway_rejections
             ]
         except (ValueError, KeyError, TypeError, OverflowError) as error:
@@ -124,15 +125,15 @@ class Translator:
             )
         status = Status.MEASURED if part.get("status") is None else words.get(fold(str(part["status"])))
         why = "`status` is dry or not_read, or is left out" if status is None else None
-        for flag in ("history", "calibrated"):
+        for flag in _FLAGS:
             why = why if part.get(flag) in (True, False, None) else f"`{flag}` is true or false"
-        time, flags = _time(part.get("time")), (bool(part.get("history")), bool(part.get("calibrated")))
+        time, flags = _time(part.get("time")), {flag: bool(part.get(flag)) for flag in _FLAGS}
         for name, written in chain([] if point is None else [(str(point), part.get("value"))], at_most(values.items())):
             if why:
                 yield _faulty(site, time, name, Reason.BAD_MESSAGE, written, why)
             else:
                 value = Value(status=status) if status else read_value(written, words)
-                yield _reading(site, time, name, written, value, flags)
+                yield _reading(site, time, name, written, value, **flags)
 
     def _from_device(self, report: DeviceReport, default: str | None) -> Iterator[Translated]:
         devices = [device for device in report.devices if fold(device) in self._devices]
@@ -165,16 +166,16 @@ class Translator:
             # A device also reports its battery and the like: only a message with nothing for us is an error.
             if name := next((name for name in names if tags[name] != UNKNOWN), None):
                 found = True
-                yield _reading(site, time, name, written, read_value(written, self._words[site]), (False, False))
+                yield _reading(site, time, name, written, read_value(written, self._words[site]))
         if not found:
             why = f"no point has {report.label} as `device` and one of these as `channel`: {listing(report.fields)}"
             raise Refused(Reason.UNKNOWN_POINT if devices or report.named_by_user else Reason.UNKNOWN_DEVICE, why, site)
 
 
-def _reading(site: str, time: Written, name: str, written: object, value: Value, flags: tuple[bool, bool]) -> Message:
+def _reading(site: str, time: Written, name: str, written: object, value: Value, **flags: bool) -> Message:
     if value.reason:
-        return _faulty(site, time, name, Reason(value.reason), written, calibrated=flags[1])
-    return Message(site, time, name, value.number, None, _STATUS_NAMES[value.status], *flags)
+        return _faulty(site, time, name, Reason(value.reason), written, calibrated=flags.get("calibrated", False))
+    return Message(site, time, name, value.number, None, _STATUS_NAMES[value.status], **flags)
 
 
 def _faulty(
@@ -187,7 +188,9 @@ def _faulty(
     calibrated: bool = False,
 ) -> FaultyMessage:
     """A message for a reading that is to be rejected. Its status keeps it off the fast path of `RowBuilder`."""
-    return FaultyMessage(site, time, name, nan, None, "not_read", False, calibrated, reason, written, why)
+    return FaultyMessage(
+        site, time, name, nan, None, "not_read", False, calibrated, reason=reason, written=written, why=why
+    )
 
 
 def _time(written: object) -> Written:
@@ -195,13 +198,14 @@ def _time(written: object) -> Written:
     return written if isinstance(written, Written) and not isinstance(written, bool) else str(written)[:100]
 
 
-def _of(rejection: Rejection, channels: dict[str, int]) -> RejectedReading:
+def _of(rejection: Rejection, site: Site | None) -> RejectedReading:
     """What a gateway knew of a reading, if its channel is known here too."""
     time = None if rejection.time is None else clock.rfc3339(clock.from_rfc3339(rejection.time))
-    if rejection.point not in channels:
+    point = site.current_id(rejection.point or "") if site else ""
+    if not site or point not in site.index:
         return RejectedReading(time=time)
     trusted = rejection.value is not None and abs(rejection.value) < OVERFLOW
-    return RejectedReading(rejection.point, time, rejection.value if trusted else None)
+    return RejectedReading(point, time, rejection.value if trusted else None)
 
 
 def _parse(payload: bytes | None) -> object:

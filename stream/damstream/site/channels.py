@@ -8,7 +8,7 @@ from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct, inspect, structs
 
 from damstream import clock
 from damstream.errors import InputError
@@ -47,7 +47,9 @@ FEED_KEYS = kinds_of(Feed, "since") | kinds_of(_Ranged)
 
 @cache
 def keys_of(kind: type[Channel]) -> Kinds:
-    return kinds_of(kind, "feeds", "role", "was", "retired") | FEED_KEYS
+    return (
+        kinds_of(kind, "feeds", "role") | FEED_KEYS | {"retired": inspect.AnyType()}
+    )  # a date, read in the site's zone
 
 
 def merged(base: TomlTable, over: TomlTable) -> TomlTable:
@@ -64,15 +66,27 @@ def merged(base: TomlTable, over: TomlTable) -> TomlTable:
 def channel(kind: type[_Channel], given: TomlTable, zone: str, where: str, **fixed: str) -> _Channel:
     keys = check_keys({key: value for key, value in given.items() if key != "changes"}, keys_of(kind), where)
     feeds = [Feed(**{key: keys.pop(key) for key in FEED_KEYS if key in keys})]
-    changes = [(_instant(each.get("from"), zone, where), each) for each in tables(given.get("changes", []), "changes")]
+    changes = [
+        (_instant(each.get("from"), zone, f"{where}: each change needs a date, such as from = 2019-05-01"), each)
+        for each in tables(given.get("changes", []), "changes")
+    ]
     for since, change in sorted(changes, key=lambda pair: pair[0]):
         if since == feeds[-1].since:
             raise InputError(f"{where}: two changes are from {change['from']}; make them one")
         news = {key: value for key, value in change.items() if key != "from"}
         feeds.append(structs.replace(feeds[-1], since=since, **check_keys(news, FEED_KEYS, f"{where}, change")))
+    if "retired" in keys:
+        keys["retired"] = _instant(
+            given["retired"], zone, f"{where}: `retired` is a date, such as retired = 2027-03-01"
+        )
     keys.update(fixed)
     made = kind(**keys, feeds=tuple(feeds))
-    check_id(made.id, where)
+    for name in (made.id, *made.was):
+        check_id(name, where)
+    if made.mislabelled == made.unit:
+        raise InputError(
+            f"{where}: `mislabelled` is the wrong label that it had, and `unit` the right one; they are the same"
+        )
     return made
 
 
@@ -138,12 +152,12 @@ def _check_calibration(calibration: Calibration, given: TomlTable, where: str) -
     thermal = ("temperature_channel", "thermal_factor", "zero_temperature")
     if (lacking := [key for key in thermal if key not in given]) and len(lacking) < len(thermal):
         raise InputError(f"{where}: a temperature correction also needs {' and '.join(lacking)}")
-    if not (calibration.scale and calibration.gauge_factor and any(calibration.polynomial[1:])):
+    if not calibration.tells_readings_apart:
         raise InputError(f"{where} gives the same value for every reading; check its factors")
 
 
-def _instant(written: object, zone: str, where: str) -> int:
+def _instant(written: object, zone: str, wanted: str) -> int:
     found = stamp(written.isoformat() if isinstance(written, date) else written if isinstance(written, str) else None)
     if found <= UNREADABLE or abs(found >> 1) > 1000 * clock.YEAR:
-        raise InputError(f"{where}: each change needs a date, such as from = 2019-05-01, not {written!r}")
+        raise InputError(f"{wanted}, not {written!r}")
     return int(in_utc(np.array([found >> 1]), ZoneInfo(zone))[0][0]) if found & 1 else found >> 1

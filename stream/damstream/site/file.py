@@ -3,7 +3,6 @@
 import codecs
 import re
 import tomllib
-from collections import Counter
 from pathlib import Path
 from zoneinfo import available_timezones
 
@@ -16,6 +15,7 @@ from damstream.site.keys import TomlTable, checked, kinds_of, only, require, tab
 from damstream.types.site import AlarmSettings, FileSettings, Load, ModelSettings, Point, Site
 
 ROLES = ("reservoir_level", "air_temperature", "rainfall", "tailwater_level")
+_OWN = ("id", "was")  # no default can give these
 _SECTIONS = ("site", "loads", "other_loads", "points", "point_tables", "defaults", "files", "model", "alarms")
 
 
@@ -49,11 +49,7 @@ def parse_site(text: str, folder: Path = Path()) -> Site:
     )
     if not site.points:
         raise InputError("there are no points; add a [[points]] table for each, or list them in [[point_tables]]")
-    for name, count in Counter(each.id for each in site.channels).items():
-        if count > 1:
-            raise InputError(
-                f"{name!r} is the id of {count} loads or points; give each its own, and the same `channel`"
-            )
+    site.check_ids()
     return site
 
 
@@ -118,7 +114,7 @@ def _points(document: TomlTable, zone: str, folder: Path, files: FileSettings) -
     defaults = {}
     for name, keys in table(document.get("defaults", {}), "[defaults]").items():
         where = f"[defaults.{name}]"
-        check_keys(table(keys, where), {key: kind for key, kind in keys_of(Point).items() if key != "id"}, where)
+        check_keys(table(keys, where), {key: kind for key, kind in keys_of(Point).items() if key not in _OWN}, where)
         defaults[quantity(name, where)] = keys
     points = []
     for name, keys in listed.items():

@@ -123,7 +123,9 @@ def _keys(cells: dict[str, str], notation: Notation, where: str) -> TomlTable:
     keys: TomlTable = {}
     for column, cell in cells.items():
         value: object = cell
-        if isinstance(_COLUMNS[column], inspect.VarTupleType):
+        if column == "was":  # an id may have spaces, or look like a number
+            value = [name for name in cell.split(";") if name.strip()]
+        elif isinstance(_COLUMNS[column], inspect.VarTupleType):
             value = [number(each) for each in cell.replace(", ", " ").replace(";", " ").split()]
         elif _is_number(_COLUMNS[column]):
             value = number(cell)

@@ -1,11 +1,13 @@
 """A site's configuration, resolved: defaults applied and spreadsheets read. It is stored as JSON."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
 
 from damstream.clock import FOREVER, NEVER
+from damstream.errors import InputError
 
 
 class _Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -34,6 +36,10 @@ class Calibration(_Part, frozen=True):
     temperature_channel: str | None = None
     thermal_factor: float = 0.0
     zero_temperature: float = 0.0
+
+    @property
+    def tells_readings_apart(self) -> bool:
+        return bool(self.scale and self.gauge_factor and any(self.polynomial[1:]))
 
 
 class Feed(_Part, frozen=True):
@@ -129,3 +135,29 @@ class Site(_Part, frozen=True, kw_only=True, dict=True):
     @cached_property
     def index(self) -> dict[str, int]:
         return {channel.id: number for number, channel in enumerate(self.channels)}
+
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """The present id for each earlier one."""
+        return {old: channel.id for channel in self.channels for old in channel.was}
+
+    def current_id(self, name: str) -> str:
+        return self.renamed.get(name, name)
+
+    def check_ids(self) -> None:
+        """Raises InputError unless each id, present or earlier, names one channel."""
+        for name, count in Counter(channel.id for channel in self.channels).items():
+            if count > 1:
+                raise InputError(
+                    f"{name!r} is the id of {count} loads or points; give each its own, and the same `channel`"
+                )
+        for channel in self.channels:
+            for old in channel.was:
+                if old in self.index:
+                    raise InputError(
+                        f"{channel.id!r} `was` {old!r}, which is still an id in the file; remove one of them"
+                    )
+                if (other := self.renamed[old]) != channel.id:
+                    raise InputError(
+                        f"both {channel.id!r} and {other!r} have {old!r} in `was`; only one can keep its record"
+                    )

@@ -1,0 +1,121 @@
+"""Readings to messages, for `send` and the gateway. Raw values are passed on, so that only the service calibrates."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from damstream.calibration.formula import feed_numbers
+from damstream.clock import DAY, YEAR
+from damstream.intake.native import GatewayRejections, Message
+from damstream.intake.tags import on_device, thermometer_of
+from damstream.types.readings import Readings, Status
+from damstream.types.records import Rejection
+from damstream.types.site import Site
+
+_ENCODED_BYTES = 250_000  # a quarter of what a Kafka broker takes by default
+_BESIDES_NAMES = 170  # bytes: the keys, time and numbers of a reading that shares none
+
+
+class _Names(NamedTuple):
+    """What each reading is sent under."""
+
+    name: NDArray[np.object_]
+    thermometer: NDArray[np.object_]  # empty if it has none
+    is_raw: NDArray[np.bool_]
+
+
+def encode(site: Site, readings: Readings, *, history: bool = False) -> Iterator[bytes]:
+    """Native messages with these readings, in this order.
+
+    A raw value goes under the name that feeds its channel at its time, with its temperature. A reading that has none
+    goes under the channel's id, marked as `calibrated`.
+    """
+    if not readings.size:
+        return
+    names = _names(site, readings)
+    widest = sum(max(map(len, map(msgspec.json.encode, set(each)))) for each in ([site.id], *names[:2]))
+    for rows in parts_of(readings, max(1, _ENCODED_BYTES // (widest + _BESIDES_NAMES))):
+        part = _Names._make(column[rows] for column in names)
+        yield msgspec.json.encode(list(_messages(site.id, readings.take(rows), part, history)))
+
+
+def parts_of(readings: Readings, most: int) -> Iterator[slice]:
+    """Cut between times where that can be done: a calibration finds its temperature only in its own message."""
+    cuts, start = np.append(np.flatnonzero(np.diff(readings.time)) + 1, readings.size), 0
+    while start < readings.size:
+        last = int(np.searchsorted(cuts, start + most, "right")) - 1
+        end = int(cuts[last]) if last >= 0 and cuts[last] > start else start + most
+        yield slice(start, end)
+        start = end
+
+
+def encode_rejections(site: str, rejected: list[Rejection]) -> Iterator[bytes]:
+    """Messages that decode to exactly these rejections, which are all of one site."""
+    widest = max((len(msgspec.json.encode(each)) for each in rejected), default=1)
+    step = max(1, _ENCODED_BYTES // widest)
+    for start in range(0, len(rejected), step):
+        yield msgspec.json.encode(GatewayRejections(site, rejected[start : start + step]))
+
+
+def _names(site: Site, readings: Readings) -> _Names:
+    numbers, which = np.unique(readings.channel, return_inverse=True)
+    channels = [site.channels[number] for number in numbers.tolist()]
+    table = [
+        (
+            channel.id,
+            "" if feed.channel == "" else on_device(feed.device, feed.channel or channel.id),
+            thermometer_of(feed),
+        )
+        for channel in channels
+        for feed in channel.feeds
+    ]
+    entry = np.cumsum([0, *(len(channel.feeds) for channel in channels)])[which]
+    for number, channel in enumerate(channels):
+        if len(channel.feeds) > 1:
+            entry[which == number] += feed_numbers(channel, readings.time[which == number])
+    id, source, thermometer = np.array(table, object).T
+    is_raw = source.astype(bool)[entry] & ~np.isnan(readings.raw)
+    has_temperature = is_raw & ~np.isnan(readings.temperature)
+    return _Names(np.where(is_raw, source[entry], id[entry]), np.where(has_temperature, thermometer[entry], ""), is_raw)
+
+
+def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> Iterator[Message]:
+    """One message for each run of raw or of final values at one time, and one for each other reading."""
+    is_raw = sent_as.is_raw
+    no_value = ~is_raw & (readings.status != Status.MEASURED)
+    differs = (np.diff(readings.time) != 0) | (is_raw[1:] != is_raw[:-1]) | no_value[1:] | no_value[:-1]
+    starts = np.flatnonzero(np.append(True, differs))
+    times = np.datetime_as_string(readings.time[starts].astype("M8[us]"), timezone="UTC").tolist()
+    in_1970 = ((readings.time[starts] > -DAY) & (readings.time[starts] < YEAR)).tolist()
+    names, values = sent_as.name.tolist(), np.where(is_raw, readings.raw, readings.value).tolist()
+    thermometers, temperatures = sent_as.thermometer.tolist(), readings.temperature.tolist()
+
+    def scan(start: int, end: int) -> dict[str, float]:
+        found = dict(zip(names[start:end], values[start:end], strict=True))
+        if any(thermometers[start:end]):
+            found |= {thermometers[row]: temperatures[row] for row in range(start, end) if thermometers[row]}
+        return found
+
+    for (start, end), time, clock_set in zip(pairwise([*starts.tolist(), readings.size]), times, in_1970, strict=True):
+        time = time.replace(".000000", "")
+        message = Message(site, time, history=history, calibrated=not is_raw[start], clock_set=clock_set)
+        if no_value[start]:
+            message.point, message.status = names[start], "dry" if readings.status[start] == Status.DRY else "not_read"
+            yield message
+        elif _fit_one_scan(names[start:end], values[start:end], readings.channel[start:end]):
+            message.values = scan(start, end)
+            yield message
+        else:
+            yield from (msgspec.structs.replace(message, values=scan(row, row + 1)) for row in range(start, end))
+
+
+def _fit_one_scan(names: list[str], values: list[float], channel: NDArray[np.int32]) -> bool:
+    """A name may come twice because it feeds two points. A channel that comes twice is corrected, or repeated."""
+    distinct = len(set(names))
+    return distinct == len(names) or (
+        len(set(channel.tolist())) == len(names) and len(set(zip(names, values, strict=True))) == distinct
+    )
