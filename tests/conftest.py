@@ -82,6 +82,12 @@ def postgres_url(postgres):
         yield url
 
 
+@pytest.fixture(scope="session", autouse=True)
+def data_home(tmp_path_factory):
+    """Where a worker keeps its archive unless it is given one."""
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data-home"))
+
+
 @pytest.fixture
 def prefix():
     """A prefix for topics and Redis keys that no other test has."""

@@ -205,3 +205,23 @@ def test_a_commit_made_while_a_site_is_being_read_is_no_damage(store, monkeypatc
     write(store, put={"doc/a": b"a"})
     monkeypatch.setattr(store, "read_log", overtaken)
     assert dict(store.entries("a")) == {"doc/a": b"a"}
+
+
+def test_a_commit_says_where_each_log_now_ends(store):
+    store.commit([], {"a": Write(append={"alarms": [b"1"]})})
+    writes = {"a": Write(append={"alarms": 1200 * [b"2"], "audit": [b"3"]}), "b": Write(append={"alarms": [b"4"]})}
+    assert store.commit([], writes) == {("a", "alarms"): 1201, ("a", "audit"): 1, ("b", "alarms"): 1}
+
+
+def test_redis_goes_with_one_archive_and_each_service_has_a_default_of_its_own(redis_url, prefix, tmp_path):
+    with open_store(redis_url, prefix) as store, store.archive(str(tmp_path / "first")) as first:
+        with store.archive(str(tmp_path / "second")) as second:  # as two workers that start together
+            store.bind_archive(first)
+            with pytest.raises(InputError, match=r"made at .*first, and .*second is another"):
+                store.bind_archive(second)
+        for address in (str(tmp_path / "second"), None):
+            with pytest.raises(InputError, match="the same --archive"):
+                store.archive(address)
+        assert not store.default_archive().exists()
+        with open_store(redis_url, f"{prefix}-2") as other_prefix, open_store(f"{redis_url}/1", prefix) as other_redis:
+            assert len({each.default_archive() for each in (store, other_prefix, other_redis)}) == 3

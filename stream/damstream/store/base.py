@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple, Self
 
+from damstream.archive import Archive
 from damstream.errors import InputError
 from damstream.state import DamagedState
 
@@ -25,6 +26,8 @@ LOGS = {
     "regions": 30_000,
     "rejected": 10_000,
 }
+
+LogEnds = dict[tuple[str, str], int]  # by site and log: the number of the last record that a commit appended
 
 
 class Claim(NamedTuple):
@@ -56,6 +59,7 @@ class Dump(NamedTuple):
 class Store(ABC):
     address: str  # for `open_store`; may hold a password, so never show it
     prefix: str = ""
+    holds_archive = False  # in its own database, so that one transaction writes both
 
     @abstractmethod
     def setting(self, name: str, value: int) -> int:
@@ -74,11 +78,15 @@ class Store(ABC):
         """Take a partition over, fencing off whoever had it."""
 
     @abstractmethod
-    def epoch(self, partition: int) -> int:
-        """That of the partition's latest claim; 0 if there was none."""
+    def latest_claim(self, partition: int) -> Claim:
+        """As of its last commit, whoever holds it. Its epoch is 0 if there was none."""
 
     @abstractmethod
-    def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> None:
+    def archive(self, address: str | None = None, *, create: bool = True) -> Archive:
+        """Open the archive that goes with this store: the one at `address`, or else the default one."""
+
+    @abstractmethod
+    def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> LogEnds:
         """Durably store all of `writes` and each claim's position, or nothing. Adds one to each claim's `commits`.
 
         Like each method that reads a site, it raises `DamagedState` if the store's own records of the site are damaged.
@@ -134,6 +142,10 @@ class Store(ABC):
     def transaction(self) -> AbstractContextManager[object]:
         """Make one transaction of a commit and a write to the archive, if the two share a database."""
         return nullcontext()
+
+    def bind_archive(self, archive: Archive) -> None:
+        """For whoever is to write it: make it this store's archive, or raise `InputError` if another is."""
+        return
 
     def require_safe(self, *, allow_loss: bool = False) -> None:
         """For a host that starts: refuse a store that cannot do the job, or that is known to lose commits.

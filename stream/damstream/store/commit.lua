@@ -1,7 +1,8 @@
 -- One commit: check every claim, then write. ARGV is read from left to right:
 --   the number of claims, and for each its key, epoch, commit count and position;
 --   then operations, each a name, a key, the number of its arguments, and those.
--- It returns 0, the number of a claim that is no longer held, or the name of a damaged key.
+-- It returns the number of a claim that is no longer held, or the name of a damaged key; or, if it has written, a list:
+-- the number of the last record of each APPEND.
 -- Redis refuses a script for want of memory only at its first write, and only if that write needs memory. Here it
 -- does, so a full Redis takes all of a commit or none of it.
 local claims = tonumber(ARGV[1])
@@ -34,6 +35,7 @@ end
 for at = 2, 4 * claims, 4 do
   redis.call('HSET', ARGV[at], 'commits', ARGV[at + 2] + 1, 'position', ARGV[at + 3])
 end
+local appended = {}
 at = 4 * claims + 2
 while at <= #ARGV do
   local name, key, count = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
@@ -42,9 +44,10 @@ while at <= #ARGV do
     local last = redis.call('HINCRBY', ends, log, lines)
     local oldest = math.max(last - keep + 1, 0)
     redis.call('XADD', key, 'MINID', string.format('%d', oldest), string.format('%d-0', last), '', block)
+    table.insert(appended, last)
   else
     redis.call(name, key, unpack(ARGV, at + 3, at + 2 + count))
   end
   at = at + 3 + count
 end
-return 0
+return appended

@@ -1,7 +1,8 @@
 """The store that workers share.
 
-Keys, after the prefix: `settings`, `configs`, `claim:N`, `session:KEY`, and for each site the hashes `state:SITE`,
-`pages:SITE`, `counts:SITE` (its revision and its logs' ends) and `cursors:SITE`, and the streams `log:NAME:SITE`.
+Keys, after the prefix: `settings`, `configs`, `archive` (its identity and name), `claim:N`, `session:KEY`, and for each
+site the hashes `state:SITE`, `pages:SITE`, `counts:SITE` (its revision and its logs' ends) and `cursors:SITE`, and the
+streams `log:NAME:SITE`.
 """
 
 import logging
@@ -9,16 +10,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from itertools import chain
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
+import platformdirs
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from damstream import clock
+from damstream.archive import Archive, open_archive
 from damstream.errors import Fenced, InputError, StoreError
 from damstream.state import BULK, DamagedState
-from damstream.store.base import LOGS, Claim, Dump, Store, Write, blocks
+from damstream.store.base import LOGS, Claim, Dump, LogEnds, Store, Write, blocks
 from damstream.store.redis_safety import durability, refused_commands
 
 logger = logging.getLogger(__name__)
@@ -96,25 +101,66 @@ class RedisStore(Store):
             epoch, commits, position = steps.execute()
         return Claim(partition, epoch, commits, position or b"")
 
-    def epoch(self, partition: int) -> int:
+    def latest_claim(self, partition: int) -> Claim:
         with self._client() as client:
-            return int(client.hget(self._key("claim", partition), "epoch") or 0)
+            epoch, commits, position = client.hmget(self._key("claim", partition), "epoch", "commits", "position")
+        return Claim(partition, int(epoch or 0), int(commits or 0), position or b"")
 
-    def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> None:
+    def archive(self, address: str | None = None, *, create: bool = True) -> Archive:
+        """Raises `InputError` if the state goes with another archive."""
+        bound, default = self._bound_archive(), self.default_archive()
+        if bound and not (address or default.exists()):
+            raise self._other_archive(bound, "no --archive is given")
+        archive = open_archive(address or default, create=create)
+        if bound and bound[0] != archive.identity:
+            archive.close()
+            raise self._other_archive(bound, f"{archive.name} is another")
+        return archive
+
+    def default_archive(self) -> Path:
+        """A file in the user's data folder, which only services with this Redis and this prefix share."""
+        given = self._redis.connection_pool.connection_kwargs
+        server = given.get("path") or f"{given.get('host', 'localhost')}-{given.get('port', 6379)}"
+        folder = quote(f"{server}-{given.get('db', 0)}", safe="")
+        return platformdirs.user_data_path("damstream") / "archives" / folder / f"{self.prefix}.sqlite"
+
+    def bind_archive(self, archive: Archive) -> None:
+        while not (bound := self._bound_archive()):
+            with self._client() as client:
+                client.set(self._key("archive"), f"{archive.identity} {archive.name}", nx=True)
+        if bound[0] != archive.identity:
+            raise self._other_archive(bound, f"{archive.name} is another")
+
+    def _bound_archive(self) -> list[str] | None:
+        """Its identity, and its name as the first worker knew it."""
+        with self._client() as client:
+            stored = client.get(self._key("archive"))
+        return stored.decode().split(" ", 1) if stored else None
+
+    def _other_archive(self, bound: list[str], instead: str) -> InputError:
+        return InputError(
+            f"the state in Redis goes with the archive that was made at {bound[-1]}, and {instead}. Give every worker "
+            "the same --archive; on several machines it must be PostgreSQL. To change it, or if it is lost, restore "
+            "backups under a new --prefix"
+        )
+
+    def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> LogEnds:
         arguments: list[_Argument] = [len(claims)]
         for claim in claims:
             arguments += self._key("claim", claim.partition), claim.epoch, claim.commits, claim.position
         for site, write in writes.items():
             arguments += self._operations(site, write)
         with self._client():
-            refused = self._commit(args=arguments)
-        if isinstance(refused, bytes):
-            key = refused.decode()
+            result = self._commit(args=arguments)
+        if isinstance(result, bytes):
+            key = result.decode()
             site = next(site for site in writes if key in self._site_keys(site))
             raise DamagedState(site, f"the Redis key {key} is not as it was left")
-        if refused:
-            claim = claims[refused - 1]
+        if isinstance(result, int):
+            claim = claims[result - 1]
             raise Fenced(f"partition {claim.partition} is no longer held under epoch {claim.epoch}")
+        logs = [(site, log, records) for site, write in writes.items() for log, records in write.append.items()]
+        return dict(zip([(site, log) for site, log, records in logs for _ in blocks(records)], result, strict=True))
 
     def _site_keys(self, site: str) -> dict[str, bytes]:
         """Each with its Redis type."""

@@ -10,7 +10,7 @@ from damstream.archive.database import Connection
 from damstream.archive.sqlite import SqliteDatabase
 from damstream.errors import Fenced, InputError, StoreError
 from damstream.state import BULK, DamagedState
-from damstream.store.base import LOGS, Claim, Dump, Store, Write, blocks
+from damstream.store.base import LOGS, Claim, Dump, LogEnds, Store, Write, blocks
 
 FILE = "damstream.sqlite"
 
@@ -30,6 +30,8 @@ _LOG_END = "SELECT coalesce(max(last), 0) FROM logs WHERE site = ? AND log = ?"
 
 
 class SqliteStore(Store):
+    holds_archive = True
+
     def __init__(self, folder: Path) -> None:
         self.address = str(folder.resolve())
         self._database = SqliteDatabase(folder / FILE)
@@ -43,7 +45,7 @@ class SqliteStore(Store):
             raise InputError(f"cannot keep state in {folder / FILE}: {error.__cause__}") from error
         self._check_format()
 
-    def archive(self) -> Archive:
+    def archive(self, address: str | None = None, *, create: bool = True) -> Archive:
         """The archive in the same file. Write it inside `transaction`. It is closed with the store."""
         return Archive(self._database, in_store=True)
 
@@ -91,10 +93,11 @@ class SqliteStore(Store):
             )
             return Claim(*db.query("SELECT * FROM claims WHERE part = ?", partition)[0])
 
-    def epoch(self, partition: int) -> int:
-        return self._rows("SELECT coalesce(max(epoch), 0) FROM claims WHERE part = ?", partition)[0][0]
+    def latest_claim(self, partition: int) -> Claim:
+        return Claim(*(self._rows("SELECT * FROM claims WHERE part = ?", partition) or [(partition, 0, 0, b"")])[0])
 
-    def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> None:
+    def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> LogEnds:
+        ends = {}
         with self.transaction() as db:
             for claim in claims:
                 moved = db.execute(
@@ -110,7 +113,9 @@ class SqliteStore(Store):
                 )
                 _put(db, site, write.put)
                 for log, records in write.append.items():
-                    _append(db, site, log, db.query(_LOG_END, site, log)[0][0], records)
+                    _append(db, site, log, last := db.query(_LOG_END, site, log)[0][0], records)
+                    ends[site, log] = last + len(records)
+        return ends
 
     def entries(self, site: str) -> Iterator[tuple[str, bytes]]:
         # No transaction is open at a yield: the caller's own calls would become part of it.

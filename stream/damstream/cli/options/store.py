@@ -34,6 +34,12 @@ unsafe_redis_option = option(
     is_flag=True,
     help="Start although Redis may evict the state, or forget commits when it stops.",
 )
+archive_option = option(
+    "--archive",
+    metavar="URL|FILE",
+    help="The workers' archive: postgresql://[USER:PASSWORD@]HOST[:PORT]/DATABASE, or a SQLite file.  "
+    "[default: a file in ~/.local/share/damstream, for the workers of one machine]",
+)
 place_options = group(
     "place", _place, option("--data", type=FOLDER, help="The data folder of `serve`."), redis_option, prefix_option
 )
