@@ -45,14 +45,13 @@ def outputs(forecast_lists, alarm_lists):
     return Outputs(*joined, alarms)
 
 
-def compare(ours, theirs, until):
-    """Raise unless a peer that was given the readings before the time `until` said of them just what we did."""
+def compare(ours, theirs):
+    """Raise unless a peer said of the readings just what we did."""
     assert ours.labels.keys() == theirs.labels.keys(), "the sites differ"
     for site, labels in theirs.labels.items():
-        np.testing.assert_array_equal(labels, ours.labels[site][: len(labels)], f"{site}: times, points or flags")
-        numbers = theirs.numbers[site], ours.numbers[site][: len(labels)]
+        np.testing.assert_array_equal(labels, ours.labels[site], f"{site}: times, points or flags")
+        numbers = theirs.numbers[site], ours.numbers[site]
         np.testing.assert_allclose(*numbers, rtol=0, atol=_TOLERANCE, equal_nan=False, err_msg=f"{site}: {_NUMBERS}")
-    due = {alarm for alarm in ours.alarms if alarm[0] < until}
-    assert due, "the planted steps raised no alarm"
-    assert due == theirs.alarms, f"the alarms differ: {sorted(due ^ theirs.alarms)[:10]}"
-    return {"forecasts": sum(map(len, theirs.labels.values())), "alarm_changes": len(due)}
+    assert ours.alarms, "the planted steps raised no alarm"
+    assert ours.alarms == theirs.alarms, f"the alarms differ: {sorted(ours.alarms ^ theirs.alarms)[:10]}"
+    return {"forecasts": sum(map(len, theirs.labels.values())), "alarm_changes": len(ours.alarms)}

@@ -19,14 +19,7 @@ def drain(run, contestant, forecasts, *, uses_redis=True):
     readings, wall, own, redis, broker = samples[-1] - first
     wall, own, redis, broker = (1e6 * seconds / readings for seconds in (wall, own, redis * uses_redis, broker))
     print(f"  {own + redis:.2f} µs of CPU a reading: {contestant.folder.name}", flush=True)
-    return {
-        "readings": forecasts,
-        "readings_per_cpu_second": 1e6 / (own + redis),
-        "cpu": own + redis,
-        "redis_cpu": redis,
-        "broker_cpu": broker,
-        "wall": wall,
-    }
+    return {"readings": forecasts, "cpu": own + redis, "redis_cpu": redis, "broker_cpu": broker, "wall": wall}
 
 
 async def _watch(run, contestant, forecasts):

@@ -16,7 +16,9 @@ _SHARED = ("numpy", "numba", "msgspec", "cramjam", "orjson", "safetensors")  # i
 
 
 def python_of(peer):
-    """The interpreter that has this peer, installed on first use."""
+    """The interpreter that has this peer, installed on first use. The control needs only what damstream has."""
+    if peer not in PACKAGES:
+        return sys.executable
     packages = [*PACKAGES[peer], *(f"{name}=={version(name)}" for name in _SHARED)]
     folder = CACHE / f"{peer}-{hashlib.sha256(repr((sys.version, packages)).encode()).hexdigest()[:12]}"
     python, done = folder / "bin" / "python", folder / "installed"

@@ -2,9 +2,11 @@
 
 import asyncio
 import itertools
+import shutil
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,6 +61,9 @@ class Run(NamedTuple):
     def topic(self, name):
         return f"{self.prefix}.{name}"
 
+    def create_topics(self):
+        asyncio.run(Kafka(self.kafka.address, self.prefix).create_topics(partitions=PARTITIONS))
+
     def store(self):
         return open_store(self.redis.url, self.prefix)
 
@@ -80,12 +85,15 @@ class Run(NamedTuple):
         return Service(self.folder / "worker", "worker", *site_files, *self.options, "--redis", self.redis.url)
 
     def peer(self, name, dam, per_message):
-        folder = self.folder / name
-        (folder / "state").mkdir(parents=True)
-        dam.save_seed(folder / "seed.npz")
-        settings = {"kafka": self.kafka.address, "source": self.topic("readings"), "prefix": self.prefix}
-        settings |= {"seed": str(folder / "seed.npz"), "folder": str(folder / "state"), "per_message": per_message}
-        return Program(folder, python_of(name), f"peers.with_{name}", PEER=msgspec.json.encode(settings).decode())
+        """It reads this run's readings. Returns the program, and a run with the topics that it writes."""
+        own = self._replace(prefix=f"{self.prefix}-{name}", folder=self.folder / name)
+        (own.folder / "state").mkdir(parents=True)
+        own.create_topics()
+        dam.save_seed(own.folder / "seed.npz")
+        settings = {"kafka": self.kafka.address, "source": self.topic("readings"), "prefix": own.prefix}
+        settings |= {"seed": str(own.folder / "seed.npz"), "folder": str(own.folder / "state")}
+        given = msgspec.json.encode(settings | {"per_message": per_message}).decode()
+        return Program(own.folder, python_of(name), f"peers.with_{name}", PEER=given), own
 
     def relay(self):
         return Program(self.folder / "relay", sys.executable, "relay", self.kafka.address, self.redis.url, self.prefix)
@@ -94,28 +102,31 @@ class Run(NamedTuple):
         asyncio.run(topics.fill(self.kafka.address, self.topic(topic), batches))
 
 
-class Rig(NamedTuple):
-    kafka: KafkaServer
-    redis: RedisServer
-    folder: Path
+class Rig(ExitStack):
+    """A folder, the command's options, and Kafka and Redis from when they are first asked for."""
 
-    @classmethod
-    @contextmanager
-    def started(cls, folder):
+    def __init__(self, folder, *, faust_runs, only, reuse_release):
+        super().__init__()
+        self.folder, self.faust_runs, self.only, self.reuse_release = folder, faust_runs, only, reuse_release
+
+    @cached_property
+    def kafka(self):
         settings = {"log.segment.delete.delay.ms": 0}
-        with (
-            KafkaServer(folder / "kafka", quick=False, settings=settings) as kafka,
-            RedisServer(folder / "redis") as store,
-        ):
-            yield cls(kafka, store, folder)
+        return self.enter_context(KafkaServer(self.folder / "kafka", quick=False, settings=settings))
+
+    @cached_property
+    def redis(self):
+        return self.enter_context(RedisServer(self.folder / "redis"))
 
     @contextmanager
     def run(self):
         prefix = f"run{next(_runs):03}"
-        (self.folder / prefix).mkdir()
-        asyncio.run(Kafka(self.kafka.address, prefix).create_topics(partitions=PARTITIONS))
-        yield Run(self.kafka, self.redis, prefix, self.folder / prefix)
+        run = Run(self.kafka, self.redis, prefix, self.folder / prefix)
+        run.folder.mkdir()
+        run.create_topics()
+        yield run
         asyncio.run(topics.delete(self.kafka.address, prefix))
+        shutil.rmtree(run.folder)
         with redis.Redis.from_url(self.redis.url) as client:
             for key in client.scan_iter(f"{prefix}:*", count=1000):
                 client.delete(key)

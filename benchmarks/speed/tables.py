@@ -1,8 +1,14 @@
-"""The figures as the tables of docs/performance.md."""
+"""The figures as the tables of docs/performance.md and of the README."""
 
 import re
 
-_NAMES = {"damstream": "damstream", "bytewax": "Bytewax", "quix": "Quix Streams", "faust": "stock Faust"}
+_NAMES = {
+    "damstream": "damstream",
+    "aiokafka": "Control: aiokafka alone",
+    "bytewax": "Bytewax",
+    "quix": "Quix Streams",
+    "faust": "stock Faust",
+}
 _FORMS = {"single": "1", "scan": "50"}
 _SIZES = {
     "worker_mb": "Worker, settled (MB)",
@@ -27,16 +33,47 @@ def _table(head, rows):
 
 
 def race(results):
-    head = "Readings a message", "Engine", "CPU, µs", "Wall, µs", "Broker's CPU, µs", "Readings a CPU-second"
+    head = "Readings a message", "Engine", "Runs", "CPU, µs", "Wall, µs", "Broker's CPU, µs"
     rows = [
         (
-            *(_FORMS[form], _NAMES[name], cost["cpu"], cost["wall"], cost["broker_cpu"]),
-            *(int(round(cost["readings_per_cpu_second"], -2)), cost["cpu"] / costs["damstream"]["cpu"]),
+            *(_FORMS[form], _NAMES[name], len(cost["each_cpu"]), cost["cpu"], cost["wall"], cost["broker_cpu"]),
+            *(cost[each] / costs["damstream"][each] for each in ("cpu", "wall")),
         )
         for form, costs in results["race"].items()
         for name, cost in costs.items()
     ]
-    return _table((*head, "CPU over damstream's"), rows)
+    return _table((*head, "CPU over damstream's", "Wall over damstream's"), rows)
+
+
+def vs_fastest_peer(results):
+    """For the README."""
+    rows = [
+        (
+            _FORMS[form],
+            *(costs["damstream"][each] for each in ("cpu", "wall")),
+            *(results[ratios][form] for ratios in ("vs_fastest_peer", "vs_fastest_peer_wall")),
+            *(costs["aiokafka"][each] / costs["damstream"][each] for each in ("cpu", "wall")),
+        )
+        for form, costs in results["race"].items()
+    ]
+    ratios = (f"{who}'s {cost} over that" for who in ("Fastest peer", "Plain aiokafka") for cost in ("CPU", "wall"))
+    return _table(("Readings a message", "damstream's CPU, µs", "Its wall, µs", *ratios), rows)
+
+
+def backtests(results):
+    rows = [
+        (
+            *("`{}`, {}".format(*case.split()) + " (0.1.0 timed earlier)" * found["reused"], found["release"]["wall"]),
+            *(found["now"]["wall"], found["now"]["cpu"], found["release"]["wall"] / found["now"]["wall"]),
+        )
+        for case, found in sorted(results["backtests"].items(), key=lambda pair: ("simulated" not in pair[0], pair[0]))
+    ]
+    return _table(("", "0.1.0, wall s", "Now, wall s", "Now, CPU s", "Times as fast"), rows)
+
+
+def cold_start(results):
+    first, again = results["cold_start"].values()
+    return f"The first run after an install also compiles, which takes {first - again:.0f} s more."
 
 
 def wrong_keys(results):
@@ -75,10 +112,13 @@ def core_share(results):
 
 
 def memory(results):
-    columns = {"Two months": results["memory"]}
-    if soak := results.get("soak"):
-        columns |= {"Soak, first year": soak["first_year"], "Soak, second year": soak["second_year"]}
-    return _table(("", *columns), [(name, *(each[key] for each in columns.values())) for key, name in _SIZES.items()])
+    return _table(("", "Largest in two quarters"), [(name, results["memory"][key]) for key, name in _SIZES.items()])
+
+
+def soak(results):
+    years, growth = results["soak"]["years"], results["soak"]["growth"]
+    rows = [(name, *(year[key] for year in years), growth[key]) for key, name in _SIZES.items()]
+    return _table(("Year", *range(1, len(years) + 1), "Last over second"), rows)
 
 
 def refresh(results):
@@ -104,7 +144,8 @@ def machine(results):
 
 def tables(results):
     """Each table that there are figures for, by name."""
-    makers = machine, race, wrong_keys, scale, storm, latency, core_share, memory, refresh, refit, commands
+    makers = machine, backtests, cold_start, race, vs_fastest_peer, wrong_keys, scale, storm, latency, core_share
+    makers += memory, soak, refresh, refit, commands
     return {make.__name__: make(results) for make in makers if make.__name__ in results}
 
 

@@ -1,16 +1,18 @@
 """Readings per CPU-second: beside the peers, with wrong keys, and as the fleet grows."""
 
+from statistics import median
+
 from benchmarks.speed import agreement
 from benchmarks.speed.backlog import drain
 from benchmarks.speed.fleet import PARTITIONS, fitted_dam
-from damstream.clock import rfc3339
+from benchmarks.speed.peers.reading_log import BATCH_READINGS, ReadingLog
 
-SITES, POINTS = 20, 500
+SITES, POINTS = 2, 500
 FORMS = {"single": 1, "scan": 50}  # readings a message
 # Two days at ten minutes: long enough for damstream to rewrite its windows' pages, which a short run would be spared.
 SCANS = 288
-# The slower peers get the first part of the same readings, which take them ten seconds or more.
-PEER_SCANS = {"bytewax": SCANS, "quix": 72, "faust": 6}
+RUNS = 3
+PEERS, CONTROL = ("bytewax", "quix", "faust"), "aiokafka"
 
 
 def _ours(run, dam, sites, scans, batches):
@@ -18,23 +20,40 @@ def _ours(run, dam, sites, scans, batches):
     return drain(run, run.worker(*run.install(dam, sites)), sites * scans * POINTS)
 
 
+def _round(rig, per_message, others):
+    """Each engine in turn works through one and the same topic."""
+    dam, readings = fitted_dam(), SITES * SCANS * POINTS
+    with rig.run() as run:
+        costs = {"damstream": _ours(run, dam, SITES, SCANS, dam.messages(SITES, range(SCANS), per_message))}
+        ours = agreement.outputs_of(run)
+        for name in others:
+            program, own = run.peer(name, dam, per_message)
+            costs[name] = drain(own, program, readings, uses_redis=False)
+            agreement.compare(ours, agreement.outputs_of(own))
+            assert ReadingLog(own.folder / "state").count() > readings - BATCH_READINGS, f"{name} stored too few"
+    return costs
+
+
+def _medians(runs):
+    return {name: median(run[name] for run in runs) for name in runs[0]} | {"each_cpu": [run["cpu"] for run in runs]}
+
+
 def race(rig):
-    dam, results = fitted_dam(), {}
+    results = {}
     for form, per_message in FORMS.items():
-        with rig.run() as run:
-            costs = {"damstream": _ours(run, dam, SITES, SCANS, dam.messages(SITES, range(SCANS), per_message))}
-            ours = agreement.outputs_of(run)
-        for peer, scans in PEER_SCANS.items():
-            with rig.run() as run:
-                run.send(dam.messages(SITES, range(scans), per_message))
-                costs[peer] = drain(run, run.peer(peer, dam, per_message), SITES * scans * POINTS, uses_redis=False)
-                costs[peer]["agreed"] = agreement.compare(ours, agreement.outputs_of(run), rfc3339(dam.time(scans)))
-        results[form] = costs
-    ratios = {
-        form: min(costs[peer]["cpu"] for peer in PEER_SCANS) / costs["damstream"]["cpu"]
-        for form, costs in results.items()
-    }
-    return {"vs_fastest_peer": ratios, "race": results}
+        rounds = [
+            _round(rig, per_message, [name for name in (CONTROL, *PEERS) if name != "faust" or number < rig.faust_runs])
+            for number in range(RUNS)
+        ]
+        results[form] = {name: _medians([each[name] for each in rounds if name in each]) for name in rounds[0]}
+
+    def ratios(cost):
+        return {
+            form: min(costs[peer][cost] for peer in PEERS if peer in costs) / costs["damstream"][cost]
+            for form, costs in results.items()
+        }
+
+    return {"vs_fastest_peer": ratios("cpu"), "vs_fastest_peer_wall": ratios("wall"), "race": results}
 
 
 def keys(rig):

@@ -6,7 +6,8 @@ import pytest
 from benchmarks.speed import agreement
 from benchmarks.speed.fleet import fitted_dam
 from benchmarks.speed.peers import job
-from damstream.clock import rfc3339, wall
+from benchmarks.speed.peers.reading_log import ReadingLog
+from damstream.clock import wall
 from damstream.engine import Engine
 from damstream.intake.messages import Decoder
 
@@ -37,29 +38,37 @@ def ours(dam):
     return agreement.outputs([output.forecasts.encoded()], [list(map(msgspec.json.encode, output.alarms))])
 
 
-def peer(seed, per_message):
-    return job.Site("site-0", job.Settings("", "", "", seed, "", per_message))
+@pytest.fixture
+def log(dam, tmp_path):
+    """After the test, it must hold every reading."""
+    yield (log := ReadingLog(tmp_path))
+    log.write()
+    assert log.count() == SCANS * len(dam.engine.site.channels)
+
+
+def peer(seed, per_message, log):
+    return job.Site("site-0", job.Settings("", "", "", seed, "", per_message), log)
 
 
 @pytest.mark.parametrize("per_message", [1, 5])
-def test_a_message_at_a_time_and_restarted_from_its_stored_pages(dam, seed, ours, per_message):
-    site, pages, forecasts, alarms = peer(seed, per_message), {}, [], []
+def test_a_message_at_a_time_and_restarted_from_its_stored_pages(dam, seed, ours, log, per_message):
+    site, pages, forecasts, alarms = peer(seed, per_message, log), {}, [], []
     for number, message in enumerate(messages(dam, per_message)):
         if number == 300:
-            site = peer(seed, per_message)
+            site = peer(seed, per_message, log)
             for page in pages.items():
                 site.load_page(*page)
         records, key = site.take(job.decode(message))
         pages[key], forecasts, alarms, site.alarms = site.page(key), forecasts + records, alarms + site.alarms, []
-    agreed = agreement.compare(ours, agreement.outputs([forecasts], [alarms]), rfc3339(dam.time(SCANS)))
+    agreed = agreement.compare(ours, agreement.outputs([forecasts], [alarms]))
     assert agreed["forecasts"] == 12 * SCANS
 
 
 @pytest.mark.parametrize("per_message", [1, 5])
-def test_in_batches_and_not_with_a_reading_or_an_alarm_missed(dam, seed, ours, per_message):
-    site, batch = peer(seed, per_message), list(map(job.decode, messages(dam, per_message)))
-    forecasts, until = site.take_batch(batch), rfc3339(dam.time(SCANS))
-    assert agreement.compare(ours, agreement.outputs([forecasts], [site.alarms]), until)["forecasts"] == 12 * SCANS
+def test_in_batches_and_not_with_a_reading_or_an_alarm_missed(dam, seed, ours, log, per_message):
+    site, batch = peer(seed, per_message, log), list(map(job.decode, messages(dam, per_message)))
+    forecasts = site.take_batch(batch)
+    assert agreement.compare(ours, agreement.outputs([forecasts], [site.alarms]))["forecasts"] == 12 * SCANS
     for spoiled in (([forecasts[1:]], [site.alarms]), ([forecasts], [site.alarms[1:]])):
         with pytest.raises(AssertionError):
-            agreement.compare(ours, agreement.outputs(*spoiled), until)
+            agreement.compare(ours, agreement.outputs(*spoiled))

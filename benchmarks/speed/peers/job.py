@@ -1,4 +1,4 @@
-"""The job that the three peers share: decode, join the loads, forecast, filter, judge, and encode the outputs.
+"""The job that the peers and the control share: decode, join the loads, forecast, filter, judge, store, and encode.
 
 It leaves out much that damstream does besides: windows, duplicates, late readings, waiting for loads, limits,
 instrument checks, rejections and the outlook.
@@ -60,9 +60,9 @@ def _seed(path):
 class Site:
     """One site's state, in arrays. A scan's loads are taken to come before its points."""
 
-    def __init__(self, site, settings):
+    def __init__(self, site, settings, log):
         seed, forecaster = _seed(settings.seed)
-        self._site, self._page = site, settings.per_message
+        self._site, self._page, self._log = site, settings.per_message, log
         self._forecaster = Forecaster.from_tensors(forecaster.tensors())  # a copy: real sites share no model
         self._points, self._regions = seed["points"].tolist(), seed["regions"].tolist()
         self._row = {point: row for row, point in enumerate(self._points)}
@@ -138,6 +138,7 @@ class Site:
 
     def _load(self, name, value):
         column = self._column[name]
+        self._log.rows.append((self._site, -1 - column, self._micros, value, None, None, None, 0))
         total, count = self._today[1, column] + value, self._today[2, column] + 1
         self._today[:, column] = value, total, count
         self._daily[-1, column] = total if self._is_rain[column] else total / count
@@ -154,6 +155,7 @@ class Site:
 
     def _one(self, row, value):
         expected, sd, predicted, marks, changed = kernel.take_one(self._scan or self._terms(), row, value)
+        self._log.rows.append((self._site, row, self._micros, value, expected, sd, predicted, marks))
         if changed:
             self._announce(row, value, expected)
         half, residual = BAND * sd, value - expected
@@ -176,7 +178,9 @@ class Site:
                 self._announce(*reading)
         half, residual = BAND * sd, value - expected
         numbers = np.array([expected, expected - half, expected + half, predicted, residual, residual / sd]).tolist()
-        labels = map(self._regions.__getitem__, rows), repeat(1), repeat(0), map(flags.names, marks.tolist())
+        marks, issued = marks.tolist(), (numbers[0], sd.tolist(), numbers[3])
+        self._log.rows += zip(repeat(self._site), rows, repeat(self._micros), values, *issued, marks)
+        labels = map(self._regions.__getitem__, rows), repeat(1), repeat(0), map(flags.names, marks)
         records = list(map(Forecast, repeat(self._site), repeat(self._time), names, values, *numbers, *labels))
         forecasts += _encode_lines(records).split(b"\n")[:-1]  # quicker than encoding each
 

@@ -4,9 +4,10 @@ So the race is between runtimes, and no peer pays for a slower model. Only this 
 """
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.experimental import structref
 
+from dammodels.compiled import compiled
 from dammodels.forecast.evaluation import score
 from dammodels.forecast.forecaster import STATE
 from damstream.alarms.fields import dtype_of
@@ -17,6 +18,7 @@ from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.steps import with_steps
 from damstream.clock import FOREVER
 
+_compiled = compiled(draws_on=[rule.__module__ for rule in all_rules()])
 _judge = with_steps(judge, tuple(rule for rule in all_rules() if issubclass(rule, ModelRule)))
 
 
@@ -40,21 +42,21 @@ def scan_at(forecaster, lags, moments, time, filters, rules, levels):
     return _scan(time, forecaster._inputs(lags, moments), filters.view(STATE), rules, settings, reading, levels)
 
 
-@njit
+@_compiled
 def _scan(time, inputs, filters, rules, settings, reading, levels):
     return Scan(
         time, inputs, filters, rules, settings, reading, levels, (np.zeros(1, np.int64), np.zeros(1), _room(1, time))
     )
 
 
-@njit
+@_compiled
 def _room(count, time):
     """Each reading's moment, whether it is tracked, and its time; and room for its numbers and flags."""
     given = np.zeros(count, np.int64), np.ones(count, np.bool_), np.full(count, time)
     return given, np.empty((6, count)), np.empty(count, np.uint16)
 
 
-@njit
+@_compiled
 def _take(scan, point, value, room):
     (moment, track, time), out, flags = room
     scored = scan.inputs + (moment, point, value, track, scan.filters, out, flags)  # noqa: RUF005
@@ -67,7 +69,7 @@ def _take(scan, point, value, room):
     return out, flags, changes
 
 
-@njit
+@_compiled
 def take_one(scan, point, value):
     """Expected value, its standard deviation, predicted value, flags, and whether the residual alarm has changed."""
     points, values, room = scan.scratch
@@ -76,7 +78,7 @@ def take_one(scan, point, value):
     return out[0, 0], out[1, 0], out[2, 0], flags[0], changes
 
 
-@njit
+@_compiled
 def take_many(scan, points, values):
     """The same for different points at once, as arrays."""
     out, flags, changes = _take(scan, points, values, _room(len(points), scan.time))

@@ -11,8 +11,10 @@ from bytewax.recovery import RecoveryConfig, init_db_dir
 from bytewax.run import cli_main
 
 from benchmarks.speed.peers.job import Settings, Site, decode
+from benchmarks.speed.peers.reading_log import ReadingLog
 
 settings = Settings.given()
+log = ReadingLog(settings.folder)
 ALARMS = f"{settings.prefix}.alarms"
 BATCH_READINGS = 10_000
 
@@ -32,7 +34,7 @@ class Scoring(op.StatefulBatchLogic):
     def on_batch(self, batches):
         name = batches[0][0].site
         if self._site is None:
-            self._site = Site(name, settings)
+            self._site = Site(name, settings, log)
             for page in self._snapshot.items():
                 self._site.load_page(*page)
         site, key = self._site, name.encode()
@@ -40,6 +42,7 @@ class Scoring(op.StatefulBatchLogic):
         messages = [KafkaSinkMessage(key, each, None, None) for batch in batches for each in site.take_batch(batch)]
         messages += [KafkaSinkMessage(key, alarm, ALARMS) for alarm in site.alarms]
         site.alarms.clear()
+        log.write_if_full()
         return [messages], self.RETAIN
 
     def snapshot(self):
@@ -57,6 +60,7 @@ batches = op.flat_map_batch("decode", op.input("readings", flow, source), by_sit
 outputs = op.flat_map("unkey", op.stateful_batch("score", batches, Scoring), lambda pair: pair[1])
 op.output("out", outputs, KafkaSink([settings.kafka], f"{settings.prefix}.forecasts", add_config={"acks": "all"}))
 
-folder = Path(settings.folder)
+folder = Path(settings.folder, "recovery")
+folder.mkdir()
 init_db_dir(folder, 1)
 cli_main(flow, epoch_interval=timedelta(seconds=5), recovery_config=RecoveryConfig(folder, timedelta(0)))

@@ -7,9 +7,11 @@ import faust
 import uvloop
 
 from benchmarks.speed.peers.job import Settings, Site, decode
+from benchmarks.speed.peers.reading_log import ReadingLog
 
 asyncio.set_event_loop(uvloop.new_event_loop())
 settings = Settings.given()
+log = ReadingLog(settings.folder)
 app = faust.App(
     settings.prefix,
     broker=f"kafka://{settings.kafka}",
@@ -36,12 +38,13 @@ async def score(stream):
         message = decode(payload)
         if (site := sites.get(key)) is None:
             # The arrays stay in memory, and the table is only written to: reading it for each message would cost more.
-            site = sites[key] = Site(message.site, settings)
+            site = sites[key] = Site(message.site, settings, log)
             for page in site.keys():  # noqa: SIM118
                 if data := table.get(b"%s/%d" % (key, page)):
                     site.load_page(page, data)
         records, page = site.take(message)
         table[b"%s/%d" % (key, page)] = site.page(page)
+        log.write_if_full()
         for record in records:
             await forecasts.send(key=key, value=record)
         while site.alarms:

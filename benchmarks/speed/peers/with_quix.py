@@ -3,8 +3,10 @@
 from quixstreams import Application
 
 from benchmarks.speed.peers.job import Settings, Site, decode
+from benchmarks.speed.peers.reading_log import ReadingLog
 
 settings = Settings.given()
+log = ReadingLog(settings.folder)
 app = Application(
     settings.kafka,
     consumer_group=settings.prefix,
@@ -26,12 +28,13 @@ def score(payload, state):
     message = decode(payload)
     if (site := sites.get(message.site)) is None:
         # The arrays stay in memory, and the store is only written to: reading it for each message would cost more.
-        site = sites[message.site] = Site(message.site, settings)
+        site = sites[message.site] = Site(message.site, settings, log)
         for key in site.keys():  # noqa: SIM118
             if page := state.get_bytes(key):
                 site.load_page(key, page)
     records, key = site.take(message)
     state.set_bytes(key, site.page(key))
+    log.write_if_full()
     while site.alarms:  # rare, and a branch of the dataframe would copy every forecast
         alarm_producer.produce(alarms.name, site.alarms.pop(0), message.site.encode())
     return records
