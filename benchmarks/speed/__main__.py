@@ -78,9 +78,7 @@ def _measure(sections, options):
 @click.option("--publish", is_flag=True, help="Measure nothing; write the figures that there are into the docs.")
 @click.option("--faust-runs", type=click.IntRange(0, 3), default=3, help="race: each takes Faust three minutes.")
 @click.option("--only", multiple=True, metavar="PATTERN", help="backtests: the cases to run, as in 'replay *'.")
-@click.option(
-    "--reuse-release", is_flag=True, help="backtests: take 0.1.0's times from an earlier run."
-)
+@click.option("--reuse-release", is_flag=True, help="backtests: take 0.1.0's times from an earlier run.")
 def main(sections, publish, **options):
     """Run these sections, or all but the soak. The figures of the others are kept."""
     failed = [] if publish else _measure(sections or [section for section in SECTIONS if section != "soak"], options)

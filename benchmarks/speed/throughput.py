@@ -39,6 +39,7 @@ def _medians(runs):
 
 
 def race(rig):
+    _round(rig, 1, [CONTROL])  # a new broker is slow until Java has compiled it, which would cost whoever came first
     results = {}
     for form, per_message in FORMS.items():
         rounds = [

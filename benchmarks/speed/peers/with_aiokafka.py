@@ -1,4 +1,4 @@
-"""The control: the peers' job in a loop on aiokafka, with no engine. One transaction holds readings, state and offsets."""
+"""The control: the peers' job in a loop on aiokafka, with no engine. Readings, state and offsets commit together."""
 
 import asyncio
 from collections import defaultdict
@@ -45,10 +45,8 @@ async def main():
         auto_offset_reset="earliest",
         max_partition_fetch_bytes=4 << 20,
     )
-    async with (
-        consumer,
-        AIOKafkaProducer(bootstrap_servers=settings.kafka, acks="all", max_batch_size=10**6) as producer,
-    ):
+    producer = AIOKafkaProducer(bootstrap_servers=settings.kafka, acks="all", max_batch_size=1_000_000)
+    async with consumer, producer:
         while True:
             found = await consumer.getmany(timeout_ms=1000, max_records=BATCH_READINGS // settings.per_message)
             for source, records in found.items():
