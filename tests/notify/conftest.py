@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry
 
 from damstream.notify.destinations import Destinations
 from damstream.notify.notifier import Notifier
+from damstream.notify.topic import AlarmTopic
 from damstream.store import Write, open_store
 from tests.notify.changes import SITE, change
 from tests.servers.alertmanager import AlertmanagerServer
@@ -63,7 +64,7 @@ class Outbox:
             try:
                 yield
                 assert not any(task.done() for task in tasks)
-                await asyncio.sleep(0.1)  # for the last cursor to be stored
+                await asyncio.sleep(0.1 + AlarmTopic.cursor_interval * bool(routes))  # for the last cursor to be stored
             finally:
                 for task in tasks:
                     task.cancel()

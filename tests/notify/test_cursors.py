@@ -74,6 +74,21 @@ async def test_a_backlog_of_over_100_000_changes_arrives_whole(outbox):
     assert len({(each["id"], each["state"]) for each in records}) == len(records) == 110_001
 
 
+async def test_records_that_a_commit_hands_over_are_sent_once_and_a_gap_is_read_from_the_log(outbox, monkeypatch):
+    records, changes = [], [change(alarm, point=alarm) for alarm in "abcd"]
+    async with outbox.delivering(routes=[collecting(records)]):
+        outbox.commit(changes[:1])
+        await eventually(lambda: records)
+        with monkeypatch.context() as patch:
+            patch.setattr(outbox.store, "read_log", None)
+            outbox.notifier.wake(SITE, list(enumerate(changes[:2], 1)))
+            await eventually(lambda: len(records) >= 2)
+        outbox.store.commit([], {SITE: Write(append={"alarms": list(map(msgspec.json.encode, changes[1:]))})})
+        outbox.notifier.wake(SITE, [(4, changes[3])])
+        await eventually(lambda: len(records) >= 4)
+    assert [each["id"] for each in records] == list("abcd")
+
+
 async def test_the_cursors_of_0_1_0_carry_over_though_the_webhooks_are_swapped(outbox, people, other):
     outbox.commit([change("standing"), change("a"), change("a", "cleared"), change("b")])
     for name, position in (("webhook-1", 4), ("webhook-2", 2)):

@@ -52,6 +52,7 @@ class Delivery:
         self._backlog, self._position, self._end = Backlog(), cursor.position, cursor.position
         self._unloaded: list[int] | None = cursor.pending
         self._woken, self._unread = asyncio.Event(), True
+        self._news: list[Numbered] = []
         self._stored, self._store_at, self._changed = msgspec.json.encode(cursor), 0.0, False
 
         self._retry = Backoff(_FIRST_RETRY, self.sink.longest_retry)
@@ -75,8 +76,10 @@ class Delivery:
         """Whether the sink has been failing for longer than `patience`."""
         return time.monotonic() - self._trouble_since >= self._patience
 
-    def wake(self) -> None:
-        self._unread = True
+    def wake(self, news: Sequence[Numbered] = ()) -> None:
+        """Say that the outbox has grown. If the `news` is all that it has gained, that need not be read from it."""
+        self._news += news
+        self._unread |= not news
         self._woken.set()
 
     async def run(self) -> None:
@@ -127,10 +130,17 @@ class Delivery:
             for record in await asyncio.to_thread(self._load, self._unloaded):
                 self._backlog.add(*record)
             self._unloaded = None
+        # Refused records do not count, or enough of them would block the rest.
+        full = len(self._backlog) - len(self._refused) >= PAGE
+        news, self._news = self._news, []
+        for number, change in news:
+            if number == self._position + 1 and not full:
+                self._backlog.add(number, change)
+                self._position = number
+            self._unread |= number > self._position
         if not self._unread:
             return
-        # Refused records do not count, or enough of them would block the rest.
-        if len(self._backlog) - len(self._refused) >= PAGE:
+        if full:
             self._end = await asyncio.to_thread(self._outbox.end)
             return
         self._unread = False  # first, as a commit may come during the read
@@ -269,5 +279,6 @@ class Delivery:
         cursor = msgspec.json.encode(Cursor(FORMAT, self._position, pending, memory, self._alarm))
         if cursor != self._stored:
             await asyncio.to_thread(self._outbox.store.set_cursor, self._outbox.site, self.route.key, cursor)
-        self._stored, self._store_at, self._changed = cursor, time.monotonic() + len(cursor) / _CURSOR_RATE, False
+        pause = max(len(cursor) / _CURSOR_RATE, self.sink.cursor_interval)
+        self._stored, self._store_at, self._changed = cursor, time.monotonic() + pause, False
         return math.inf

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Self
 
@@ -20,7 +20,7 @@ from damstream.notify.cursors import Cursor
 from damstream.notify.delivery import Delivery
 from damstream.notify.destinations import Destinations
 from damstream.notify.endpoint import call
-from damstream.notify.outbox import Outbox
+from damstream.notify.outbox import Numbered, Outbox
 from damstream.notify.sink import Route, Undelivered
 from damstream.outages import poll_outage
 from damstream.store import Store
@@ -115,10 +115,10 @@ class Notifier(Collector):
             if self._deliveries.get(site) is deliveries:  # and not those of a later run
                 del self._deliveries[site]
 
-    def wake(self, site: str) -> None:
-        """Say that the site's outbox has grown."""
+    def wake(self, site: str, news: Sequence[Numbered] = ()) -> None:
+        """Say that the site's outbox has grown, and if it is known, by what."""
         for delivery in self._deliveries.get(site, ()):
-            delivery.wake()
+            delivery.wake(news)
 
     def warnings(self) -> list[str]:
         """For /healthz. They do not fail it: the service still scores, and a restart would not help."""

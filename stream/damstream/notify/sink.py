@@ -24,6 +24,7 @@ class Sink(ABC):
 
     batch = 1  # the most changes to hand over at once
     longest_retry = 15.0  # seconds
+    cursor_interval = 0.0  # seconds, at least, between writes of its cursor. A restart repeats what was sent since
     limitation: str | None = None  # a feature that does not work there, though alarms get through
     inhibited = 0  # alerts that the destination holds back
 

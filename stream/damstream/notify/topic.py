@@ -16,6 +16,7 @@ class AlarmTopic(Sink):
     """The sink for Kafka's alarm topic. One serves all sites, so that their alarms share a request."""
 
     batch = 2000
+    cursor_interval = 0.25  # each write holds up a commit, and a topic's readers expect repeats
 
     def __init__(self, publish: Publish) -> None:
         self._publish, self._batcher = publish, Batcher(self._send)
