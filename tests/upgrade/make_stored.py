@@ -17,7 +17,8 @@ import socket
 import sqlite3
 import tarfile
 import tempfile
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -87,16 +88,18 @@ def dam(folder):
     return site, Readings.join(batches).in_time_order()
 
 
+def commit_to(stores, engine, out, logs=("alarms", "audit")):
+    append = {log: list(map(msgspec.json.encode, getattr(out, log))) for log in logs if log != "forecasts"}
+    append |= {"forecasts": out.forecasts.encoded()} if "forecasts" in logs else {}
+    write = Write(*engine.changes(), {log: records for log, records in append.items() if records})
+    for store in stores:
+        store.commit([store.claim(0)], {engine.site.id: write})
+
+
 def live_through(site, readings, stores):
     """Run the site up to the day of saving, with a commit to each store after each call."""
     engine, ids = Engine.create(site), [point.id for point in site.points]
-
-    def commit(out, logs=("alarms", "audit")):
-        append = {log: list(map(msgspec.json.encode, getattr(out, log))) for log in logs if log != "forecasts"}
-        append |= {"forecasts": out.forecasts.encoded()} if "forecasts" in logs else {}
-        write = Write(*engine.changes(), {log: records for log, records in append.items() if records})
-        for store in stores:
-            store.commit([store.claim(0)], {site.id: write})
+    commit = partial(commit_to, stores, engine)
 
     def standing(kind):
         return next(alarm.id for alarm in engine.watch.standing() if alarm.kind == kind and alarm.point)
@@ -191,23 +194,34 @@ def run_gateway(folder, scratch):
         return [(topic, site, value.decode()) for _, topic, site, value in spool.execute("SELECT * FROM spool")]
 
 
-def main(folder, scratch):
+@contextmanager
+def stores_of(site, folder, scratch):
+    """SQLite and Redis. What they have at the end is left in the folder, with a backup."""
     assert state.FORMAT == 1, "this is not 0.1.0"
-    site, readings = dam(folder)
     with RedisServer(scratch) as server, open_store(folder / "data") as sqlite, open_store(server.url) as shared:
         for store in (sqlite, shared):
             catalog.offer(store, site)
-        live_through(site, readings, [sqlite, shared])
+        yield [sqlite, shared]
         backup.write(backup.take(sqlite, site.id), folder / "site.backup")
         (folder / "redis.msgpack").write_bytes(msgspec.msgpack.encode(redis_keys(server.url)))
-        expected = expectations(site, readings, sqlite)
-    expected["spool"] = run_gateway(folder, scratch)
-    (folder / "expected.json").write_bytes(msgspec.json.encode(expected))
-    with tarfile.open(Path(__file__).with_name("stored-0.1.0.tar.xz"), "w:xz") as archive:
-        for path in sorted(folder.iterdir()):
-            archive.add(path, path.name)
+
+
+def make(name, fill):
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scratch:
+        expected = fill(Path(folder), Path(scratch))
+        Path(folder, "expected.json").write_bytes(msgspec.json.encode(expected))
+        with tarfile.open(Path(__file__).with_name(name), "w:xz") as archive:
+            for path in sorted(Path(folder).iterdir()):
+                archive.add(path, path.name)
+
+
+def main(folder, scratch):
+    site, readings = dam(folder)
+    with stores_of(site, folder, scratch) as stores:
+        live_through(site, readings, stores)
+        expected = expectations(site, readings, stores[0])
+    return expected | {"spool": run_gateway(folder, scratch)}
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scratch:
-        main(Path(folder), Path(scratch))
+    make("stored-0.1.0.tar.xz", main)
