@@ -6,6 +6,8 @@ x-server: &server
   logging: {driver: local} # rotates, so that logs cannot fill the disk that the state is on
 
 x-redis-password: &redis-password ${REDIS_PASSWORD:?put it in .env, as docs/deploy.md shows}
+x-archive-password: &archive-password ${ARCHIVE_PASSWORD:?put it in .env, as docs/deploy.md shows}
+x-reader-password: &reader-password ${ARCHIVE_READER_PASSWORD:?put it in .env, as docs/deploy.md shows}
 
 x-check: &check {interval: 10s, timeout: 10s, retries: 6, start_period: 2m}
 
@@ -35,6 +37,8 @@ x-worker: &worker
   environment:
     <<: *listener
     DAMSTREAM_REDIS: redis://:${REDIS_PASSWORD:?put it in .env, as docs/deploy.md shows}@redis:6379
+    DAMSTREAM_ARCHIVE: postgresql://damstream@postgres:5432/damstream
+    PGPASSWORD: *archive-password
     DAMSTREAM_ALERTMANAGER: http://alertmanager:9093
   # The credentials' folder, not their file: a mounted file would not follow a change.
   volumes: ["./deploy/sites:/sites:ro", "./deploy/access:/access:ro", "demo:/demo:ro", "compiled:/var/cache/damstream"]
@@ -45,6 +49,7 @@ x-worker: &worker
   depends_on:
     kafka: {condition: service_healthy}
     redis: {condition: service_healthy}
+    postgres: {condition: service_healthy}
     simulate: {condition: service_completed_successfully, required: false}
 
 services:
@@ -88,6 +93,23 @@ services:
     healthcheck:
       <<: *check
       test: [CMD, redis-cli, -e, -p, "6379", ping]
+
+  postgres:
+    <<: *server
+    image: postgres:17.7-alpine
+    environment:
+      POSTGRES_PASSWORD: *archive-password
+      # By default it trusts 127.0.0.1, and a rootless engine can make the published port's clients come from there.
+      POSTGRES_INITDB_ARGS: --auth-host=scram-sha-256 --data-checksums
+      ARCHIVE_PASSWORD: *archive-password
+      ARCHIVE_READER_PASSWORD: *reader-password
+    ports: ["127.0.0.1:5432:5432"]
+    volumes: ["./deploy/postgres:/docker-entrypoint-initdb.d:ro", "postgres:/var/lib/postgresql/data"]
+    shm_size: 256m # for parallel queries
+    stop_grace_period: 1m
+    healthcheck: # over TCP: while the image sets the database up, it listens only on its socket
+      <<: *check
+      test: [CMD, pg_isready, --dbname, "postgresql://damstream@127.0.0.1:5432/damstream"]
 
   worker-1:
     <<: *worker
@@ -146,6 +168,7 @@ services:
     image: grafana/grafana:12.3.1
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?put it in .env, as docs/deploy.md shows}
+      ARCHIVE_READER_PASSWORD: *reader-password
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/dam.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
@@ -180,6 +203,7 @@ services:
 volumes:
   kafka:
   redis:
+  postgres:
   gateway:
   prometheus:
   alertmanager:

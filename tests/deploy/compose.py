@@ -5,15 +5,23 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from string import Template
 
+import psycopg
 import yaml
 
-from tests.servers import KafkaServer, Server, free_port
+from tests.servers import KafkaServer, PostgresServer, Server, free_port, postgres
 from tests.servers.process import program
 from tests.servers.redis import executable as redis_server
 
 ROOT = Path(__file__).resolve().parents[2]
-SECRETS = {"DAMSTREAM_TOKEN": "t0ken", "REDIS_PASSWORD": "r3dis", "GRAFANA_PASSWORD": "gr4fana"}
+SECRETS = {
+    "DAMSTREAM_TOKEN": "t0ken",
+    "REDIS_PASSWORD": "r3dis",
+    "ARCHIVE_PASSWORD": "4rch'/@ive",
+    "ARCHIVE_READER_PASSWORD": "r3ader",
+    "GRAFANA_PASSWORD": "gr4fana",
+}
 
 
 def compose_config(secrets=SECRETS, env_file=os.devnull):
@@ -68,7 +76,15 @@ class Stack:
             environment = self.environment(name).items()
             settings = {key.removeprefix("KAFKA_").lower().replace("_", "."): value for key, value in environment}
             return KafkaServer(self.folder / "run-kafka", self.host_port(name), settings=settings)
-        return _Container(self, name)
+        return _Postgres(self) if name == "postgres" else _Container(self, name)
+
+    def grafanas_connection(self):
+        """To the archive, with what Grafana's data source and environment say."""
+        sources = yaml.safe_load((ROOT / "deploy/grafana/datasource.yml").read_text())["datasources"]
+        (source,) = (each for each in sources if each["uid"] == "archive")
+        password = Template(source["secureJsonData"]["password"]).substitute(self.environment("grafana"))
+        url = f"postgresql://{source['user']}@{self.rewrite('grafana', source['url'])}/{source['jsonData']['database']}"
+        return psycopg.connect(url, password=password, sslmode=source["jsonData"]["sslmode"], autocommit=True)
 
     def run(self, name, **environment):
         """Run a service that ends by itself."""
@@ -128,3 +144,28 @@ class _Container(Server):
     def ready(self):
         environment = os.environ | self.environment | {"no_proxy": "*"}
         return self.listening() and subprocess.run(self._check, env=environment, capture_output=True).returncode == 0
+
+
+class _Postgres(PostgresServer):
+    """Does what the image's entry point does: `initdb`, then each of the mounted scripts."""
+
+    def __init__(self, stack):
+        super().__init__(stack.folder / "run-postgres", stack.host_port("postgres"))
+        service, self.environment = stack.services["postgres"], stack.environment("postgres")
+        self._scripts = sorted(mounts(service)["/docker-entrypoint-initdb.d"].iterdir())
+        self._check = [stack.rewrite("postgres", word) for word in service["healthcheck"]["test"][1:]]
+
+    def _initialise(self, data):
+        given = self.environment["POSTGRES_INITDB_ARGS"].split()
+        initdb = [postgres.programs() / "initdb", "-D", data, "-U", "postgres", "--no-sync", *given]
+        from_a_pipe = ["bash", "-c", '"$@" --pwfile <(echo "$POSTGRES_PASSWORD")', "bash", *initdb]
+        subprocess.run(from_a_pipe, env=self.environment, check=True, capture_output=True, **self.options)
+
+    def start(self):
+        super().start()
+        psql = [postgres.programs() / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", f"postgresql://postgres@{self.address}"]
+        for script in self._scripts:
+            environment = self.environment | {"PGPASSWORD": self.environment["POSTGRES_PASSWORD"]}
+            subprocess.run([*psql, "-f", script], env=environment, check=True)
+        subprocess.run([postgres.programs() / self._check[0], *self._check[1:]], check=True)
+        return self

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.deploy.dashboards import DASHBOARDS, UNKNOWN, filled, panel
+from tests.deploy.dashboards import DASHBOARDS, UNKNOWN, filled, panel, queries
 from tests.servers.process import program
 
 
@@ -60,7 +60,9 @@ def test_no_alarm_is_said_only_of_a_site_that_a_healthy_worker_reports(tmp_path,
 
 
 def test_variables_go_only_where_they_stay_text():
-    for dashboard in DASHBOARDS.values():
-        text = re.sub(r"=~`\$\{\w+:regex}`|\$\{[\w.]+:percentencode}|\$__rate_interval", "", json.dumps(dashboard))
-        assert "$" not in text
-        assert all('!~".*`.*"' in variable["query"] for variable in dashboard["templating"]["list"])
+    """Grafana shows a title as text."""
+    safe = r"""=~`\$\{\w+:regex}`|\$\{[\w.]+:percentencode}|"title": "[^"]*"|\$\{__(from|to)}"""
+    for name, dashboard in DASHBOARDS.items():
+        assert "$" not in re.sub(rf"{safe}|\$__(rate_interval|interval_ms|all)", "", json.dumps(dashboard))
+        for variable in set(re.findall(r"\$\{(\w+):regex}", json.dumps(dashboard))):
+            assert any(f'{variable}!~".*`.*"' in query for query in queries(name, "prometheus"))

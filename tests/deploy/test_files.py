@@ -47,7 +47,7 @@ def test_the_documented_command_writes_the_secrets_that_compose_needs(tmp_path):
 
 def test_services_are_pinned_checked_kept_and_on_loopback():
     for name, service in services().items():
-        assert "build" in service or re.search(r":v?\d+\.\d+\.\d+", service["image"]), name
+        assert "build" in service or re.search(r":v?\d+\.\d+\.\d+|^postgres:\d+\.\d+", service["image"]), name
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", [])), name
         assert all(source.exists() for source in mounts(service).values() if isinstance(source, Path)), name
         if "profiles" not in service:

@@ -14,7 +14,7 @@ from aiokafka import AIOKafkaProducer
 
 from damstream.http.credentials import Credential, digest, new_token, write_credentials
 from tests.deploy.compose import ROOT, SECRETS, Stack
-from tests.deploy.dashboards import DASHBOARDS, UNKNOWN, filled, panel
+from tests.deploy.dashboards import DASHBOARDS, UNKNOWN, filled, panel, queries
 from tests.servers.damstream import eventually
 from tests.service.dams import action
 from tests.service.topics import Topics
@@ -69,7 +69,7 @@ def stack(tmp_path_factory):
     stack.run("simulate")
     give_a_point_an_awkward_name_and_a_limit(stack.volume("demo"))
     with ExitStack() as running:
-        for name in ("redis", "alertmanager", "prometheus", "kafka", "worker-1", "worker-2", "gateway"):
+        for name in ("redis", "postgres", "alertmanager", "prometheus", "kafka", "worker-1", "worker-2", "gateway"):
             stack.running[name] = running.enter_context(stack.server(name))
         stack.run("feed", LIVE_DAYS="2", PAUSE="0")
         Topics(stack.address("kafka", 9092), "dam").send([b"not JSON"])
@@ -81,13 +81,10 @@ def stack(tmp_path_factory):
         yield stack
 
 
-@pytest.mark.parametrize("dashboard", sorted(DASHBOARDS))
-def test_every_dashboard_query_returns_data(stack, dashboard):
-    expressions = [target["expr"] for each in DASHBOARDS[dashboard]["panels"] for target in each["targets"]]
-    variables = [
-        re.fullmatch(r"label_values\((.+), \w+\)", v["query"])[1] for v in DASHBOARDS[dashboard]["templating"]["list"]
-    ]
-    assert [expression for expression in expressions + variables if not query(stack, expression)] == []
+@pytest.mark.parametrize("dashboard", ["dam", "point", "service"])
+def test_every_query_of_prometheus_returns_data(stack, dashboard):
+    expressions = [re.sub(r"label_values\((.+), \w+\)", r"\1", each) for each in queries(dashboard, "prometheus")]
+    assert [expression for expression in expressions if not query(stack, expression)] == []
 
 
 def test_an_awkward_name_selects_its_own_point_and_no_other(stack):
