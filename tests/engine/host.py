@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 from msgspec.structs import replace
 
+from damstream.archive import Batch
 from damstream.clock import DAY, SECOND, to_datetime
 from damstream.engine import Engine, outlives_the_store
 from damstream.engine.archived import MemoryArchive
@@ -26,6 +27,20 @@ class InMemory:
 
     def reopen(self):
         pass
+
+
+class InDatabase:
+    def __init__(self, archive):
+        self._archive, self._committed = archive, 0
+        self.reopen()
+
+    def write(self, revisions, renames):
+        if not (batch := Batch(revisions, renames)).empty:
+            self._archive.write({self.reader: batch})
+            self._committed = self.reader.batch
+
+    def reopen(self):
+        self.reader = self._archive.claim("dam", lambda: self._committed)
 
 
 class Host:

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from damstream.archive import open_archive
 from damstream.clock import DAY, HOUR
 from damstream.engine import rewinds
 from damstream.simulate import END, Fault, simulate
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Bounds
-from tests.engine.host import Host, InMemory
+from tests.engine.host import Host, InDatabase
 
 LIVE, NEXT = END - 30 * DAY, END - DAY
-SEEDS = int(os.environ.get("TEST_SEEDS", "6"))
+SEEDS = int(os.environ.get("TEST_SEEDS", "4"))
 
 
 class Dam:
@@ -39,9 +40,11 @@ def dam():
     return Dam()
 
 
-@pytest.fixture(params=["memory"])
-def archive(request):
-    return InMemory()
+@pytest.fixture(params=["sqlite", "postgres"])
+def archive(request, tmp_path):
+    address = tmp_path / "archive.sqlite" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+    with open_archive(address) as archive:
+        yield InDatabase(archive)
 
 
 def with_values(readings, value, status=Status.MEASURED):

@@ -61,10 +61,10 @@ class Alarm(Struct, gc=False):
     shelved_until: int = clock.NEVER
     members: list[str] = []  # the points of a region alarm
     reported: int = clock.NEVER  # the time of the rule's latest finding
-    cleared: int = clock.NEVER
 
 
-ByRuleAndSubject = dict[tuple[str, str], Alarm]
+Key = tuple[str, str]  # a rule's name and a subject
+Ended = list[tuple[Alarm, Finding]]  # each as it last stood, and what ended it
 
 
 class Ledger:
@@ -84,9 +84,9 @@ class Ledger:
                 if alarm.shelved_until > clock.NEVER:
                     self._shelved[alarm.latest.id] = alarm
         self.model = state.get("alarms/model", int)
-        # While a rewind goes through old readings: the alarms that people know of, and the latest to have ended since.
+        # While a rewind goes through old readings: the alarms that people know of, and those found to have ended.
         self._published: dict[str, dict[str, Alarm]] | None = None
-        self._ended: ByRuleAndSubject = {}
+        self._ended: dict[Key, Ended] = {}
 
     def use_model(self, number: int) -> None:
         self.model = number
@@ -127,8 +127,11 @@ class Ledger:
     def clear(self, rule: RuleFacts, subject: str, finding: Finding) -> None:
         """End the alarm, if one stands."""
         if alarm := self._standing[rule.name].pop(subject, None):
+            if self.rejudging:
+                self._ended.setdefault((rule.name, subject), []).append((alarm, finding))
+                return
             change = self._next_change(alarm, finding.time, finding)
-            change.state, alarm.cleared = "cleared", finding.time
+            change.state = "cleared"
             self._publish(alarm, change)
 
     @property
@@ -147,15 +150,23 @@ class Ledger:
             if alarm.rule in rules:
                 self._standing[alarm.rule][alarm.subject] = structs.replace(alarm)
 
-    def end_rejudging(self) -> tuple[ByRuleAndSubject, ByRuleAndSubject]:
+    def end_rejudging(self) -> tuple[dict[Key, Alarm], dict[Key, Ended]]:
         """Bring the published alarms back. Returns those that the old readings left standing, and those they ended."""
         assert self._published is not None
         found = {(alarm.rule, alarm.subject): alarm for alarm in self.standing()}
         self._standing, self._published = self._published, None
         return found, self._ended
 
-    def restate(self, rule: RuleFacts, found: Alarm, since: int, finding: Finding) -> None:
+    def last_cleared(self, rule: RuleFacts, subject: str) -> Alarm | None:
+        return self._state.get(f"cleared/{rule.name}/{subject}", Alarm)
+
+    def restate(self, rule: RuleFacts, found: Alarm, since: int) -> None:
         """Raise or change an alarm to be as a rewind found it."""
+        record = found.latest
+        value, expected = (math.nan if number is None else number for number in (record.value, record.expected))
+        finding = Finding(
+            found.reported, record.message, value, expected, -1 if record.region is None else record.region
+        )
         alarm = self.get(rule, found.subject) or self._open(rule, found.subject, found.level, since, finding)
         alarm.since, alarm.raised = since, found.raised if since == found.since else alarm.raised
         alarm.latest = structs.replace(alarm.latest, since=_time_text(since))
@@ -180,7 +191,7 @@ class Ledger:
                 self.shelve(alarm, clock.NEVER, now)
 
     def _open(self, rule: RuleFacts, subject: str, level: int, since: int, finding: Finding) -> Alarm:
-        last = self._state.get(f"cleared/{rule.name}/{subject}", Alarm)
+        last = self.last_cleared(rule, subject)
         number = last.number + 1 if last else 1
         # Nothing of other alarms goes into the id, so it is the same however the readings were batched or retried.
         identity = f"{self._state.site or self._site.id}/{rule.name}/{subject}/{number}/{since}"
@@ -217,9 +228,7 @@ class Ledger:
         shelved, key = alarm.shelved_until > clock.NEVER, f"{alarm.rule}/{alarm.subject}"
         change.shelved_until = _time_text(alarm.shelved_until) if shelved else None
         alarm.latest = change
-        if self._published is not None:
-            if change.state == "cleared":
-                self._ended[alarm.rule, alarm.subject] = alarm
+        if self.rejudging:
             return
         self._changes.append(change)
         if change.state == "cleared":

@@ -1,6 +1,5 @@
 """The alarms' part in a rewind: the rules go through the readings again unheard, and only the outcome is published."""
 
-import math
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,14 +10,16 @@ from damstream.alarms.action_log import LoggedAction
 from damstream.alarms.actions import Actions
 from damstream.alarms.fields import Rows
 from damstream.alarms.judged_points import JudgedPoints
-from damstream.alarms.ledger import Alarm, Finding
+from damstream.alarms.ledger import Alarm, Ended, Finding
 from damstream.alarms.neighbours import Channels
 from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule
-from damstream.clock import DAY, FOREVER
+from damstream.alarms.wording import when
+from damstream.clock import DAY, FOREVER, from_rfc3339
 from damstream.errors import InputError
 
 # How long a reading goes on bearing on the rules: four time constants of the drift's mean.
 REACH = 60 * DAY
+_CAME_LATE = "These readings came late, so this is told only now."
 
 
 class Revised(NamedTuple):
@@ -27,6 +28,7 @@ class Revised(NamedTuple):
     start: int
     end: int  # FOREVER if that is its latest reading
     cause: str  # a clause
+    late: bool  # readings have been added, and none changed
     judged_from: int  # FOREVER if the rules that need a model are to stay as they are
     exact: bool  # the model that judges it again is the one that judged it at first
 
@@ -84,13 +86,13 @@ class Rejudging:
             else:
                 self._context.past.merge(id, self._pasts[n], max(change.start, change.judged_from), change.end)
             for rule, alarm in found.items():
-                before = self._ledger.get(rule, id)
-                if not (before or alarm) or (
-                    before and isinstance(rule, ArrivalRule) and rule.outlasts(channel, self._on_arrival[rule.name][n])
-                ):
+                before, episodes = self._ledger.get(rule, id), ended.get((rule.name, id), [])
+                if not before:
+                    self._tell_missed(rule, episodes, change)
+                elif isinstance(rule, ArrivalRule) and rule.outlasts(channel, self._on_arrival[rule.name][n]):
                     continue
-                if before and (not alarm or (alarm.since > before.raised and _may_differ(before, alarm, change))):
-                    self._withdraw(rule, channel, before, ended.get((rule.name, id)), change, now)
+                elif not alarm or (alarm.since > before.raised and _may_differ(before, alarm, change)):
+                    self._withdraw(rule, before, episodes, Finding(now, change.cause, region=rule.region(channel)))
                     relieved.add(id)
                 if alarm:
                     self._bring_into_line(rule, alarm, change)
@@ -108,26 +110,38 @@ class Rejudging:
                 return True
         return False
 
-    def _withdraw(
-        self, rule: ChannelRule, channel: int, alarm: Alarm, ended: Alarm | None, change: Revised, now: int
-    ) -> None:
-        message = f"This alarm on {alarm.subject} no longer holds, now that {change.cause}."
-        if ended and ended.cleared >= alarm.raised:
-            message += f" It had ended by {ended.latest.time}: {ended.latest.message}"
-        self._ledger.clear(rule, alarm.subject, Finding(now, message, region=rule.region(channel)))
+    def _withdraw(self, rule: ChannelRule, alarm: Alarm, episodes: Ended, cause: Finding) -> None:
+        cause.message = f"This alarm on {alarm.subject} no longer holds, now that {cause.message}."
+        if end := next((end for found, end in episodes if found.since <= alarm.raised <= end.time), None):
+            cause.message += f" It had ended by {when(end.time, self._context.site)}: {end.message}"
+        self._ledger.clear(rule, alarm.subject, cause)
+
+    def _tell_missed(self, rule: ChannelRule, episodes: Ended, change: Revised) -> None:
+        """Raise and clear the worst alarm that late readings would have had, if it is not one that was told."""
+        if not (episodes and change.late and rule.concerns == "structure"):
+            return
+        told = self._ledger.last_cleared(rule, episodes[0][0].subject)
+        missed = [
+            (alarm, end)
+            for alarm, end in episodes
+            if change.start <= alarm.raised <= change.end
+            and not (told and told.since <= end.time and alarm.since <= from_rfc3339(told.latest.time))
+        ]
+        if missed:
+            alarm, end = max(missed, key=lambda episode: (abs(episode[0].level), episode[0].since))
+            self._ledger.restate(rule, alarm, alarm.since)
+            self._ledger.clear(rule, alarm.subject, structs.replace(end, message=f"{end.message} {_CAME_LATE}"))
 
     def _bring_into_line(self, rule: ChannelRule, alarm: Alarm, change: Revised) -> None:
-        record, before = alarm.latest, self._ledger.get(rule, alarm.subject)
+        before = self._ledger.get(rule, alarm.subject)
         since = alarm.since if not before or _may_differ(before, alarm, change) else before.since
-        if before:
-            quotes_old_value = change.start <= before.reported <= change.end and record.value != before.latest.value
-            if (alarm.level, since) == (before.level, before.since) and not quotes_old_value:
+        if before and (alarm.level, since) == (before.level, before.since):
+            quotes_old_value = (
+                change.start <= before.reported <= change.end and alarm.latest.value != before.latest.value
+            )
+            if not quotes_old_value:
                 return
-        value, expected = (math.nan if number is None else number for number in (record.value, record.expected))
-        finding = Finding(
-            alarm.reported, record.message, value, expected, -1 if record.region is None else record.region
-        )
-        self._ledger.restate(rule, alarm, since, finding)
+        self._ledger.restate(rule, alarm, since)
 
 
 def _may_differ(before: Alarm, found: Alarm, change: Revised) -> bool:

@@ -16,7 +16,7 @@ from damstream.alarms.ledger import Alarm
 from damstream.alarms.rejudging import REACH, Rejudging, Revised
 from damstream.clock import DAY, FOREVER, NEVER, YEAR
 from damstream.engine.checkpoints import Checkpoint
-from damstream.engine.marks import FROM_THE_START, MODEL, cause
+from damstream.engine.marks import ADDED, FROM_THE_START, LOAD, MODEL, cause
 from damstream.engine.pipeline import Pipeline
 from damstream.engine.scorer import warm_up_entries
 from damstream.state import Records
@@ -128,7 +128,7 @@ class Rewind:
         pipeline.windows.heads["arrived"][channels] = heads["arrived"]
         pipeline.windows.heads["archived_at"][channels] = np.maximum(latest[channels], starts.after)
         revised = [
-            Revised(start, FOREVER if end >= last else end, cause(why), judged_from, exact)
+            Revised(start, FOREVER if end >= last else end, cause(why), why & ~LOAD == ADDED, judged_from, exact)
             for start, end, why, last in zip(
                 *(pipeline.marks.rows[name][channels].tolist() for name in ("start", "end", "why")),
                 heads["time"].tolist(),
