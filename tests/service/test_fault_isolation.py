@@ -8,6 +8,7 @@ import pytest
 
 from damstream.clock import SECOND
 from damstream.engine import Engine
+from damstream.intake.messages import Decoder
 from damstream.refresh import refresh
 from damstream.service import refresher, site_engines
 from damstream.service.refresher import Refresher
@@ -56,6 +57,25 @@ async def test_a_breach_that_trips_it_still_raises_its_alarm_and_people_hear_of_
     ]
     (fault,) = serve.service_alarms()
     assert "ZeroDivisionError" in fault["message"] and not serve.service_alarms("gauged")
+
+
+async def test_a_message_that_trips_the_decoder_stops_no_other_and_every_site_hears_of_it(serve, monkeypatch):
+    def decode_or_trip(self, payloads, *given, decode=Decoder.decode, **options):
+        return trip() if any(b"66}" in each for each in payloads) else decode(self, payloads, *given, **options)
+
+    monkeypatch.setattr(Decoder, "decode", decode_or_trip)
+    values = [50, 66, 120, "a word", 66, 51]
+    decoded = await serve.post(*[reading(number, value) for number, value in enumerate(values)])
+
+    assert [each["value"] for each in serve.log("forecasts")] == [50, 120, 51]
+    assert [(each.source, each.reason == "engine_fault") for each in decoded.rejected] == [
+        ("1", True),
+        ("3", False),
+        ("4", True),
+    ]
+    assert decoded.rejected_in == [1, 3, 4]
+    assert [index for batch in decoded.batches for index in batch.message] == [0, 2, 5]
+    assert all("decoder failed" in serve.service_alarms(site)[0]["message"] for site in ("weir", "gauged"))
 
 
 async def test_rejections_from_the_decoder_and_from_a_folder_reach_the_alarm_rules(serve, monkeypatch):

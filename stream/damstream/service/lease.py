@@ -11,9 +11,10 @@ from typing import ParamSpec, TypeVar
 
 from damstream import clock
 from damstream.engine import Engine, Output
-from damstream.intake.messages import Decoder, SiteBatch
+from damstream.intake.messages import SiteBatch
 from damstream.service import set_aside
 from damstream.service.health import Health
+from damstream.service.isolating_decoder import IsolatingDecoder
 from damstream.service.loader import SiteLoader
 from damstream.service.site_engines import SiteEngines
 from damstream.service.transaction import Transaction
@@ -51,7 +52,7 @@ class Lease:
         self.claims = {claim.partition: claim for claim in claims}
         self.engines: dict[str, Engine] = {}
         self.sites: dict[str, Site] = {}  # those of other workers too
-        self.decoder = Decoder({})
+        self.decoder = IsolatingDecoder({}, health)
         self.loader = SiteLoader(store, health, found_damage)
         self.damage: dict[str, DamagedState] = {}  # come upon while scoring, by site; it ends the lease
         self.site_engines = SiteEngines(self.engines, store, self.loader, health)
@@ -120,7 +121,7 @@ class Lease:
             if stand_in:
                 await self.compute(self.site_engines.take_over_from, stand_in, transaction)
         self.sites |= {name: engine.site for name, engine in self.engines.items()}
-        self.decoder = await self.compute(Decoder, self.sites)
+        self.decoder = await self.compute(IsolatingDecoder, self.sites, self._health)
         self.catalog_revision = revision
         # An emptied or restored store shows here first. Using every claim makes this commit find it out.
         transaction.positions = {
