@@ -93,15 +93,15 @@ def _arm(fault):
             faulty.inject(fault)
 
 
-def _spoil_one_refresh(fault, refresh=Refresher._refresh, command=refresher.COMMAND):
+def _spoil_one_refresh(fault, refresh=Refresher._work_on, command=refresher.COMMAND):
     async def spoiled(self, site):
-        await self._stop_process()
+        await self._rest()
         faulty.inject(fault)
         timeout, self._timeout = self._timeout, 1
         try:
             await refresh(self, site)
-            Refresher._refresh = refresh
+            Refresher._work_on = refresh
         finally:
             refresher.COMMAND, self._timeout = command, timeout
 
-    Refresher._refresh = spoiled
+    Refresher._work_on = spoiled
