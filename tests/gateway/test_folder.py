@@ -60,7 +60,7 @@ class Watched:
         asyncio.run(self.folder.poll())
         return [value for _, _, value in self.readings[before:]]
 
-    async def take_messages(self, payloads, source):
+    async def take_messages(self, payloads, source, origin):
         if self.crashing:
             raise RuntimeError("killed")
         for batch in Decoder({SITE.id: SITE}).decode(payloads, clock.wall(), source).batches:

@@ -67,7 +67,7 @@ class Host:
     def reasons(self):
         return [each.reason for each in self.rejected]
 
-    async def take_messages(self, payloads, source, received=None):
+    async def take_messages(self, payloads, source, received=None, origin=""):
         decoded = Decoder({"dam": SITE}).decode(payloads, clock.wall(), source, received=received)
         for batch in decoded.batches:
             self.values += batch.readings.value.tolist()

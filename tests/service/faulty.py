@@ -85,8 +85,8 @@ async def publish_nothing(self, transaction):
         raise TopicAuthorizationFailedError("forecasts")
 
 
-def step_and_trip(self, readings, now, *, history=False, step=Engine.step):
-    output = step(self, readings, now, history=history)
+def step_and_trip(self, readings, now, *, step=Engine.step, **options):
+    output = step(self, readings, now, **options)
     if (readings.value % 100 == 66).any():
         raise ZeroDivisionError("a fault in the engine")
     return output

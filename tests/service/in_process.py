@@ -29,8 +29,10 @@ class InProcess(Standalone):
 
 @asynccontextmanager
 async def serving(address, *files, prefix="dam", **settings):
-    with open_store(address, prefix) as store:
-        serve = InProcess(Host([SiteFile(load_site(file), FOREVER) for file in files], store, Settings(**settings)))
+    with open_store(address, prefix) as store, store.archive() as archive:
+        serve = InProcess(
+            Host([SiteFile(load_site(file), FOREVER) for file in files], store, archive, Settings(**settings))
+        )
         running = asyncio.create_task(serve.run())
         await until(lambda: serve.loaded.is_set() or (running.done() and running.result()))
         try:

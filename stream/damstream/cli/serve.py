@@ -45,4 +45,4 @@ def command(
             await asyncio.gather(standalone.run(), run_links(links, standalone.host.metrics.registry))
 
     with open_store(data) as store, sole_user(data):
-        run_until_stopped(serve(Standalone(Host(files, store, settings))))
+        run_until_stopped(serve(Standalone(Host(files, store, store.archive(), settings))))

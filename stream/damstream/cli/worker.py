@@ -1,4 +1,5 @@
 import dataclasses
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from damstream.cli.options import option, sites_argument
 from damstream.cli.options.host import host_options, read_site_files
 from damstream.cli.options.kafka import kafka_options
 from damstream.cli.options.listener import listen_options
-from damstream.cli.options.store import redis_option, unsafe_redis_option
+from damstream.cli.options.store import archive_option, redis_option, unsafe_redis_option
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 @kafka_options
 @redis_option
 @unsafe_redis_option
+@archive_option
 @option("--partitions", type=click.IntRange(1, 1024), default=8, help="Of topics that have to be created.")
 @option("--replicas", type=click.IntRange(1), help="Of those topics.  [default: 3, or as many as there are brokers]")
 @listen_options()
@@ -32,6 +34,7 @@ def command(
     kafka: "Kafka | None",
     redis: str | None,
     allow_unsafe_redis: bool,
+    archive: str | None,
     partitions: int,
     replicas: int | None,
     listener: "Listener",
@@ -58,4 +61,6 @@ def command(
 
     with open_store(redis, kafka.prefix) as store:
         store.require_safe(allow_loss=allow_unsafe_redis)
-        run_until_stopped(work(Worker(Host(files, store, settings), kafka, partitions, replicas)))
+        with store.archive(archive) as opened:
+            logging.getLogger(__name__).info("The archive is %s", opened.name)
+            run_until_stopped(work(Worker(Host(files, store, opened, settings), kafka, partitions, replicas)))

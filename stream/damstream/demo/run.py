@@ -38,7 +38,7 @@ async def run(listener: Listener, seed: int, *, stay: bool) -> None:
     dam = simulate(POINTS, YEARS, seed, faults=_FAULTS)
     console.print(f"A simulated arch dam: {POINTS} points, read daily for {YEARS} years, with faults near the end.")
     with TemporaryDirectory(prefix="damstream-demo-") as folder, open_store(Path(folder)) as store:
-        service = Standalone(Host([SiteFile(dam.site, clock.FOREVER)], store, Settings()))
+        service = Standalone(Host([SiteFile(dam.site, clock.FOREVER)], store, store.archive(), Settings()))
         async with listener.serving(service.routes()) as url, asyncio.TaskGroup() as tasks:
             serving = tasks.create_task(service.run())
             await service.loaded.wait()

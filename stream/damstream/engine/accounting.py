@@ -11,7 +11,7 @@ from damstream.engine.output import Output
 from damstream.state import Records
 from damstream.types import flags
 from damstream.types.commands import Action
-from damstream.types.readings import Readings, Status
+from damstream.types.readings import Outcome, Readings, Status
 from damstream.types.records import AuditEntry
 from damstream.types.site import Site
 
@@ -31,6 +31,18 @@ def count_taken(readings: Readings, marks: NDArray[np.uint16], history: bool, ou
         out.counts.update(not_read=not_read, dry=int(np.count_nonzero(readings.status == Status.DRY)))
     out.counts["history" if history else "accepted"] += readings.size - not_read
     _count(marks, _ON_ARRIVAL, out)
+
+
+def outcomes(marks: NDArray[np.uint16], new: NDArray[np.bool_] | None, history: bool) -> NDArray[np.uint8]:
+    """`marks` are the flags of the readings that are `new`, which is None if each follows its channel's latest."""
+    taken = np.full(len(marks), Outcome.HISTORY if history else Outcome.NEW, np.uint8)
+    if new is None:
+        return taken
+    taken[(marks & flags.LATE != 0) & (not history)] = Outcome.LATE
+    taken[marks & flags.CORRECTED != 0] = Outcome.CORRECTED
+    found = np.full(len(new), Outcome.DUPLICATE, np.uint8)
+    found[new] = taken
+    return found
 
 
 def count_scored(marks: NDArray[np.uint16], out: Output) -> None:

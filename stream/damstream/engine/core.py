@@ -153,6 +153,7 @@ class Engine:
             end = done + rewinds.until_needed(entries[done:], now, out) if may_rewind else len(entries)
             while done < end:
                 done += self._take_in(readings.take(slice(done, end)), entries[done:end], now, source, history, out)
+        out.outcomes = accounting.outcomes(entries["flags"], new if repeats else None, history)
         return self._finish(out)
 
     def _take_in(self, readings: Readings, entries: Records, now: int, source: str, history: bool, out: Output) -> int:

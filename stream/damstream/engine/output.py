@@ -137,6 +137,7 @@ class Output:
     audit: list[AuditEntry] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+    outcomes: NDArray[np.uint8] | None = None  # of a step that took its readings in: an `Outcome` for each
 
     @property
     def outlook(self) -> list[Outlook]:

@@ -19,9 +19,9 @@ class Destination(Protocol):
     """Takes a source's input. Each call returns once its input is on disk, or raises `Unreachable`."""
 
     async def take_messages(
-        self, payloads: Sequence[bytes], source: Source, received: Received | None = None, together: bool = False
+        self, payloads: Sequence[bytes], source: Source, received: Received | None = None, *, origin: str = ""
     ) -> Decoded:
-        """The arguments are those of `Decoder.decode`."""
+        """`origin` is the source that the archive is to give. The other arguments are those of `Decoder.decode`."""
 
     async def take_rejections(self, rejected: list[Rejection]) -> None: ...
 

@@ -151,7 +151,9 @@ class Folder:
         readings = Readings.join([chunk.readings for chunk in chunks])
         messages = encode(self._site, readings.in_time_order())  # stable: a correction follows what it corrects
         while payloads := list(islice(messages, _MESSAGES_AT_ONCE)):
-            await keep_trying(partial(self._destination.take_messages, payloads, lambda _: str(self._path)))
+            await keep_trying(
+                partial(self._destination.take_messages, payloads, lambda _: str(self._path), origin="file")
+            )
         if rejected := [rejection for chunk in chunks for rejection in chunk.rejected]:
             await keep_trying(partial(self._destination.take_rejections, rejected))
 

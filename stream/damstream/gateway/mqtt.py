@@ -127,7 +127,10 @@ class Subscriber:
             payloads = [each.payload for each in fresh]
             decoded = await keep_trying(
                 lambda: self._destination.take_messages(
-                    payloads, lambda index: f"mqtt:{fresh[index].topic}", lambda index: fresh[index].received
+                    payloads,
+                    lambda index: f"mqtt:{fresh[index].topic}",
+                    lambda index: fresh[index].received,
+                    origin="mqtt",
                 )
             )
             if missed := self._gaps.missed_uplinks(decoded.frames, self._source):

@@ -59,6 +59,7 @@ class Gateway:
         received: Received | None = None,
         together: bool = False,
         live_only: bool = False,
+        origin: str = "",
     ) -> Decoded:
         return await self._store(
             lambda: self._decoder.decode(

@@ -10,17 +10,16 @@ from damstream.http.identity import IDENTITY
 from damstream.http.replies import refusal, reply
 from damstream.intake.messages import Decoded, Received, Source
 from damstream.intake.third_party import is_from_forwarder
-from damstream.types.records import Receipt
+from damstream.service import receipts
 
-Take = Callable[[Sequence[bytes], Source, Received, bool, bool], Awaitable[Decoded]]
+Take = Callable[[Sequence[bytes], Source, Received, bool, bool, str], Awaitable[Decoded]]
 
 _MOST_WAITING = 64 << 20  # bytes of requests not yet stored; beyond it, senders are told to come back
 _MOST_LINES = 250_000
-_LISTED = 100  # rejections in a receipt
 
 
 def readings_route(take: Take) -> web.RouteDef:
-    """`take` gets the arguments of `Decoder.decode`, and returns once the readings are on disk."""
+    """`take` gets the arguments of `Decoder.decode` and their origin, and returns once the readings are on disk."""
     waiting = 0
 
     async def post(request: web.Request) -> web.Response:
@@ -37,16 +36,15 @@ def readings_route(take: Take) -> web.RouteDef:
         def source(index: int) -> str:
             return f"POST from {request.remote}" + (f", message {index + 1}" if lines else "")
 
+        sender = request[IDENTITY]
+        live_only, origin = not allows(sender.roles, "operate"), f"http:{sender.name}" if sender.name else "http"
         waiting += len(body)
         try:
-            decoded = await take(
-                payloads, source, lambda _: arrived, True, not allows(request[IDENTITY].roles, "operate")
-            )
+            decoded = await take(payloads, source, lambda _: arrived, True, live_only, origin)
         finally:
             waiting -= len(body)
-        readings = sum(batch.readings.size for batch in decoded.batches)
-        receipt = Receipt(readings, len(decoded.rejected) + decoded.unlisted, decoded.rejected[:_LISTED])
-        failed = decoded.rejected and not readings and not _retries_every_error(request, body)
+        receipt = receipts.receipt(decoded)
+        failed = decoded.rejected and not receipt.readings and not _retries_every_error(request, body)
         return reply(receipt, 422 if failed else 200)
 
     return web.post("/readings", post)

@@ -44,6 +44,7 @@ class Decoded(NamedTuple):
     rejected_in: Sequence[int] = ()  # the index of the payload that each came in
     unlisted: int = 0  # how many more were rejected than `rejected` has records
     frames: Sequence[FrameCount] = ()  # of the LoRaWAN devices that the sites name
+    outcomes: Mapping[str, int] = {}  # what became of the readings, once a host has stored them; see `Receipt`
 
 
 Source = Callable[[int], str]  # names a payload, given its index

@@ -5,14 +5,13 @@ import fcntl
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import groupby
-from operator import attrgetter
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-import numpy as np
 from aiohttp import web
 
 from damstream.backoff import Backoff
@@ -20,15 +19,14 @@ from damstream.client.base import ANSWER_WAIT
 from damstream.errors import InputError
 from damstream.http.api import Api
 from damstream.http.readings import readings_route
-from damstream.intake.messages import Decoded, Received, SiteBatch, Source
-from damstream.service import set_aside
+from damstream.intake.messages import Decoded, Received, Source
+from damstream.service import receipts
 from damstream.service.host import Host
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
 from damstream.store import StoreError
 from damstream.store.base import LOGS
 from damstream.types.commands import Answer, Command
-from damstream.types.readings import Readings
 from damstream.types.records import Rejection
 
 log = logging.getLogger(__name__)
@@ -40,6 +38,7 @@ _TRANSACTION_READINGS = 50_000  # more in one commit would save no time, and hol
 
 class _Input(NamedTuple):
     decode: Decode
+    origin: str  # the source that the archive gives its readings
     stored: asyncio.Future[Decoded]
     arrived: float
 
@@ -86,10 +85,10 @@ class Standalone:
                 self._fail(self._inputs, error)
                 await asyncio.sleep(self._backoff.failed())
 
-    async def take(self, decode: Decode) -> Decoded:
+    async def take(self, decode: Decode, origin: str = "") -> Decoded:
         """Return once the readings are on disk. After a `StoreError` they may not be: send them again."""
         stored = asyncio.get_running_loop().create_future()
-        self._inputs.append(_Input(decode, stored, time.monotonic()))
+        self._inputs.append(_Input(decode, origin, stored, time.monotonic()))
         self.host.health.trouble("input", "readings have waited to be stored")
         self._wake.set()
         decoded: Decoded = await stored
@@ -134,34 +133,35 @@ class Standalone:
         taken: list[_Input] = []
         results: list[Decoded] = []
 
-        def decode(transaction: Transaction) -> list[SiteBatch]:
+        def take_in(transaction: Transaction) -> None:
             """Take as many of the waiting inputs as fit in one commit."""
-            batches: list[SiteBatch] = []
+            inputs: list[tuple[str, Decoded]] = []
             size = 0
             for each in waiting:
-                decoded = each.decode(lease, transaction.now)
-                results.append(_receipt(lease, decoded))
-                batches += decoded.batches
+                taken.append(each)
+                inputs.append((each.origin, decoded := each.decode(lease, transaction.now)))
                 transaction.rejected += decoded.rejected
                 size += len(decoded.rejected) + sum(batch.readings.size for batch in decoded.batches)
                 if size >= _TRANSACTION_READINGS:
                     break
-            return _joined(batches)
+            for origin, run in groupby(inputs, itemgetter(0)):
+                senders = [decoded for _, decoded in run]
+                batches = [batch for decoded in senders for batch in decoded.batches]
+                outcomes = iter(lease.site_engines.step(batches, transaction, origin))
+                results.extend(receipts.stored(each, islice(outcomes, len(each.batches))) for each in senders)
 
         async def step(transaction: Transaction) -> None:
             waiting.extend(self._inputs)
             if waiting:
-                batches = await lease.compute(decode, transaction)
-                taken.extend(waiting[: len(results)])
+                await lease.compute(take_in, transaction)
                 del self._inputs[: len(taken)]
-                await lease.step(transaction, batches)
             if len(taken) == len(waiting):  # or the rest may hold the readings that a timer misses
                 await lease.tick(transaction)
 
         try:
             await self.host.commit(lease, step, self._inputs[0].arrived if self._inputs else None)
         except BaseException as error:
-            self._fail(taken, error)
+            self._fail(list(taken), error)
             raise
         self.host.health.clear("input")
         self._backoff.succeeded()
@@ -181,38 +181,19 @@ class Standalone:
         received: Received | None = None,
         together: bool = False,
         live_only: bool = False,
+        origin: str = "",
     ) -> Decoded:
         decoded = await self.take(
             lambda lease, now: lease.decoder.decode(
                 payloads, now, source, received=received, together=together, live_only=live_only
-            )
+            ),
+            origin,
         )
         self.host.metrics.messages.inc(len(payloads))
         return decoded
 
     async def take_rejections(self, rejected: list[Rejection]) -> None:
         await self.take(lambda lease, now: Decoded([], rejected))
-
-
-def _receipt(lease: Lease, decoded: Decoded) -> Decoded:
-    """What the sender is told: the readings of a site that is set aside count as rejected."""
-    kept, rejected = [], list(decoded.rejected)
-    for batch in decoded.batches:
-        if batch.site in lease.loader.set_aside:
-            rejected += set_aside.rejected_readings(lease.sites[batch.site], batch.readings)
-        else:
-            kept.append(batch)
-    return decoded._replace(batches=kept, rejected=rejected)
-
-
-def _joined(batches: Iterable[SiteBatch]) -> list[SiteBatch]:
-    """One batch for each site's run of live readings or of history, since a step has a fixed cost."""
-    runs = groupby(sorted(batches, key=attrgetter("site")), attrgetter("site", "history"))
-    joined = []
-    for (site, history), run in runs:
-        _, _, readings, messages = zip(*run, strict=True)
-        joined.append(SiteBatch(site, history, Readings.join(readings), np.concatenate(messages)))
-    return joined
 
 
 @contextmanager

@@ -8,14 +8,17 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from damstream.clock import rfc3339
 from damstream.engine import Engine, Output
 from damstream.intake.rejections import as_json
 from damstream.service.health import Health
+from damstream.service.receipts import Taken
 from damstream.service.transaction import Transaction
 from damstream.state import DamagedState
 from damstream.store import StoreError
-from damstream.types.readings import Readings, Status
+from damstream.types.readings import Outcome, Readings, Status
 from damstream.types.records import Rejection
 from damstream.types.site import Site
 
@@ -59,33 +62,37 @@ class FaultIsolation:
             earlier(engine)
         return why
 
-    def step(self, site: str, transaction: Transaction, readings: Readings, *, history: bool) -> None:
+    def step(self, site: str, transaction: Transaction, readings: Readings, *, history: bool, source: str) -> Taken:
         """Take readings in. Those that trip a fault are found by halving, and rejected."""
-        parts, failures = [readings], 0
+        outcomes, rejected_before = np.full(readings.size, Outcome.REJECTED, np.uint8), len(transaction.rejected)
+        parts, failures = [np.arange(readings.size)], 0  # each part is some of the readings' rows
         failing: set[int] = set()  # the channels whose latest reading tripped it
         while parts:
-            part = parts.pop()
-            why = self.attempt(
-                site, transaction, partial(Engine.step, readings=part, now=transaction.now, history=history)
-            )
-            if why is None:
+            rows = parts.pop()
+            part = readings.take(rows) if failures else readings
+            call = partial(Engine.step, readings=part, now=transaction.now, history=history, source=source)
+            if (why := self.attempt(site, transaction, call)) is None:
+                if (found := transaction.outputs[site][-1].outcomes) is not None:
+                    outcomes[rows] = found
                 failing = {channel for channel in failing if channel not in part.channel}
                 continue
             failures += 1
             if part.size > 1 and failures < _MOST_FAILURES:
-                parts += part.take(slice(part.size // 2, None)), part.take(slice(part.size // 2))
+                parts += rows[part.size // 2 :], rows[: part.size // 2]
                 continue
             if part.size == 1:
                 channel = int(part.channel[0])
                 if channel in failing:  # a point that always trips it must not use up the search for the others
-                    part = Readings.join([part, *(each.take(each.channel == channel) for each in parts[::-1])])
-                    parts = [each.take(each.channel != channel) for each in parts]
+                    rows = np.concatenate([rows, *parts[::-1]])
+                    part = readings.take(rows[readings.channel[rows] == channel])
+                    parts = [each[readings.channel[each] != channel] for each in parts]
                 failing.add(channel)
             message = (
                 f"The service failed on this reading, or on one next to it ({why}). It was checked against its "
                 "limits, but not kept: send it again once the fault is mended."
             )
             transaction.rejected += rejections(self._engines[site].site, part, "engine_fault", message)
+        return Taken(outcomes, transaction.rejected[rejected_before:])
 
 
 def rejections(site: Site, readings: Readings, reason: str, message: str) -> list[Rejection]:

@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 WARNINGS = (
     "store_unsafe",
     "state_lost",
+    "archive_lost",
     "input_lost",
     "output_dropped",
     "engine_fault",

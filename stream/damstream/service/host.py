@@ -1,4 +1,4 @@
-"""What `worker` and `serve` both do around their engines: hold a lease, commit, refresh, notify and update metrics."""
+"""What `worker` and `serve` both do around their engines: hold a lease, commit, refresh, rewind, notify and count."""
 
 import asyncio
 import gc
@@ -7,8 +7,10 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
+from damstream.archive import Archive
 from damstream.notify.destinations import Destinations
 from damstream.notify.notifier import Notifier
 from damstream.service import set_aside
@@ -18,6 +20,7 @@ from damstream.service.lease import Lease
 from damstream.service.loader import UNDELIVERABLE
 from damstream.service.metrics import Metrics
 from damstream.service.refresher import Refresher
+from damstream.service.rewinder import Rewinder
 from damstream.service.transaction import Transaction
 from damstream.service.warm_up import warm_up
 from damstream.state import DamagedState
@@ -38,9 +41,9 @@ class Settings(NamedTuple):
 class Host:
     """The parts of a process that outlast its leases. Enter `notifier` before the first lease."""
 
-    def __init__(self, files: Iterable[SiteFile], store: Store, settings: Settings) -> None:
+    def __init__(self, files: Iterable[SiteFile], store: Store, archive: Archive, settings: Settings) -> None:
         warm_up()
-        self.files, self.store, self._settings = list(files), store, settings
+        self.files, self.store, self.archive, self._settings = list(files), store, archive, settings
         self.lease: Lease | None = None
         self._engine_thread = ThreadPoolExecutor(1, "engine")  # see `Lease.compute`
         self._damage: dict[str, tuple[tuple[int, int], DamagedState]] = {}  # each with its partition and epoch
@@ -48,6 +51,8 @@ class Host:
         self.metrics = Metrics(lambda: list(self.lease.engines.values()) if self.lease else [])
         self.health = Health(settings.stall_timeout, self.metrics.registry)
         self.metrics.healthy.set_function(self.health.ok)
+        self.archive_answers = True  # at the last check
+        self.metrics.archive_up.set_function(lambda: self.archive_answers)
         self.notifier = Notifier(store, self.metrics.registry, settings.destinations, self.health.problems)
         self.health.more_warnings.append(self.notifier.warnings)
         self.health.trouble("lease", "the sites have not been loaded")
@@ -57,21 +62,24 @@ class Host:
         self, partitions: Iterable[int], home: Callable[[str], int | None], host_output: HostOutput
     ) -> AsyncIterator[Lease]:
         """Claim partitions and load their sites. On leaving, raises the error that ended the lease, if any."""
+        await asyncio.to_thread(self.store.bind_archive, self.archive)  # again, in case the store has been emptied
         await asyncio.to_thread(self._offer_files)
         claims = await asyncio.to_thread(lambda: [self.store.claim(partition) for partition in partitions])
         # Had the site been restored since, or been run by another worker, its partition would have skipped an epoch.
         epochs = {(claim.partition, claim.epoch - 1) for claim in claims}
         found = {site: damage for site, (epoch, damage) in self._damage.items() if epoch in epochs}
-        lease = Lease(self.store, claims, home, self.health, self._engine_thread, found)
+        lease = Lease(self.store, self.archive, claims, home, self.health, self._engine_thread, found)
         self._host_output, self._notified = host_output, set[str]()
-        self._refresher = Refresher(
-            lease, lambda step: self.commit(lease, step), self._settings.refresh_timeout, self.metrics
-        )
+        self._background = [
+            work(lease, partial(self.commit, lease), self._settings.refresh_timeout, self.metrics)
+            for work in (Refresher, Rewinder)
+        ]
         self.lease, loaded = lease, False
         try:
             await self.commit(lease, lease.follow_catalog)
             loaded = True
-            lease.spawn(self._refresher.run())
+            for work in self._background:
+                lease.spawn(work.run())
             log.info("Scoring %s", ", ".join(lease.engines) or "no site for now")
             self.health.clear("lease")
             self.health.ready = True
@@ -94,6 +102,17 @@ class Host:
         if lease.error:
             raise lease.error
 
+    @asynccontextmanager
+    async def delivering(self, sites: Iterable[str]) -> AsyncIterator[None]:
+        """Deliver these sites' alarms while there is no lease to do so."""
+        tasks = [asyncio.create_task(self._despite_damage(site, self.notifier.run(site))) for site in sites]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
     async def render_metrics(self) -> bytes:
         """The body of /metrics. While a slow batch keeps the engines busy, the sites' series are the previous ones."""
         with suppress(TimeoutError):
@@ -108,7 +127,7 @@ class Host:
                 log.warning("%s: a newer site file stays in force; to go back to this one, save it again", site.id)
 
     async def commit(self, lease: Lease, step: Step, arrived: float | None = None) -> Transaction:
-        """Commit, update the metrics, wake the refresher and the notifier. `arrived` is in monotonic time."""
+        """Commit, update the metrics, wake the background work and the notifier. `arrived` is in monotonic time."""
 
         async def step_and_enrol(transaction: Transaction) -> None:
             await step(transaction)
@@ -128,7 +147,7 @@ class Host:
             for output in outputs:
                 self.metrics.count(site, output.counts)
             if not lease.ended:
-                self._follow_up(lease, site, any(output.alarms for output in outputs))
+                self._follow_up(lease, site, transaction)
         return transaction
 
     async def _despite_damage(self, site: str, delivery: Awaitable[None]) -> None:
@@ -138,11 +157,12 @@ class Host:
         except DamagedState as error:
             self.health.warn("state_lost", UNDELIVERABLE.format(site, error))
 
-    def _follow_up(self, lease: Lease, site: str, alarms: bool) -> None:
+    def _follow_up(self, lease: Lease, site: str, transaction: Transaction) -> None:
         if site not in lease.loader.set_aside:
-            self._refresher.consider(site)
+            for work in self._background:
+                work.consider(site)
         if site not in self._notified:
             self._notified.add(site)
             lease.spawn(self._despite_damage(site, self.notifier.run(site)))
-        elif alarms:
-            self.notifier.wake(site)
+        elif alarms := transaction.stored_alarms(site):
+            self.notifier.wake(site, alarms)

@@ -24,6 +24,7 @@ class IsolatingDecoder:
         *,
         received: Received | None = None,
         together: bool = False,
+        live_only: bool = False,
     ) -> Decoded:
         """As `Decoder.decode`. The messages that trip a fault are found by halving, and rejected."""
 
@@ -35,6 +36,7 @@ class IsolatingDecoder:
                     lambda index: source(start + index),
                     received=(lambda index: received(start + index)) if received else None,
                     together=together,
+                    live_only=live_only,
                 )
             except MemoryError:
                 raise  # not the input's doing

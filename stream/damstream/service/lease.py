@@ -10,9 +10,10 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 from damstream import clock
+from damstream.archive import Archive
 from damstream.engine import Engine, Output
-from damstream.intake.messages import SiteBatch
 from damstream.service import set_aside
+from damstream.service.archiving import Archiving
 from damstream.service.health import Health
 from damstream.service.isolating_decoder import IsolatingDecoder
 from damstream.service.loader import SiteLoader
@@ -41,6 +42,7 @@ class Lease:
     def __init__(
         self,
         store: Store,
+        archive: Archive,
         claims: Iterable[Claim],
         home: Callable[[str], int | None],
         health: Health,
@@ -53,9 +55,10 @@ class Lease:
         self.engines: dict[str, Engine] = {}
         self.sites: dict[str, Site] = {}  # those of other workers too
         self.decoder = IsolatingDecoder({}, health)
-        self.loader = SiteLoader(store, health, found_damage)
+        self.archiving = Archiving(archive, store, self._claim_of, health)
+        self.loader = SiteLoader(store, self.archiving, health, found_damage)
         self.damage: dict[str, DamagedState] = {}  # come upon while scoring, by site; it ends the lease
-        self.site_engines = SiteEngines(self.engines, store, self.loader, health)
+        self.site_engines = SiteEngines(self.engines, store, self.loader, self.archiving, health)
         self._warnings_reported = 0
         self.next_ticks: dict[str, int] = {}  # by site, as of its last commit
         self.lock = asyncio.Lock()  # held through each commit
@@ -64,6 +67,11 @@ class Lease:
         self.error: BaseException | None = None
         self.catalog_revision = -1
         self._tasks: set[asyncio.Task[None]] = set()
+
+    def _claim_of(self, site: str) -> Claim:
+        partition = self.home(site)
+        assert partition is not None
+        return self.claims[partition]
 
     async def compute(
         self, function: Callable[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
@@ -82,13 +90,10 @@ class Lease:
         """Add the output of a call to a site's engine to the transaction. If the call fails, undo it and say why."""
         return await self.compute(self.site_engines.call, site, transaction, call)
 
-    async def step(self, transaction: Transaction, batches: Collection[SiteBatch]) -> None:
-        """Give each batch to its site's engine, in order."""
-        if batches:
-            await self.compute(self.site_engines.step, batches, transaction)
-
     async def conclude(self, transaction: Transaction) -> None:
-        """After the steps: give each site's alarm rules its rejections, and the warnings that concern it."""
+        """After the steps: do the small rewinds, and give each site's alarm rules its rejections and warnings."""
+        if sites := self.site_engines.awaiting_rewind(transaction):
+            await self.compute(self.site_engines.rewind, sites, transaction)
         if transaction.rejected:
             await self.compute(self.site_engines.report_rejections, transaction)
         if self._warnings_unreported():
@@ -166,13 +171,14 @@ class Lease:
             return 0
         return max(min(self.next_ticks.values(), default=clock.FOREVER) - clock.wall(), 0) / clock.SECOND
 
-    def spawn(self, work: Coroutine[object, object, None]) -> None:
+    def spawn(self, work: Coroutine[object, object, None]) -> asyncio.Task[None]:
         """Run a task for as long as the lease lasts. If it fails, the lease ends."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._task_ended)
         if self.ended:
             task.cancel()
+        return task
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

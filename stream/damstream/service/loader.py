@@ -9,11 +9,13 @@ from itertools import chain
 import msgspec
 
 from damstream.engine import Engine
+from damstream.service.archiving import Archiving
 from damstream.service.health import Health
 from damstream.service.set_aside import Damage, fingerprint
 from damstream.service.transaction import Transaction
 from damstream.state import DamagedState
 from damstream.store import Claim, Store, Write, catalog
+from damstream.store.base import LogEnds
 from damstream.store.stand_in import stand_in_name
 from damstream.types.site import Site
 
@@ -27,8 +29,8 @@ _DAMAGE = "damage"  # the key of a `Damage`, among a stand-in's entries; `State`
 class SiteLoader:
     """Its methods block. `found` is the damage that the previous lease came upon while it was scoring."""
 
-    def __init__(self, store: Store, health: Health, found: Mapping[str, DamagedState]) -> None:
-        self._store, self._health, self._found = store, health, found
+    def __init__(self, store: Store, archiving: Archiving, health: Health, found: Mapping[str, DamagedState]) -> None:
+        self._store, self._archiving, self._health, self._found = store, archiving, health, found
         self.set_aside: dict[str, str] = {}  # why, by site
         self._new_stand_ins: set[str] = set()  # those that are not to be loaded from what the store has
 
@@ -65,35 +67,39 @@ class SiteLoader:
         """The engine that `load` gave, as of its last commit."""
         name = self.state_name(site.id)
         entries, recall = self._store.entries(name), partial(self._store.pages, name)
+        archive = None if site.id in self.set_aside else self._archiving.writers[site.id]
         if site.id not in self._new_stand_ins and (first := next(entries, None)):
-            return Engine.restore(chain([first], entries), recall, name)
+            return Engine.restore(chain([first], entries), recall, name, archive=archive)
         if name == site.id and self._store.revision(name):
             message = f"The state of {name} has gone from the store: restore it from a backup"
             self._health.warn("state_lost", message, name)
-        return Engine.create(site, recall, name)
+        return Engine.create(site, recall, name, archive=archive)
 
-    def commit(self, claims: Sequence[Claim], writes: dict[str, Write]) -> None:
+    def commit(self, claims: Sequence[Claim], writes: dict[str, Write]) -> LogEnds:
         """Store a commit. If even the logs of a site that is set aside are damaged, do without them."""
         while True:
             try:
-                self._store.commit(claims, writes)
+                ends = self._store.commit(claims, writes)
                 break
             except DamagedState as error:
                 if error.site not in self.set_aside or not writes.pop(error.site, None):
                     raise
                 self._health.warn("state_lost", UNDELIVERABLE.format(error.site, error))
         self._new_stand_ins.clear()
+        return ends
 
     def _load_own(self, site: Site, stand_in: Mapping[str, bytes]) -> Engine:
         if not stand_in:
             if site.id in self._found:
                 raise self._found[site.id]
+            self._archiving.claim(site.id)
             return self.reload(site)
         with suppress(KeyError, msgspec.DecodeError):
             damage = msgspec.json.decode(stand_in[_DAMAGE], type=Damage)
             if damage.fingerprint == self._fingerprint(site.id):
                 raise DamagedState(site.id, damage.reason, damage.fix)
-        return Engine.restore(self._store.entries(site.id), partial(self._store.pages, site.id), site.id)
+        entries, recall = self._store.entries(site.id), partial(self._store.pages, site.id)
+        return Engine.restore(entries, recall, site.id, archive=self._archiving.claim(site.id))
 
     def _set_aside(self, site: Site, error: DamagedState, transaction: Transaction) -> Engine:
         damage = Damage(error.reason, error.fix, self._fingerprint(site.id))

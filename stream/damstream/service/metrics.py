@@ -26,6 +26,7 @@ _SLOW = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
 _FAMILIES = {
     "readings_total": "Readings by outcome. A reading may have several.",
     "waiting_readings": "Readings that wait for their loads.",
+    "rewinds_pending": "Channels whose late or changed readings are still to be worked into their windows.",
     "site_set_aside": "1 while the site's stored state cannot be used, and only its limits are checked.",
     "points": "Points in the site file.",
     "fitted_points": "Points that the model in use covers.",
@@ -68,6 +69,9 @@ class Metrics:
         self.commit_failures = counter("commit_failures", "Commits that failed or were fenced off.")
         self.latency = histogram("latency_seconds", "From a batch's arrival to its commit.", buckets=_QUICK)
         self.refresh_seconds = histogram("refresh_seconds", "Time that a refresh took.", buckets=_SLOW)
+        self.rewind_seconds = histogram("rewind_seconds", "Time that a part of a large rewind took.", buckets=_QUICK)
+        self.rewind_failures = counter("rewind_failures", "Parts of large rewinds that failed.")
+        self.archive_up = gauge("archive_up", "1 while the archive answers.")
         self.lag = gauge("lag_messages", "Input messages not yet committed, on this host's partitions.")
         self.healthy = gauge("healthy", "1 while /healthz passes.")
         self._rejections = counter("rejections", "Rejected input.", ["reason"])
@@ -106,6 +110,7 @@ def _of_site(engine: Engine, outcomes: Mapping[str, int], set_aside: bool) -> It
     site, version, status = _labels(site=engine.site.id), engine.version, engine.status
     yield "readings_total", [f"{site},{_labels(outcome=name)}" for name in outcomes], list(outcomes.values())
     yield "waiting_readings", [site], [engine.waiting]
+    yield "rewinds_pending", [site], [engine.rewinds_pending]
     yield "site_set_aside", [site], [set_aside]
     yield "points", [site], [len(engine.site.points)]
     yield "fitted_points", [site], [version.forecaster.fitted.sum() if version else 0]

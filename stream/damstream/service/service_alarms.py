@@ -10,7 +10,13 @@ from damstream.engine import Engine, Output
 CLEAR, WARNING, CRITICAL = 0, 1, 2
 
 # The warnings of /healthz that are alarms too, with their levels.
-WARNINGS = {"state_lost": CRITICAL, "input_lost": WARNING, "output_dropped": WARNING, "engine_fault": WARNING}
+WARNINGS = {
+    "state_lost": CRITICAL,
+    "archive_lost": CRITICAL,
+    "input_lost": WARNING,
+    "output_dropped": WARNING,
+    "engine_fault": WARNING,
+}
 RESTARTED = "The process that gave this warning no longer runs the site. What was lost or set aside has not come back."
 
 

@@ -9,8 +9,9 @@ import msgspec
 
 from damstream.engine import Engine, Output
 from damstream.store import Write
+from damstream.store.base import LogEnds
 from damstream.types.commands import Answer
-from damstream.types.records import Rejection
+from damstream.types.records import AlarmChange, Rejection
 
 if TYPE_CHECKING:
     from damstream.kafka.publisher import KeyedRecords
@@ -27,6 +28,7 @@ class Transaction:
     positions: dict[int, bytes] = field(default_factory=dict)  # by partition: how far the input has been read
     forwards: list["KeyedRecords"] = field(default_factory=list)
     writes: dict[str, Write] = field(default_factory=dict)  # entries to store beside the engines' own changes
+    log_ends: LogEnds = field(default_factory=dict)  # once it is stored
     # What each site's engine has done since its last commit, in case it must be loaded again.
     calls: dict[str, list[Callable[[Engine], object]]] = field(default_factory=lambda: defaultdict(list))
 
@@ -41,3 +43,10 @@ class Transaction:
         for output in self.outputs[site]:
             records += output.forecasts.encoded() if kind == "forecasts" else map(_encode, getattr(output, kind))
         return records
+
+    def stored_alarms(self, site: str) -> list[tuple[int, AlarmChange]]:
+        """The alarm changes that were added to a site's log, each with its number there."""
+        if not (last := self.log_ends.get((site, "alarms"))):
+            return []
+        changes = [change for output in self.outputs[site] for change in output.alarms]
+        return list(enumerate(changes, last - len(changes) + 1))

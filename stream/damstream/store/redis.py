@@ -140,8 +140,8 @@ class RedisStore(Store):
     def _other_archive(self, bound: list[str], instead: str) -> InputError:
         return InputError(
             f"the state in Redis goes with the archive that was made at {bound[-1]}, and {instead}. Give every worker "
-            "the same --archive; on several machines it must be PostgreSQL. To change it, or if it is lost, restore "
-            "backups under a new --prefix"
+            "the same --archive; on several machines it must be PostgreSQL. If that archive is lost for good, delete "
+            f"the Redis key {self._key('archive')}, and then restore your backups"
         )
 
     def commit(self, claims: Sequence[Claim], writes: Mapping[str, Write]) -> LogEnds:

@@ -15,6 +15,17 @@ class Status(IntEnum):
     VOID = 3  # withdrawn by a person; only the archive has these
 
 
+class Outcome(IntEnum):
+    """What became of a reading, as its sender is told."""
+
+    NEW = 0
+    DUPLICATE = 1
+    LATE = 2
+    CORRECTED = 3
+    HISTORY = 4  # new, in a history load
+    REJECTED = 5
+
+
 class Readings(NamedTuple):
     """Calibrated readings in order of arrival. `value` is finite if `status` is MEASURED, and NaN otherwise."""
 

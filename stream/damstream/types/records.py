@@ -98,9 +98,22 @@ class AuditEntry(Struct):
     schema: int = SCHEMA
 
 
-class Receipt(Struct):
+class Receipt(Struct, omit_defaults=True):
     """The reply to POST /readings."""
 
     readings: int  # taken in and stored
     rejected: int
     rejections: list[Rejection]  # the first of them
+    # These add up to `readings`. A gateway cannot know them, and leaves them out.
+    new: int | None = None
+    duplicate: int | None = None
+    late: int | None = None
+    corrected: int | None = None
+    history: int | None = None
+
+
+def summarise(receipts: list[Receipt]) -> str:
+    """What became of the readings, as in "2,016 late, 6 duplicate"."""
+    names = "new", "history", "late", "corrected", "duplicate", "rejected"
+    counts = {name: sum(getattr(each, name) or 0 for each in receipts) for name in names}
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)

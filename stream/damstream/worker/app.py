@@ -4,6 +4,7 @@
 - The timer `check_lag` compares the committed offsets with Kafka's.
 - The timers `check_transactions` and `check_compaction` raise alarms when a topic hides or loses readings.
 - The timer `check_redis` checks Redis, and follows the site files that other workers have stored.
+- The timer `check_archive` checks the archive.
 
 Faust's own Kafka clients, tables and web server are off: its topic agents commit events that have failed and cost a
 hundred times as much a message, and its web server binds every address. So `GroupMember` reads Kafka with aiokafka and
@@ -92,6 +93,7 @@ class Worker:
         app.timer(interval, name="check_transactions")(self._check_transactions)
         app.timer(3 * interval, name="check_compaction")(self._checks.check_compaction)
         app.timer(interval, name="check_redis")(self._check_redis)
+        app.timer(interval, name="check_archive")(self._check_archive)
         return app
 
     async def _score(self, batches: AsyncIterable[tuple[PolledBatch, asyncio.Event]]) -> None:
@@ -150,6 +152,19 @@ class Worker:
             host.health.trouble("store", str(error))
         except KafkaError:
             pass  # the commit has ended its lease, and `GroupMember` reports the error
+
+    async def _check_archive(self) -> None:
+        """With no input there is no commit to find an outage, and the next reading may be a breach."""
+        host = self._host
+        host.health.trouble("archive", "the archive has not answered")
+        try:
+            await asyncio.to_thread(host.archive.sites)
+        except StoreError as error:
+            host.health.trouble("archive", f"the archive has not answered ({error})")
+            host.archive_answers = False
+        else:
+            host.health.clear("archive")
+            host.archive_answers = True
 
     async def _ask(self, command: Command) -> Answer | None:
         with suppress(TimeoutError):

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import NoReturn
 
@@ -16,9 +16,11 @@ from damstream.kafka.connection import CLOSE_TIMEOUT, INPUTS, Kafka, consuming, 
 from damstream.kafka.offsets import OffsetProbe
 from damstream.kafka.publisher import Publisher
 from damstream.notify.topic import topic_route
+from damstream.service.archiving import ArchiveUnavailable
 from damstream.service.host import Host
 from damstream.service.lease import GRACE, Lease
 from damstream.store import Fenced, StoreError
+from damstream.worker.archive_outage import ArchiveOutage
 from damstream.worker.lag import LagMonitor
 from damstream.worker.polling import PolledBatch, Poller, batch_readings
 from damstream.worker.position import Position
@@ -47,7 +49,7 @@ class GroupMember(ConsumerRebalanceListener):
         host: Host,
         kafka: Kafka,
         partitions: Mapping[str, int],
-        score: Callable[[PolledBatch], Awaitable[None]],
+        score: Callable[[PolledBatch], Coroutine[object, object, None]],
         checks: TopicChecks,
     ) -> None:
         self._host, self._kafka, self._partitions, self._score = host, kafka, partitions, score
@@ -140,7 +142,7 @@ class GroupMember(ConsumerRebalanceListener):
         host, count = self._host, self._partitions["readings"]
         if self._finishing:
             await asyncio.wait(self._finishing)  # a new claim would fence off this worker's own commit
-        backoff = Backoff(0.5, 5)
+        backoff, outage = Backoff(0.5, 5), ArchiveOutage(host, self._kafka, self._probe, assigned, count)
         while True:
             self._host_output = host_output = KafkaOutput(host, self._kafka, self._publisher, self._partitions)
             host.notifier.add(topic_route(host_output.send_alarms))
@@ -151,12 +153,19 @@ class GroupMember(ConsumerRebalanceListener):
                     self._lease, lease.grace = lease, None  # `_release` and `_stop` limit the wait
                     host_output.positions.clear()  # Kafka's offsets are evidence until `Poller.seek` has seen them
                     lease.spawn(self._read(lease))
+                    outage.end()
                     await lease.finished()
                     backoff.succeeded()
             except Fenced as error:
                 # If the partitions are now another's, the group will say so before they are claimed back.
                 log.warning("Fenced off: %s. The sites are loaded again if they are still this worker's", error)
                 await asyncio.sleep(3 * _HEARTBEAT)
+            except ArchiveUnavailable as error:
+                log.error("%s. Until the archive is back, readings wait and only their limits are checked", error)
+                try:
+                    await outage.watch(error)
+                except StoreError:  # Redis is down too, which the next lease reports
+                    await asyncio.sleep(backoff.failed())
             except StoreError as error:
                 log.error("%s. Trying again in %g s, from the last commit", error, backoff.failed())
                 await asyncio.sleep(backoff.delay)
@@ -188,7 +197,8 @@ class GroupMember(ConsumerRebalanceListener):
         await poller.seek()
         lease.spawn(self._commit_offsets_each_second())
         while True:
-            await self._score(await poller.next())  # one at a time, so that slow outputs slow the intake
+            # One at a time, so that slow outputs slow the intake.
+            await poller.read_ahead(lease.spawn(self._score(await poller.next())))
 
     async def _commit_offsets_each_second(self) -> NoReturn:
         while True:

@@ -1,5 +1,6 @@
 """Reading a lease's partitions from their stored offsets, one batch at a time."""
 
+import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -18,6 +19,9 @@ from damstream.worker.routing import Poll, Router
 
 _ENVELOPE, _READING = 80, 16  # bytes, roughly: a message's site and time, and each name and value
 _LONGEST_POLL = 1.0  # seconds. A new model can bring the next tick forward meanwhile
+_LOOK_AHEAD = 0.003  # seconds between looks at the consumer during a commit
+_SLICE = 32  # messages taken from the consumer at first
+_MOST_AHEAD = 200  # readings. Any more are a backlog, which can wait in Kafka
 _FRESH = 2.0  # seconds for which the ends of the partitions, as last fetched, are believed
 
 
@@ -68,6 +72,8 @@ class Poller:
             for partition in lease.claims
         }
         self._polled = 0.0
+        self._fetched: dict[TopicPartition, list[ConsumerRecord]] = defaultdict(list)  # for the next batch
+        self._messages = self._bytes = 0  # in `_fetched`
 
     async def seek(self) -> None:
         """Go to the stored offsets, and warn if Kafka's own offsets show that input or state was lost."""
@@ -127,23 +133,39 @@ class Poller:
             if polls:
                 return PolledBatch(self._lease, self._router, polls, set(self.inputs), arrived)
 
+    async def read_ahead(self, commit: asyncio.Task[None]) -> None:
+        """Take in what arrives until `commit` is done.
+
+        aiokafka fetches a partition again only once its last fetch is taken. Left alone, it would hold the first
+        message that came during a commit, and those behind it would have to wait for two more.
+        """
+        while not (await asyncio.wait([commit], timeout=_LOOK_AHEAD))[0] and self._readings() < _MOST_AHEAD:
+            await self._fetch(0, _SLICE)
+        await commit
+
     async def _poll(self, wait: float) -> dict[TopicPartition, list[ConsumerRecord]]:
         """All that has been fetched, up to a batch. It is taken in growing slices, as messages may be of any size."""
-        records: dict[TopicPartition, list[ConsumerRecord]] = defaultdict(list)
-        wanted, messages, size = 32, 0, 0
-        most = batch_readings(engine.site for engine in self._lease.engines.values())
-        while wanted > 0:
-            before = messages
-            found = await self._consumer.getmany(timeout_ms=0 if messages else wait * 1000, max_records=wanted)
-            for source, part in found.items():
-                records[source] += part
-                messages += len(part)
-                size += sum([len(record.value or b"") for record in part])
-            if messages - before < wanted:
-                break
-            readings = max(messages, (size - _ENVELOPE * messages) // _READING)
-            wanted = min(2 * wanted, 1024, (most - readings) * messages // readings)
+        wanted, most = _SLICE, self._batch_readings()
+        while wanted > 0 and await self._fetch(0 if self._messages else wait, wanted) == wanted:
+            wanted = min(2 * wanted, 1024, (most - self._readings()) * self._messages // self._readings())
+        records, self._fetched, self._messages, self._bytes = self._fetched, defaultdict(list), 0, 0
         return records
+
+    async def _fetch(self, wait: float, most: int) -> int:
+        """Add up to `most` messages to the next batch, and say how many there were."""
+        before = self._messages
+        for source, part in (await self._consumer.getmany(timeout_ms=wait * 1000, max_records=most)).items():
+            self._fetched[source] += part
+            self._messages += len(part)
+            self._bytes += sum([len(record.value or b"") for record in part])
+        return self._messages - before
+
+    def _readings(self) -> int:
+        """About how many the next batch has so far."""
+        return max(self._messages, (self._bytes - _ENVELOPE * self._messages) // _READING)
+
+    def _batch_readings(self) -> int:
+        return batch_readings(engine.site for engine in list(self._lease.engines.values()))
 
     async def _behind(self, *, ask: bool) -> set[int]:
         """The partitions with unread readings. `ask` the broker if the last fetch may be out of date."""

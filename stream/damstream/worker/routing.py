@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +14,8 @@ from damstream.errors import InputError
 from damstream.intake.messages import Decoded
 from damstream.kafka.connection import Kafka, home
 from damstream.kafka.publisher import KeyedRecords
+from damstream.kafka.receipts import as_answer, sender_of
+from damstream.service import receipts
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
 from damstream.types.commands import EndHistory, read_command
@@ -32,6 +37,13 @@ def received_at(record: ConsumerRecord, now: int) -> int:
     return record.timestamp * 1000 if record.timestamp > 0 else now
 
 
+def _by_sender(records: Sequence[ConsumerRecord]) -> list[tuple[str | None, Sequence[ConsumerRecord]]]:
+    """Runs of records, each with the sender that wants a receipt for it, if any."""
+    if not any(map(attrgetter("headers"), records)):
+        return [(None, records)] if records else []
+    return [(sender, list(run)) for sender, run in groupby(records, lambda record: sender_of(record.headers))]
+
+
 class Router:
     def __init__(self, lease: Lease, kafka: Kafka, partitions: int) -> None:
         self._lease, self._kafka, self._partitions = lease, kafka, partitions
@@ -39,8 +51,8 @@ class Router:
 
     async def take(self, partition: int, poll: Poll, transaction: Transaction) -> None:
         position = self.positions[partition]
-        if poll.readings:
-            await self._take_readings(partition, poll.readings, transaction)
+        for sender, records in _by_sender(poll.readings):
+            await self._take_readings(partition, records, sender, transaction)
         position.offsets = poll.offsets
         for record in poll.commands:
             await self._take_command(partition, record, poll.history_end, transaction)
@@ -48,14 +60,33 @@ class Router:
             await self._lease.command(position.waiting.pop(0), transaction)
         transaction.positions[partition] = msgspec.json.encode(position)
 
-    async def _take_readings(self, partition: int, records: Sequence[ConsumerRecord], transaction: Transaction) -> None:
+    async def _take_readings(
+        self, partition: int, records: Sequence[ConsumerRecord], sender: str | None, transaction: Transaction
+    ) -> None:
         lease = self._lease
         records, forwarded = self._without_repeats(partition, records)
-        decoded = await lease.compute(self._decode, partition, records, transaction.now)
-        # What looks wrong may be right by a site file that another worker has just brought.
-        if decoded.rejected and await lease.follow_catalog(transaction):
-            decoded = await lease.compute(self._decode, partition, records, transaction.now)
+        decode = partial(self._decode, partition, records, transaction.now)
+        route = partial(self._route, partition, records, forwarded, sender, transaction)
 
+        def route_if_faultless() -> Decoded | None:
+            """Both in one call, since each change of thread adds to an alarm's delay."""
+            return decoded if (decoded := decode()).rejected else route(decoded)
+
+        if doubtful := await lease.compute(route_if_faultless):
+            # What looks wrong may be right by a site file that another worker has just brought.
+            changed = await lease.follow_catalog(transaction)
+            await lease.compute(lambda: route(decode() if changed else doubtful))
+
+    def _route(
+        self,
+        partition: int,
+        records: Sequence[ConsumerRecord],
+        forwarded: set[int],
+        sender: str | None,
+        transaction: Transaction,
+        decoded: Decoded,
+    ) -> None:
+        lease = self._lease
         elsewhere: dict[int, set[int]] = defaultdict(set)  # by home partition: the messages with something for it
         here = []
         for batch in decoded.batches:
@@ -63,7 +94,11 @@ class Router:
                 here.append(batch)
             else:
                 elsewhere[target].update(batch.message.tolist())
-        await lease.step(transaction, here)
+        taken = lease.site_engines.step(here, transaction, "kafka")
+        if sender and records:
+            receipt = receipts.receipt(receipts.stored(decoded._replace(batches=here), taken))
+            key = (records[0].key or b"").decode(errors="replace")
+            transaction.answers.append((key, as_answer(sender, len(records), receipt)))
         for rejection, index in zip(decoded.rejected, decoded.rejected_in, strict=True):
             if rejection.site is None or rejection.site not in lease.sites:
                 if index not in forwarded:
@@ -87,7 +122,7 @@ class Router:
         self, partition: int, records: Sequence[ConsumerRecord]
     ) -> tuple[Sequence[ConsumerRecord], set[int]]:
         """Drop what was forwarded a second time. Also gives the indices of the forwarded messages that are left."""
-        if not [record for record in records if record.headers]:
+        if not any(map(attrgetter("headers"), records)):
             return records, set()
         kept: list[ConsumerRecord] = []
         forwarded = set()

@@ -84,7 +84,9 @@ class TopicChecks:
         if not blind:
             self._held = None
         else:
-            held = self._held = self._held or HeldReadings(self._kafka, lease)
+            held = self._held = self._held or HeldReadings(
+                self._kafka, map(lease.sites.__getitem__, sites), self._host.health
+            )
             for source, start in blocked.items():
                 if source.topic == readings:
                     await held.read(source, range(start, ends[source]))
@@ -92,7 +94,8 @@ class TopicChecks:
                 if (home := lease.home(site)) is not None:
                     affected[home] = source
                     blind.add(home)
-            alarms |= {(site, "held_breach"): message for site, message in held.breach_messages().items()}
+                if breaches := held.breaches(site):
+                    alarms[site, "held_breach"] = f"Readings held back by an open transaction are {breaches}"
         self.blind = blind
         for site in sites:
             if (home := lease.home(site)) in affected:
