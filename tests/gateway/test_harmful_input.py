@@ -103,16 +103,22 @@ def test_a_loop_of_links_or_a_bottomless_folder_stops_no_other_file(watched):
 REQUESTS = """
 import asyncio, resource, sys, time
 from aiohttp.test_utils import TestClient, TestServer
-from aiohttp.web import Application
+from aiohttp.web import Application, middleware
+from damstream.http.identity import ANYONE, IDENTITY
 from damstream.http.readings import readings_route
 from damstream.intake.messages import Decoder
 from tests.intake.dam import NOW, dam
 
-async def take(payloads, source, received, together):
+async def take(payloads, source, received, together, live_only):
     return Decoder({"dam": dam()}).decode(payloads, NOW, source, received=received, together=together)
 
+@middleware
+async def let_in(request, handler):
+    request[IDENTITY] = ANYONE
+    return await handler(request)
+
 async def main():
-    app = Application(client_max_size=16 << 20)
+    app = Application(middlewares=[let_in], client_max_size=16 << 20)
     app.add_routes([readings_route(take)])
     names = b",".join(b'"%d":1' % number for number in range(20_000))
     scan = b'{"site":"dam","time":1e9,"values":{%s}}' % names
