@@ -81,8 +81,9 @@ class Run(NamedTuple):
         return "--kafka", self.kafka.address, "--prefix", self.prefix
 
     def worker(self, *site_files):
-        """`damstream worker`, with every setting at its default."""
-        return Service(self.folder / "worker", "worker", *site_files, *self.options, "--redis", self.redis.url)
+        """`damstream worker`, with every setting at its default but the place of its SQLite archive."""
+        stores = "--redis", self.redis.url, "--archive", self.folder / "archive.sqlite"
+        return Service(self.folder / "worker", "worker", *site_files, *self.options, *stores)
 
     def peer(self, name, dam, per_message):
         """It reads this run's readings. Returns the program, and a run with the topics that it writes."""

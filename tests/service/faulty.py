@@ -2,6 +2,8 @@
 
 crash-after-step-N     kill -9 after that step of the commit order, in the first commit that has a forecast
 freeze-after-step-N    SIGSTOP there instead, once
+crash-before-archive   kill -9 just before the first write of readings to the archive; or crash-after-archive
+freeze-before-archive  SIGSTOP there instead, once; or freeze-after-archive
 freeze-before-reading  SIGSTOP once, when the sites are loaded and no input has been read
 crash-while-waiting    a command overtakes the readings; kill -9 once it is committed as waiting
 deaf                   the consumer returns nothing, and says nothing
@@ -10,6 +12,7 @@ output-refused         Kafka refuses forecasts, as for want of a permission
 engine-trips           the engine raises an exception after taking in a reading of 66, or of 166
 refresh-crashes        the refresh process ends at once
 refresh-hangs          the refresh process never answers
+refresh-stays          the refresh process is kept between refreshes, which is no fault but saves a test seconds
 """
 
 import asyncio
@@ -20,10 +23,12 @@ import sys
 from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import TopicAuthorizationFailedError
 
+from damstream.archive import Archive
 from damstream.cli import main
 from damstream.engine import Engine
 from damstream.serve.standalone import Standalone
 from damstream.service import refresher
+from damstream.service.background import BackgroundWork
 from damstream.worker import member
 from damstream.worker.polling import Poller
 from damstream.worker.position import Position
@@ -50,6 +55,19 @@ def crash_after(step, when, number=signal.SIGKILL):
 
     for host_output in (KafkaOutput, Standalone):
         setattr(host_output, name, crashing(getattr(host_output, name)))
+
+
+def crash_at_archive(before, number, write=Archive.write):
+    def crashing(self, batches):
+        if not any(batch.revisions for batch in batches.values()):
+            return write(self, batches)
+        Archive.write = write
+        if not before:
+            write(self, batches)
+        os.kill(os.getpid(), number)
+        return write(self, batches) if before else None
+
+    Archive.write = crashing
 
 
 async def freeze_and_seek(self, seek=Poller.seek):
@@ -119,6 +137,10 @@ def inject(fault):
             refresher.COMMAND = sys.executable, "-c", "raise SystemExit(3)"
         case ["refresh", "hangs"]:
             refresher.COMMAND = sys.executable, "-c", "import sys; sys.stdin.read()"
+        case ["refresh", "stays"]:
+            refresher.Refresher._rest = BackgroundWork._rest
+        case ["crash" | "freeze" as how, "before" | "after" as side, "archive"]:
+            crash_at_archive(side == "before", signal.SIGKILL if how == "crash" else signal.SIGSTOP)
         case other:
             sys.exit(f"no such fault: {other}")
 

@@ -19,7 +19,6 @@ from damstream.types.commands import Answer
 from damstream.types.records import Receipt, summarise
 
 HEADER = "damstream-receipt"
-_PATIENCE = 5  # seconds without a further receipt, after which no worker is taken to be running
 _LONGEST_SENDER = 64  # bytes
 
 
@@ -39,17 +38,20 @@ def as_answer(sender: str, messages: int, receipt: Receipt) -> Answer:
 
 
 class ReceiptListener:
-    """Enter it with `async with`, send messages keyed by `site` with its `headers`, and then `collect`."""
+    """Enter it with `async with`, send messages keyed by `site` with its `headers`, and then `collect`.
 
-    def __init__(self, kafka: Kafka, site: str) -> None:
-        self._kafka, self._site = kafka, site
+    After `patience` seconds without a further receipt, no worker is taken to be running.
+    """
+
+    def __init__(self, kafka: Kafka, site: str, patience: float = 5) -> None:
+        self._kafka, self._site, self._patience = kafka, site, patience
         self.headers = [(HEADER, uuid.uuid4().hex.encode())]
         self._open = AsyncExitStack()
         self._consumer: AIOKafkaConsumer | None = None
 
     async def __aenter__(self) -> Self:
         with suppress(KafkaError, InputError, TimeoutError):  # a sender needs no right to read the answers
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(self._patience):
                 partitions = await self._kafka.create_topics(["answers"])
                 source = TopicPartition(self._kafka.topic("answers"), home(self._site, partitions["answers"]))
                 consumer = AIOKafkaConsumer(**self._kafka.client(), auto_offset_reset="latest")
@@ -66,12 +68,12 @@ class ReceiptListener:
         """The receipts for so many messages, or None if they do not all come."""
         receipts, sender, loop = [], sender_of(self.headers), asyncio.get_running_loop()
         with suppress(KafkaError, TimeoutError):
-            async with asyncio.timeout(_PATIENCE) as patience:
+            async with asyncio.timeout(self._patience) as patience:
                 while self._consumer and messages > 0:
                     answer = msgspec.json.decode((await self._consumer.getone()).value, type=Answer)
                     if answer.id == sender:
                         detail = msgspec.convert(answer.detail, _Detail)
                         receipts.append(detail.receipt)
                         messages -= detail.messages
-                        patience.reschedule(loop.time() + _PATIENCE)
+                        patience.reschedule(loop.time() + self._patience)
         return None if messages > 0 else receipts
