@@ -128,6 +128,10 @@ def of(rule, changes):
     return [change for change in changes if (change.kind, change.advice) == (rule.kind, rule.advice)]
 
 
+def with_channels(site, change):
+    return structs.replace(site, loads=tuple(map(change, site.loads)), points=tuple(map(change, site.points)))
+
+
 def branch(dam):
     dam = copy.copy(dam)
     dam.engine, dam.changes, dam.archive = None, [], copy.deepcopy(dam.archive)
@@ -175,13 +179,32 @@ def test_taking_the_point_out_of_service_ends_its_alarm(in_alarm, rule):
 
 
 @for_each([rule for rule in RULES if rule.of_channel])
-def test_removing_the_point_ends_its_alarm(in_alarm, rule):
+def test_retiring_the_point_ends_its_alarm(in_alarm, rule):
     dam, alarm = in_alarm[rule]
     dam = branch(dam)
     site = dam.engine.site
-    loads, points = (tuple(each for each in group if each.id != alarm.point) for group in (site.loads, site.points))
-    dam.command(Configure, config=structs.replace(site, loads=loads, points=points))
+    retired = with_channels(
+        site, lambda each: structs.replace(each, retired=dam.now) if each.id == alarm.point else each
+    )
+    dam.command(Configure, config=retired)
     assert [(change.id, change.state) for change in of(rule, dam.changes)] == [(alarm.id, "cleared")]
+    assert f"{alarm.point} is retired from" in of(rule, dam.changes)[0].message
+
+
+@for_each(RULES)
+def test_renaming_every_channel_keeps_the_alarm_and_leaves_no_old_id_stored(in_alarm, rule):
+    dam, alarm = in_alarm[rule]
+    dam = branch(dam)
+    site = dam.engine.site
+    renamed = with_channels(site, lambda each: structs.replace(each, id=f"{each.id}'", was=(each.id,)))
+    assert dam.command(Configure, config=renamed).ok
+    dam.reload()
+    assert structs.replace(alarm, point=alarm.point and f"{alarm.point}'") in dam.engine.alarms.standing()
+    assert not of(rule, dam.changes)
+    ids = "|".join(each.id for each in site.points)  # a load's is an ordinary word
+    for key, data in dam.stored.items():
+        assert not re.search(f"/({ids})(/|$)", key)
+        assert key == "doc/site" or not re.search(f'"({ids})"'.encode(), data), key
 
 
 @for_each(RULES)

@@ -155,10 +155,10 @@ def test_a_tightened_rate_limit_applies_to_the_latest_rate():
     assert dam.last.message == "P was rising 2 m a day on 2020-01-04, above its warning limit of 1 m a day."
 
 
-def test_a_point_that_returns_to_the_site_file_is_checked_by_its_latest_reading():
+def test_a_point_that_returns_from_retirement_is_checked_by_its_latest_reading():
     dam = Timeline(site_of(point(limit=LIMIT), point("Q")))
     dam.read(P=111)
-    dam.command(Configure, config=site_of(point("Q")))
+    dam.command(Configure, config=site_of(point(limit=LIMIT, retired=dam.now), point("Q")))
     dam.command(Configure, config=site_of(point(limit=LIMIT), point("Q")))
     assert dam.told() == ["limit P raised warning", "limit P cleared", "limit P raised warning"]
 
@@ -183,7 +183,7 @@ def test_a_new_site_file_clears_only_the_alarms_of_what_it_removes():
     dam = Timeline(site_of(*(point(id, limit=LIMIT) for id in "PQR")))
     dam.read(P=111, Q=111, R=111)
     dam.told()
-    dam.command(Configure, config=site_of(point("R", limit=LIMIT), point("Q")))
+    dam.command(Configure, config=site_of(point("R", limit=LIMIT), point("Q"), point(limit=LIMIT, retired=dam.now)))
     assert dam.told() == ["limit P cleared", "limit Q cleared"]
     dam.command(Configure, config=site_of(*(point(id, limit=LIMIT) for id in "PQR")))
     dam.read(P=111.1, Q=111.1, R=111.1)

@@ -156,10 +156,10 @@ def test_those_left_of_a_silent_crowd_get_their_own_alarms_within_a_day():
     assert dam.standing == [f"stale {name}" for name in names[1:]]
 
 
-def test_a_silent_point_that_returns_to_the_site_file_goes_stale_again():
+def test_a_silent_point_that_returns_from_retirement_goes_stale_again():
     dam = hourly()
     dam.wait(DAY)
-    dam.command(Configure, config=site_of(point("Q")))
+    dam.command(Configure, config=site_of(point(retired=dam.now), point("Q")))
     dam.command(Configure, config=site_of(point(), point("Q")))
     dam.wait(4 * HOUR)
     assert dam.told() == ["stale P raised warning", "stale P cleared", "stale P raised warning"]

@@ -40,7 +40,7 @@ class Timeline:
         self.archive = MemoryArchive()
         self.engine, self.now = Engine.create(site, archive=self.archive), now
         self.changes, self.audit = [], []
-        self._stored, self._told, self._ids = {}, 0, itertools.count()
+        self.stored, self._told, self._ids = {}, 0, itertools.count()
 
     def wait(self, span):
         end = self.now + span
@@ -99,8 +99,8 @@ class Timeline:
             changes = self.engine.changes()
             self.archive.rename(self.engine.take_renames())
             self.archive.add(*self.engine.take_revisions())
-            self._stored = {key: data for key, data in self._stored.items() if key not in changes.delete} | changes.put
-        self.engine = Engine.restore(self._stored.items(), archive=self.archive)
+            self.stored = {key: data for key, data in self.stored.items() if key not in changes.delete} | changes.put
+        self.engine = Engine.restore(self.stored.items(), archive=self.archive)
 
     def restart(self, after=0):
         self.reload()

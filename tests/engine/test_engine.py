@@ -193,9 +193,11 @@ def test_a_retried_command_is_answered_again_and_done_once(dam):
 
 
 def test_a_changed_site_file_loses_nothing(dam):
-    engine, (removed, *kept) = dam.engine(), dam.site.points
+    engine, (retired, *kept) = dam.engine(), dam.site.points
     record = engine.record(dam.loads).tolist()
-    changed = replace(dam.site, points=(Point(id="new", quantity="flow"), *reversed(kept)))
+    changed = replace(
+        dam.site, points=(Point(id="new", quantity="flow"), *reversed(kept), replace(retired, retired=CUT))
+    )
     assert engine.command(Configure(site=changed.id, id="1", config=changed), NOW).answers[0].ok
     assert engine.refresh_due()
     scan = dam.scan(0).take(dam.scan(0).channel != dam.loads)
@@ -203,7 +205,7 @@ def test_a_changed_site_file_loses_nothing(dam):
     assert engine.step(moved, NOW).forecasts.encoded() == dam.engine().step(scan, NOW).forecasts.encoded()
 
     engine.command(Configure(site=changed.id, id="2", config=dam.site), NOW)
-    assert str(engine.record(dam.site.index[removed.id]).tolist()) == str(record)
+    assert str(engine.record(dam.site.index[retired.id]).tolist()) == str(record)
 
 
 def test_a_version_that_predicts_worse_is_not_taken_up(dam):

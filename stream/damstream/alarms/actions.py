@@ -107,6 +107,8 @@ class Actions:
             rule.act(action, channel, Finding(now, message), watermark)
 
     def channel_of(self, point: str) -> int:
+        if point in self._site.renamed:
+            raise InputError(f"{point!r} has been renamed; use its new id, {self._site.renamed[point]!r}")
         if point not in self._site.index:
             raise InputError(f"{self._site.id} has no point or load {point!r}; use an id from the site file")
         return self._site.index[point]

@@ -84,6 +84,7 @@ class Ledger:
                 if alarm.shelved_until > clock.NEVER:
                     self._shelved[alarm.latest.id] = alarm
         self.model = state.get("alarms/model", int)
+        self.retired: set[str] = set()  # the ids of the channels that can have no alarm
         # While a rewind goes through old readings: the alarms that people know of, and those found to have ended.
         self._published: dict[str, dict[str, Alarm]] | None = None
         self._ended: dict[Key, Ended] = {}
@@ -115,6 +116,8 @@ class Ledger:
         self, rule: RuleFacts, subject: str, level: int, since: int, finding: Finding, members: list[str] | None = None
     ) -> None:
         """Raise an alarm, or change the one that stands."""
+        if rule.of_channel and subject in self.retired:
+            return
         alarm = self.get(rule, subject) or self._open(rule, subject, level, since, finding)
         change = self._next_change(alarm, finding.time, finding)
         if abs(level) > abs(alarm.level) or level * alarm.level < 0:
@@ -162,6 +165,8 @@ class Ledger:
 
     def restate(self, rule: RuleFacts, found: Alarm, since: int) -> None:
         """Raise or change an alarm to be as a rewind found it."""
+        if found.subject in self.retired:
+            return
         record = found.latest
         value, expected = (math.nan if number is None else number for number in (record.value, record.expected))
         finding = Finding(

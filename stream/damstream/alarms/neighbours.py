@@ -22,6 +22,12 @@ class Neighbours:
         self._site, self._ids = site, list(site.index)
         self._stored = state.table("alarm_regions", np.dtype([("region_from_one", "i4")])).rows["region_from_one"]
         self._neighbours: list[Channels] | None = None
+        self._retired: set[int] = set()
+
+    def leave_out(self, retired: list[int]) -> None:
+        if set(retired) != self._retired:
+            self._retired, self._neighbours = set(retired), None
+            vars(self).pop("nearest", None)
 
     def set_regions(self, regions: NDArray[np.int64]) -> None:
         if (self._stored[: len(regions)] != regions + 1).any():
@@ -34,16 +40,19 @@ class Neighbours:
     @property
     def regions(self) -> NDArray[np.int32]:
         """Each channel's region, or -1."""
-        return self._stored[: len(self._ids)] - 1
+        regions = self._stored[: len(self._ids)] - 1
+        regions[list(self._retired)] = -1
+        return regions
 
     @cached_property
     def nearest(self) -> list[Channels]:
         """For each channel, the points nearest to it. None, where it or all the others have no position."""
-        first, points = len(self._site.loads), self._site.points
-        placed = np.array([n for n, point in enumerate(points, first) if point.position], np.intp)
+        points = enumerate(self._site.points, len(self._site.loads))
+        by_channel = {n: point.position for n, point in points if point.position and n not in self._retired}
+        placed = np.array(list(by_channel), np.intp)
         nearest = [placed[:0]] * len(self._ids)
         if len(placed) > 1:
-            positions = np.array([point.position for point in points if point.position], float)
+            positions = np.array(list(by_channel.values()), float)
             order = np.argsort(positions[:, np.ptp(positions, axis=0).argmax()])
             found = placed[np.sort(_nearest(positions[order], order, min(NEAREST, len(placed) - 1)))]
             for channel, others in zip(placed[order].tolist(), found, strict=True):
@@ -69,6 +78,7 @@ class Neighbours:
     def _find_neighbours(self) -> list[Channels]:
         """Each point's nearest points; failing those, others of its region; failing those, of the dam."""
         neighbours, points = list(self.nearest), np.arange(len(self._site.loads), len(self._ids))
+        points = points[~np.isin(points, list(self._retired))]
         regions = self.regions[points]
         order = np.argsort(regions, kind="stable")[np.count_nonzero(regions < 0) :]
         for group in (*np.split(points[order], np.flatnonzero(np.diff(regions[order])) + 1), points):

@@ -27,6 +27,7 @@ class ChannelSettings(Fields):
     resolution: float
     is_load: bool
     is_rain: bool
+    retired: bool  # see `damstream.alarms.retirement`
 
 
 def settings_of(site: Site) -> Rows:
@@ -45,6 +46,7 @@ def _settings(channel: Channel) -> tuple[object, ...]:
         channel.resolution or 0,
         is_load,
         isinstance(channel, Load) and channel.role == "rainfall",
+        False,
     )
 
 
@@ -64,7 +66,7 @@ def dry_levels(
 
 
 def dry_level(channel: Channel, time: int) -> float:
-    level = next((feed.dry_level for feed in reversed(channel.feeds) if feed.since <= time), None)
+    level = channel.feed_at(time).dry_level
     if level is not None:
         return math.nextafter(level, -math.inf)  # so that a limit at the dry level itself is breached
     return 0.0 if isinstance(channel, Point) and channel.quantity in ("flow", "pressure") else math.nan

@@ -17,6 +17,7 @@ from damstream.alarms.ledger import Alarm, Finding, Ledger
 from damstream.alarms.neighbours import Channels, Neighbours
 from damstream.alarms.profile import Profile
 from damstream.alarms.rejudging import Rejudging
+from damstream.alarms.retirement import Retirements
 from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule, Reading
 from damstream.alarms.rules import all_rules
 from damstream.alarms.rules.service import Service
@@ -61,6 +62,7 @@ class SiteAlarms:
         self._profiles = context.on_arrival["shared"]
         self._judged = JudgedPoints(context.on_scoring["shared"], state)
         self._actions = Actions(context, self._judged)
+        self._retirements = Retirements(context, self._judged)
         self._scan = state.get("alarms/scan", Scan) or Scan()
         self._follows_site = False
         # For checkpoints and rewinds.
@@ -194,6 +196,8 @@ class SiteAlarms:
 
     def tick(self, now: int) -> None:
         self._follow_site(now)
+        if now >= self._retirements.next_tick:
+            self._retirements.follow(now)
         for rule in self._rules:
             if now >= rule.next_tick():
                 rule.tick(now)
@@ -206,7 +210,8 @@ class SiteAlarms:
             self._ledger.unshelve_due(now)
 
     def next_tick(self) -> int:
-        return min(self._ledger.next_unshelving, self._scan.due, *(rule.next_tick() for rule in self._rules))
+        own = self._ledger.next_unshelving, self._scan.due, self._retirements.next_tick
+        return min(*own, *(rule.next_tick() for rule in self._rules))
 
     def act(self, action: commands.Action, now: int, watermark: int) -> str:
         """Carry out an action and say what was done, or raise InputError. `watermark` is the latest event time."""
@@ -230,8 +235,14 @@ class SiteAlarms:
 
     def breaches(self) -> list[str]:
         """A sentence for each channel whose latest reading is outside its limits."""
-        found = (rule.breach(channel) for channel in range(len(self._site.channels)) for rule in self._rules)
+        channels = [number for id, number in self._site.index.items() if id not in self.retired]
+        found = (rule.breach(channel) for channel in channels for rule in self._rules)
         return [sentence for sentence in found if sentence]
+
+    @property
+    def retired(self) -> Collection[str]:
+        """The ids of the channels whose date of retirement has come."""
+        return self._retirements.ids
 
     def out_of_service(self) -> list[str]:
         return [id for id, out in zip(self._site.index, self._profiles["out_of_service"], strict=False) if out]
@@ -271,14 +282,7 @@ class SiteAlarms:
         if self._follows_site:
             return
         self._follows_site = True
-        # The rows of a removed channel are kept in case it comes back, and must then raise their alarms afresh.
-        in_alarm = {alarm.latest.point for alarm in self._ledger.standing()}
-        for channel, point in enumerate(self._context.state.channels):
-            if point in in_alarm and point not in self._site.index:
-                for rule in self._rules:
-                    if isinstance(rule, ChannelRule):
-                        rule.end(channel, Finding(now, f"{point} is no longer in the site file."), now)
-                self._judged.forget(channel)
+        self._retirements.follow(now)
         for rule in self._rules:
             rule.follow_site(now)
 

@@ -1,6 +1,7 @@
 """The engine: the order in which a site's parts see readings, clock ticks, commands and model versions."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -21,9 +22,10 @@ from damstream.engine.revising import revise
 from damstream.engine.rewinds import RewindJob, Rewinds
 from damstream.engine.rings import ENTRY
 from damstream.engine.scorer import warm_up_entries
+from damstream.engine.site_change import SiteChange, review_site
 from damstream.engine.version import Version
 from damstream.errors import InputError
-from damstream.state import Changes, DamagedState, Recall, Records, State, decoding
+from damstream.state import Changes, DamagedState, Recall, Records, State, decoding, renaming
 from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Note, Plan, Void
 from damstream.types.flags import HISTORY
 from damstream.types.readings import Readings
@@ -266,7 +268,7 @@ class Engine:
             case Plan():
                 return self._outlooks.plan(command)
             case Configure():
-                return self._configure(command.config, now, out)
+                return self._configure(command, now, out)
             case EndHistory():
                 status.loading = False
                 if status.first_point == FOREVER:
@@ -284,28 +286,41 @@ class Engine:
             amending.log_action(self._pipeline, action, now)
         return message
 
-    def _configure(self, site: Site, now: int, out: Output) -> str:
-        if site.id != self.site.id:
-            raise InputError(f"the site file is that of {site.id!r}, not of {self.site.id!r}")
-        if site == self.site:
+    def review_site(self, site: Site) -> SiteChange:
+        """What this site file would change. Raises InputError if it is to be refused. It needs no pages."""
+        heads = self._windows.heads
+        read = (heads["count"] > 0) | (heads["archived_at"] > NEVER)
+        in_use = {*compress(self._state.channels, read), *(alarm.point for alarm in self.alarms.standing())}
+        return review_site(self.site, site, in_use.__contains__)
+
+    def _configure(self, command: Configure, now: int, out: Output) -> str:
+        if (site := command.config) == self.site:
             return "The site file is already in force."
+        change = self.review_site(site)
         # Those waiting, and those being recalibrated, know their channels by the old order.
         self._pipeline.score(self._join.expire(FOREVER), now, out)
         self._rewinds.recalibration.advance(now, out, ALL)
         self._finish(out)
-        if review.changes_the_model(self.site, site):
+        before, version = change.before, self.version
+        if change.renames:
+            renaming.rename(self._state, change.renames)
+            self._archived.rename(change.renames)
+            if version:
+                version = version.renamed(renaming.swaps(change.renames))
+                self._state.set_blob("version", version.encode())
+        if review.changes_the_model(before, site):
             self.status.site_requests += 1
         self._state.put("site", site)
         self._state.arrange(list(site.index))
-        before = self.site
-        self._assemble(site, self.version)
+        self._assemble(site, version)
         self._follow_version()
         self._rewinds.recalibration.begin(before, now)
         self.alarms.change_site(before, now, np.flatnonzero(self._windows.heads["held"]).tolist())
         self.alarms.tick(now)
         self._pipeline.checkpoints.clear()  # their alarms went by the old limits
         self._pipeline.checkpoint()
-        return "The new site file is in force."
+        out.audit += change.audit_entries(command, now)
+        return change.answer()
 
     def _follow_version(self) -> None:
         """Tell new alarm rules which version is in use."""
@@ -331,13 +346,15 @@ class Engine:
         """The windows, less what the alarm rules keep out of fits."""
         status = self.status
         excluded = self.alarms.fit_restrictions(status.watermark).excluded
-        return gather(self.site, self._windows, status.first, status.watermark, excluded)
+        return gather(self.site, self._windows, status.first, status.watermark, excluded, self.alarms.retired)
 
     def take_up(self, data: bytes, now: int) -> Output:
         """Use a refresh's result from now on, unless it predicts worse than the version in use."""
         out, status, version = Output(), self.status, Version.decode(data)
         if version.number != (self.version.number if self.version else 0) + 1:
             return out  # another refresh got here first
+        if not {*version.points, *version.origin.loads.values()} <= self.site.index.keys():
+            return out  # a channel was renamed or removed meanwhile, and the refresh stays due
         pipeline = self._pipeline
         scorer, filters = pipeline.scorer_of(version), np.zeros_like(pipeline.filters)
         entries = warm_up_entries(self._windows, np.arange(len(self.site.loads), len(self.site.channels)))

@@ -1,6 +1,6 @@
 """The windows, in the form that the models are fitted on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,13 +26,15 @@ class History(NamedTuple):
     swing: Floats
 
 
-def load_channels(site: Site) -> dict[str, str]:
-    return {load.role: load.id for load in site.loads}
+def load_channels(site: Site, retired: Collection[str] = ()) -> dict[str, str]:
+    return {load.role: load.id for load in site.loads if load.id not in retired}
 
 
-def gather(site: Site, windows: Windows, first: int, last: int, excluded: Mapping[str, Spans]) -> History:
+def gather(
+    site: Site, windows: Windows, first: int, last: int, excluded: Mapping[str, Spans], retired: Collection[str] = ()
+) -> History:
     """The usable readings from time `first` to `last`, but for each point's `excluded` spans."""
-    columns = LoadColumns.of(load_channels(site), list(site.index))
+    columns = LoadColumns.of(load_channels(site, retired), list(site.index))
     loads = windows.loads(columns, first, last)
     daily, recent = [], []
     for channel, point in enumerate(site.points, len(site.loads)):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from damstream.clock import from_datetime
+from damstream.clock import NEVER, from_datetime
 from damstream.engine.output import OutlookColumns
 from damstream.engine.scorer import Scorer
 from damstream.errors import InputError
@@ -20,6 +20,9 @@ class Outlooks:
         self._site, self._state = site, state
         self._plans: _Plans = state.get("plans", _Plans) or {}
         self._horizons = np.array(site.model.outlook_days, float)
+        self._retired = np.array(
+            [channel.retired for channel in site.channels] + [NEVER] * (len(state.channels) - len(site.channels))
+        )
 
     def plan(self, command: Plan) -> str:
         known = [load.id for load in self._site.loads]
@@ -40,5 +43,5 @@ class Outlooks:
             return []
         plans = {channel: np.array(rows) for channel, rows in self._plans.items() if rows}
         expected, sd = scorer.outlook(issued, self._horizons, plans, filters)
-        expected[scorer.unused] = np.nan
+        expected[scorer.unused] = expected[self._retired[scorer.channels] <= issued] = np.nan
         return [OutlookColumns(scorer.labels, issued, days, scorer.channels, expected, sd)]

@@ -1,5 +1,6 @@
 """A model version: the immutable result of a refresh, and its stored form."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -48,6 +49,12 @@ class Version(NamedTuple):
     @property
     def points(self) -> tuple[str, ...]:
         return self.origin.points
+
+    def renamed(self, ids: Mapping[str, str]) -> "Version":
+        points = tuple(ids.get(point, point) for point in self.points)
+        loads = {role: ids.get(load, load) for role, load in self.origin.loads.items()}
+        origin = msgspec.structs.replace(self.origin, points=points, loads=loads)
+        return Version(origin, self.forecaster, self.regions._replace(points=points))
 
     def encode(self) -> bytes:
         tensors = {

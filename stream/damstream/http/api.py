@@ -17,7 +17,7 @@ from damstream.service.host import Host
 from damstream.state import DamagedState
 from damstream.store import Store
 from damstream.store.base import LOGS, NO_SITE
-from damstream.types.commands import Action, Answer, Command, read_command
+from damstream.types.commands import Action, Answer, Command, Configure, read_command
 from damstream.views.routes import routes as page_routes
 from damstream.views.stored import StoredViews
 
@@ -65,7 +65,7 @@ class Api:
             return refusal(415, "send a command with `Content-Type: application/json`")
         identity = request[IDENTITY]
         command = identity.sign(read_command(await request.read()))
-        if identity.name and not isinstance(command, Action):  # only actions are in the audit trail
+        if identity.name and not isinstance(command, Action | Configure):  # those are in the audit trail
             logging.getLogger(__name__).info("%s sent %s for %r", identity.name, type(command).__name__, command.site)
         if answer := await self._ask(command):
             return reply(answer, 200 if answer.ok else 422)

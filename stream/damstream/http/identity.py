@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 
 from damstream.http.credentials import Credential, CredentialsFile, Role, digest, is_name
-from damstream.types.commands import Action, Command
+from damstream.types.commands import Action, Command, Configure
 
 WRONG_TOKEN_DELAY = 0.5  # seconds: under the one second that a health check is commonly given
 
@@ -26,7 +26,7 @@ class Identity(msgspec.Struct, frozen=True):
 
     def sign(self, command: Command) -> Command:
         """The command with this identity as its `who`. The shared token names nobody, so what was typed is marked."""
-        if self.source == "open" or not isinstance(command, Action):
+        if self.source == "open" or not isinstance(command, Action | Configure):
             return command
         who = self.name or command.who[: _LONGEST_WHO - len(_SHARED_MARK)] + _SHARED_MARK
         return msgspec.structs.replace(command, who=who)

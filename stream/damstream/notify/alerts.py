@@ -94,7 +94,8 @@ class AlertSet:
                 alert = self.alerts.get(key)
                 if change.state != "cleared" and level == change.level:
                     alert = changed[key] = self.alerts[key] = alert or Alert(change, now, old_labels=False)
-                    alert.change, alert.over = change, False
+                    # A renamed point keeps its label: with another, the first alert would never be resolved.
+                    alert.change, alert.over = msgspec.structs.replace(change, point=alert.change.point), False
                 elif alert:
                     alert.over, changed[key] = True, alert  # its message stays: people need to read what was wrong
         return list(changed)

@@ -26,7 +26,7 @@ def next_version(engine: Engine) -> Version:
     full = not previous or asked or grouped != previous.origin.grouped
     regions = regroup(site, history, previous.regions if previous else None, full=full)
 
-    points, loads = tuple(point.id for point in site.points), load_channels(site)
+    points, loads = tuple(point.id for point in site.points), load_channels(site, engine.alarms.retired)
     warm = previous if previous and previous.origin.loads == loads and not asked else None
     rows = {point: row for row, point in enumerate(warm.points)} if warm else {}
     forecaster = fit(

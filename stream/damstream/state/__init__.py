@@ -200,6 +200,10 @@ class State:
             self._replace(name, table.copy(name, table.dtype, len(position), moved_to, copy_fields))
         self.channels, self._layout_changed = list(position), True
 
+    def rename_channels(self, channels: Sequence[str]) -> None:
+        """Give the tables' rows these ids, in the same order. See `damstream.state.renaming` for the rest."""
+        self.channels, self._layout_changed = list(channels), True
+
     def rewrite_documents(self) -> None:
         """Have the next `changes` include the layout and every document and blob."""
         self._changed.update(self._entries)

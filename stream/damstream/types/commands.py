@@ -78,6 +78,8 @@ class EndHistory(_Command, tag="end_history"):
 
 class Configure(_Command, tag="configure"):
     config: Site
+    who: Text = "a command"
+    why: Text = "no reason was given"
 
 
 class Plan(_Command, tag="plan"):

@@ -30,7 +30,10 @@ class _Departed:
         self.since, self.raised = np.full((2, len(site.channels)), FOREVER)  # by channel
         self.since[self.channels] = [alarm.since for alarm in alarms.values()]
         self.raised[self.channels] = [alarm.raised for alarm in alarms.values()]
-        self._regions, self._points = self._neighbours.regions, len(site.points)
+        self._regions, self._points = (
+            self._neighbours.regions,
+            sum(point.id not in context.ledger.retired for point in site.points),
+        )
         self._region_sizes = np.bincount(self._regions + 1)
 
     def group_of(self, channel: int) -> list[int]:
@@ -95,16 +98,11 @@ class Region(Rule):
                 if not any(departed.group_of(member) for member in members if departed.since[member] < FOREVER):
                     self.ledger.clear(self, alarm.subject, finding)
 
-    def follow_site(self, now: int) -> None:
-        if any(member not in self.site.index for alarm in self.ledger.standing(self) for member in alarm.members):
-            self.end_scan(Scan(until=now, previous=FOREVER))
-
     def _groups(self, departed: _Departed, since: int) -> dict[str, set[int]]:
         """Each alarm's members now, by its subject. Points whose own alarms date from `since` may join or start one."""
         index, in_alarm = self.site.index, set(departed.channels.tolist())
         groups = {
-            alarm.subject: {index[name] for name in alarm.members if name in index} & in_alarm
-            for alarm in self.ledger.standing(self)
+            alarm.subject: {index[name] for name in alarm.members} & in_alarm for alarm in self.ledger.standing(self)
         }
         subject_of = {member: subject for subject, members in groups.items() for member in members}
         for channel in departed.channels[departed.raised[departed.channels] >= since].tolist():

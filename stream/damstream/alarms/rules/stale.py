@@ -55,7 +55,7 @@ def _wait_from(state: StaleState, settings: ChannelSettings, profile: Profile, n
     if not wait and profile.cadence:
         wait = max(PATIENCE * profile.cadence, 1.5 * state.upload_gap, SHORTEST_WAIT)
     state.arrived, state.level, state.in_outage = now, 0, False
-    state.due = now + int(min(wait, FOREVER)) if wait else 0
+    state.due = now + int(min(wait, FOREVER)) if wait and not settings.retired else 0
 
 
 @compiled()
@@ -182,14 +182,13 @@ class Stale(ArrivalRule):
         rows = self._present
         silent, outage = np.flatnonzero(rows["in_outage"]), self.ledger.get(Outage, "")
         names = [self.site.channels[channel].id for channel in silent]
+        in_use = len(rows) - len(self.ledger.retired)
         since = outage.since if outage else int(rows["arrived"][silent].max())
         message = (
-            f"{len(silent)} of {len(rows)} channels have sent nothing since {when(since, self.site)} "
+            f"{len(silent)} of {in_use} channels have sent nothing since {when(since, self.site)} "
             f"({listing(names, 6)}): check their logger, gateway or link."
         )
-        self.ledger.report(
-            Outage, "", 2 if 2 * len(silent) > len(rows) else 1, since, Finding(now, message, len(silent))
-        )
+        self.ledger.report(Outage, "", 2 if 2 * len(silent) > in_use else 1, since, Finding(now, message, len(silent)))
 
     def _report_stale(self, channel: int, now: int) -> None:
         profile, subject = self.shared[channel], self.site.channels[channel].id
