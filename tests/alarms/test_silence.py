@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from damstream.clock import DAY, HOUR, MINUTE, SECOND, from_rfc3339
+from damstream.clock import DAY, HOUR, MINUTE, SECOND, from_rfc3339, rfc3339
 from damstream.types.commands import Configure, TakeOutOfService
 from damstream.types.readings import Readings
 from tests.alarms.timeline import DRY, NOT_READ, START, Timeline, level, point, site_of, wavy
@@ -154,6 +154,7 @@ def test_those_left_of_a_silent_crowd_get_their_own_alarms_within_a_day():
     assert dam.told() == ["stale raised critical", "stale cleared"] and "reporting" not in dam.last.message
     dam.wait(DAY)
     assert dam.standing == [f"stale {name}" for name in names[1:]]
+    assert dam.last.since == rfc3339(START + 150 * DAY)  # when it was last heard
 
 
 def test_a_silent_point_that_returns_from_retirement_goes_stale_again():

@@ -12,6 +12,7 @@ from damstream.types.commands import (
     Acknowledge,
     EndHistory,
     Note,
+    Reinstate,
     Replace,
     ReturnToService,
     TakeOutOfService,
@@ -190,6 +191,28 @@ def test_a_void_takes_a_wrongly_dated_reading_out(loaded, host):
     got, wanted = host.send(days(20, 23)), loaded.copy().send(days(20, 23))
     assert got.forecasts.encoded() == wanted.forecasts.encoded() and got.outlook == wanted.outlook
     assert host.engine.archived([NAME])["status"][-1] == Status.VOID
+
+
+def test_readings_that_come_while_the_archive_is_read_are_rewound_too(host, monkeypatch):
+    monkeypatch.setattr(rewinds, "_SMALL", 0)
+    wrong = Readings.of([P], [LIVE + 385 * DAY], [0])
+    host.send(wrong)
+    host.void(P, wrong.time[0])
+    host.settle()
+    host.void(P, LIVE)
+    host.rewind_once(lambda: host.send(days(20, 22)))
+    assert host.engine._windows.raw(P)["time"][-3:].tolist() == days(19, 22, P).time.tolist()
+
+
+def test_a_void_that_is_taken_back_counts_again_under_the_calibration_in_force(loaded, host):
+    clean, site = loaded.copy(), changed(host.site, P, feeds=(Feed(calibration=Calibration(offset=27)),))
+    host.void(P, LIVE + 10 * DAY)
+    for each in host, clean:
+        each.configure(site)
+    host.act(Reinstate, point=NAME, time=LIVE + 10 * DAY)
+    np.testing.assert_array_equal(host.windows(), clean.windows())
+    with pytest.raises(AssertionError, match="is not void"):
+        host.act(Reinstate, point=NAME, time=LIVE + 10 * DAY)
 
 
 def test_a_void_or_a_note_needs_a_reading_and_a_note_changes_nothing(host):

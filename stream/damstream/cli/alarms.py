@@ -176,4 +176,5 @@ _action(
 )
 _time_option = click.option("--time", required=True, help="The reading's time, as `export` gives it.")
 _action("void", commands.Void, "point", "Withdraw one reading, such as a wrongly dated one.", _time_option)
+_action("reinstate", commands.Reinstate, "point", "Take a void back.", _time_option)
 _action("note", commands.Note, "point", "Keep a remark, given as --why, with one reading.", _time_option)

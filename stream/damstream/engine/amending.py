@@ -1,17 +1,19 @@
 """A person's actions on the record: voids and notes, and the places of the other actions among the readings."""
 
+import numpy as np
+
 from damstream.alarms.action_log import ChannelAction, LoggedAction
 from damstream.clock import FOREVER, from_datetime, rfc3339
 from damstream.engine.accounting import shown
-from damstream.engine.marks import REPLACED, VOIDED
+from damstream.engine.marks import CHANGED, REPLACED, VOIDED
 from damstream.engine.pipeline import Pipeline
 from damstream.engine.revising import next_revision
 from damstream.errors import InputError
-from damstream.types.commands import Note, Replace, Void
+from damstream.types.commands import Note, Reinstate, Replace, Void
 from damstream.types.readings import Status
 
 
-def amend(pipeline: Pipeline, action: Void | Note, now: int) -> str:
+def amend(pipeline: Pipeline, action: Void | Reinstate | Note, now: int) -> str:
     channel, time = pipeline.alarms.channel_of(action.point), from_datetime(action.time)
     if not pipeline.archived.whole:
         raise InputError("this needs the site's archive")
@@ -19,14 +21,18 @@ def amend(pipeline: Pipeline, action: Void | Note, now: int) -> str:
     if isinstance(action, Note):
         pipeline.archived.add(rows, now, action.who, action.why)
         return f"The note is kept with the {reading}."
-    if rows["status"][0] == Status.VOID:
-        raise InputError(f"the {reading} is void already")
-    rows["status"] = Status.VOID
+    value, is_void = rows["value"][0], rows["status"][0] == Status.VOID
+    if is_void == isinstance(action, Void):
+        raise InputError(f"the {reading} is {'void already' if is_void else 'not void'}")
+    # A void does not say whether a reading with no value was dry. As "not read", it can be sent again.
+    rows["status"] = Status.VOID if not is_void else Status.NOT_READ if np.isnan(value) else Status.MEASURED
     pipeline.archived.add(rows, now, action.who, action.why)
     head = pipeline.windows.heads[channel]
     head["held"] |= time >= head["time"]
-    pipeline.marks.add(channel, time, time, VOIDED, now)
-    return f"The {reading} ({shown(rows['value'][0])}) is void: it stays in the archive, and counts for nothing."
+    pipeline.marks.add(channel, time, time, CHANGED if is_void else VOIDED, now)
+    if is_void:
+        return f"The {reading} ({shown(value)}) counts again."
+    return f"The {reading} ({shown(value)}) is void: it stays in the archive, and counts for nothing."
 
 
 def log_action(pipeline: Pipeline, action: ChannelAction, now: int) -> None:

@@ -26,7 +26,7 @@ from damstream.engine.site_change import SiteChange, review_site
 from damstream.engine.version import Version
 from damstream.errors import InputError
 from damstream.state import Changes, DamagedState, Recall, Records, State, decoding, renaming
-from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Note, Plan, Void
+from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Note, Plan, Reinstate, Void
 from damstream.types.flags import HISTORY
 from damstream.types.readings import Readings
 from damstream.types.records import Outlook, Rejection
@@ -279,7 +279,7 @@ class Engine:
                 return None
 
     def _act(self, action: Action, now: int) -> str:
-        if isinstance(action, Void | Note):
+        if isinstance(action, Void | Reinstate | Note):
             return amending.amend(self._pipeline, action, now)
         message = self.alarms.act(action, now, self.status.watermark)
         if isinstance(action, ChannelAction):

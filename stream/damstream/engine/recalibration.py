@@ -12,6 +12,7 @@ from damstream.engine.output import Output
 from damstream.engine.pipeline import Pipeline
 from damstream.state import Records
 from damstream.types.flags import CORRECTED, DAILY_MEAN, HISTORY, LATE, OUT_OF_SERVICE
+from damstream.types.readings import Status
 from damstream.types.site import Site
 
 _AT_ONCE = 4096  # rows: they hold the next batch up for some tens of milliseconds
@@ -70,7 +71,11 @@ class Recalibration:
         pipeline, channel = self._pipeline, self._pipeline.site.channels[progress.channel]
         rows = pipeline.archived.after(np.array([progress.channel], np.int32), np.array([progress.done]), most)[:most]
         rows = rows[rows["time"] <= progress.until]
-        new = recalibrate(self._before.channels[progress.before], channel, rows)
+        # A void's value is kept up to date too, in case it is reinstated or sent again.
+        void, new = rows["status"] == Status.VOID, rows.copy()
+        new["status"][void & ~np.isnan(new["value"])] = Status.MEASURED
+        new = recalibrate(self._before.channels[progress.before], channel, new)
+        new["status"][void] = Status.VOID
         same = new["status"] == rows["status"]
         for name in ("value", "raw", "temperature"):
             same &= (new[name] == rows[name]) | (np.isnan(new[name]) & np.isnan(rows[name]))

@@ -165,13 +165,14 @@ class Rewinds:
                 latest = (marks["end"] >= pipeline.windows.heads["time"][channels]).any()  # then it holds until now
                 pipeline.mark_points(int(marks["start"].min()), FOREVER if latest else end, now)
             else:  # only the longest lags still hold a trace of it
-                pipeline.mark_points(version.time + 1, version.time + 1, now)
+                pipeline.mark_points(version.time, version.time, now)
 
     def _rows(self, starts: Starts, read: Rows | None) -> Rows:
         channels, archived = starts.channels.astype(np.int32), self._pipeline.archived
         if read is None:
             return archived.after(channels, starts.after)
-        latest = np.full(len(archived.channels), NEVER)
+        # Readings that have come in order since then may be earlier than a void.
+        read, latest = read[read["status"] != Status.VOID], np.full(len(archived.channels), NEVER)
         np.maximum.at(latest, read["channel"], read["time"])
         rows = np.concatenate([read, archived.after(channels, np.maximum(starts.after, latest[channels]))])
         return rows[np.argsort(rows["channel"], kind="stable")]

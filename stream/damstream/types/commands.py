@@ -63,6 +63,13 @@ class Void(Action, tag="void"):
     time: Moment
 
 
+class Reinstate(Action, tag="reinstate"):
+    """Take a void back."""
+
+    point: str
+    time: Moment
+
+
 class Note(Action, tag="note"):
     """Keep `why` with one reading, as a remark."""
 
@@ -89,7 +96,7 @@ class Plan(_Command, tag="plan"):
 
 
 _AlarmAction = Acknowledge | Shelve | TakeOutOfService | ReturnToService | Accept | Replace
-Command = _AlarmAction | Void | Note | EndHistory | Configure | Plan
+Command = _AlarmAction | Void | Reinstate | Note | EndHistory | Configure | Plan
 
 
 class Answer(Struct):

@@ -27,7 +27,8 @@ _FEW_LEFT = f"Fewer than {CROWD} channels in service are still silent. Any that 
 class StaleState(Fields):
     level: Int8
     in_outage: bool  # silent, under the site's alarm
-    arrived: Time  # when the wait began, by the engine's clock
+    heard: Time  # when its latest reading came, by the engine's clock; 0 if that is not known
+    arrived: Time  # when the wait began: the same, unless it has been given longer
     due: Time  # when it ends; 0 if never
     lengthened: bool  # by a restart
     backlog_gap: Float32  # the latest wait that ended in a backlog of readings
@@ -45,7 +46,7 @@ def step(state: StaleState, settings: ChannelSettings, profile: Profile, reading
         backlog = waited if waited > PATIENCE * max(profile.cadence, reading.gap) else 0
         state.upload_gap, state.backlog_gap = min(backlog, state.backlog_gap), backlog
     _wait_from(state, settings, profile, reading.now)
-    state.lengthened = False
+    state.heard, state.lengthened = reading.now, False
     return was_silent
 
 
@@ -150,7 +151,7 @@ class Stale(ArrivalRule):
 
     def reset(self, channel: int) -> None:
         row = self.rows[channel]
-        row["level"] = row["in_outage"] = row["due"] = row["lengthened"] = 0
+        row["level"] = row["in_outage"] = row["due"] = row["lengthened"] = row["heard"] = 0
         self._in_outage.discard(channel)
 
     def end(self, channel: int, finding: Finding, watermark: int) -> None:
@@ -196,4 +197,5 @@ class Stale(ArrivalRule):
         usual = span(self.context.settings["cadence"][channel] or profile["cadence"])
         message = f"{subject} has sent nothing {last}, where a reading was expected within {usual}."
         finding = Finding(now, message, region=self.region(channel))
-        self.ledger.report(self, subject, 1, self.rows["arrived"].item(channel), finding)
+        since = self.rows["heard"].item(channel) or self.rows["arrived"].item(channel)
+        self.ledger.report(self, subject, 1, since, finding)

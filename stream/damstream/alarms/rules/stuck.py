@@ -9,7 +9,7 @@ from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import amount, span, when
 from damstream.clock import DAY
-from damstream.types.commands import Accept, Action, Replace
+from damstream.types.commands import Accept, Action, Replace, TakeOutOfService
 from damstream.types.flags import WILD
 
 FLAT = 3.0  # times the longest flat stretch so far, both in readings and in time
@@ -83,14 +83,13 @@ class Stuck(ArrivalRule):
         )
 
     def reset(self, channel: int) -> None:
-        self.levels[channel] = self.rows["flat_readings"][channel] = 0
+        self.levels[channel] = 0
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
-        row, flat_readings = self.rows[channel], self.rows["flat_readings"][channel]
-        if isinstance(action, Accept) and row["level"]:
-            _remember_flat(row, self.shared[channel])
+        if isinstance(action, Accept) and self.levels[channel]:  # and the flat stretch goes on
+            _remember_flat(self.rows[channel], self.shared[channel])
         super().act(action, channel, finding, watermark)
-        if isinstance(action, Accept):  # the flat stretch goes on
-            row["flat_readings"] = flat_readings
+        if isinstance(action, TakeOutOfService):
+            self.rows["flat_readings"][channel] = 0
         elif isinstance(action, Replace):
             self.rows[channel] = 0
