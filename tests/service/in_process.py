@@ -4,12 +4,10 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
-from damstream.clock import FOREVER
 from damstream.serve.standalone import Standalone
 from damstream.service.host import Host, Settings
-from damstream.site.file import load_site
+from damstream.site.watched import WatchedFile
 from damstream.store import open_store
-from damstream.store.catalog import SiteFile
 
 
 class InProcess(Standalone):
@@ -31,7 +29,7 @@ class InProcess(Standalone):
 async def serving(address, *files, prefix="dam", **settings):
     with open_store(address, prefix) as store, store.archive() as archive:
         serve = InProcess(
-            Host([SiteFile(load_site(file), FOREVER) for file in files], store, archive, Settings(**settings))
+            Host([WatchedFile(file, only_copy=True) for file in files], store, archive, Settings(**settings))
         )
         running = asyncio.create_task(serve.run())
         await until(lambda: serve.loaded.is_set() or (running.done() and running.result()))

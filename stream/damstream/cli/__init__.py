@@ -19,6 +19,7 @@ COMMANDS = {
     "worker": "Run the service on Kafka and Redis.",
     "gateway": "Carry readings from MQTT, HTTP and logger files into Kafka.",
     "send": "Feed files to a running service.",
+    "configure": "Put a changed site file in force in a running service.",
     "alarms": "List alarms, act on them, test their delivery and export the audit trail.",
     "credentials": "Say who may read, send and operate.",
     "plan": "Send planned loads for the outlook.",

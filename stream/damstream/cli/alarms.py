@@ -1,5 +1,4 @@
 import asyncio
-import getpass
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,8 +8,7 @@ from typing import TYPE_CHECKING, TextIO, TypeVar
 import click
 
 from damstream import clock
-from damstream.cli.operating import NamedSite, carry_out, named_site
-from damstream.cli.options import option
+from damstream.cli.operating import NamedSite, carry_out, login, named_site, who_option
 from damstream.cli.options.client import client_options, http_client_options
 from damstream.cli.options.notify import notify_options
 from damstream.cli.terminal import printable
@@ -116,7 +114,7 @@ def _action(name: str, kind: type[commands.Action], subject: str, summary: str, 
         }
         if not why.strip():
             raise InputError("--why is empty; the audit trail needs a reason")
-        carry_out(client, kind(site=named.id, id=uuid.uuid4().hex, who=who or _login(), why=why, **fields))  # type: ignore[arg-type]
+        carry_out(client, kind(site=named.id, id=uuid.uuid4().hex, who=who or login(), why=why, **fields))  # type: ignore[arg-type]
 
     decorators: list[Callable] = [
         command.command(name, help=summary),
@@ -124,18 +122,11 @@ def _action(name: str, kind: type[commands.Action], subject: str, summary: str, 
         click.argument(subject),
         *options,
         click.option("--why", required=True, help="The reason, for the audit trail."),
-        option("--who", help="Your name, if not your login. A named credential's own name replaces it."),
+        who_option,
         client_options,
     ]
     for decorate in reversed(decorators):
         act = decorate(act)
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # as in a container that runs under a bare user id
-        raise InputError("say who you are, with --who") from None
 
 
 def _moment(name: str, text: str, site: NamedSite) -> datetime:

@@ -45,11 +45,11 @@ def command(
     if not kafka:
         raise InputError("say where Kafka is, with --kafka HOST:PORT; without Kafka, `serve` takes the same sources")
     start_log(log_level)
-    configs = [file.site for file in read_site_files(sites)]
+    files = read_site_files(sites)
 
     async def run(gateway: Gateway) -> None:
         async with listener.serving(gateway.routes()):
             await gateway.run()
 
     with closing(Spool(data, round(spool_mb * 1e6))) as spool:
-        run_until_stopped(run(Gateway(configs, sources, data, spool, kafka)))
+        run_until_stopped(run(Gateway(files, sources, data, spool, kafka)))

@@ -1,17 +1,29 @@
 """What the operator's commands share: naming a site, and having a command carried out."""
 
 import asyncio
+import getpass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
+from damstream.cli.options import option
 from damstream.cli.terminal import printable
 from damstream.errors import InputError
 
 if TYPE_CHECKING:
     from damstream.client.base import Client
     from damstream.types.commands import Command
+
+
+who_option = option("--who", help="Your name, if not your login. A named credential's own name replaces it.")
+
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container that runs under a bare user id
+        raise InputError("say who you are, with --who") from None
 
 
 class NamedSite(NamedTuple):

@@ -58,11 +58,13 @@ async def _send(
     async with client:
         if history and isinstance(client, HttpClient) and not await client.may_operate():
             raise InputError("--history changes the model, and so needs the role `operate`. Nothing was sent")
+        await client.expect_receipts(site.id)
         with ProgressBar("Sending", readings.size) as progress:
             for rows in parts_of(readings, _READINGS_AT_ONCE):
                 if receipt := await client.send(site.id, list(encode(site, readings.take(rows), history=history))):
                     receipts.append(receipt)
                 progress.done = rows.stop
+        receipts += await client.later_receipts()
         for message in encode_rejections(site.id, left_out):
             await client.send(site.id, [message])
         if not readings.size:
@@ -82,20 +84,26 @@ async def _send(
 
 
 def _tell_receipts(site: "Site", receipts: list["Receipt"]) -> None:
+    from damstream.types.records import summarise
+
     rejections = [each for receipt in receipts for each in receipt.rejections[:LISTED_REJECTIONS]]
     list_rejections("Rejected by the service", rejections, sum(receipt.rejected for receipt in receipts))
     if not (taken := sum(receipt.readings for receipt in receipts)):
         raise InputError("the service took none of the readings; was it started with this site file?")
     click.echo(f"Sent {taken:,} readings of {site.id}.")
+    if receipts[0].new is None:
+        click.echo("The gateway has them; only the service can say what becomes of them.")
+    else:
+        click.echo(f"The service took them as: {summarise(receipts)}.")
 
 
 def _tell_sent(site: "Site", readings: "Readings") -> None:
-    """Through Kafka there is no receipt."""
     import numpy as np
 
     from damstream.types.readings import Status
 
     click.echo(f"Sent {readings.size:,} readings of {site.id}.")
+    click.echo("They wait in Kafka; no worker has yet said what became of them.")
     if doubted := np.count_nonzero((readings.status == Status.NOT_READ) & ~np.isnan(readings.raw)):
         click.echo(
             f"By this site file the service will reject {doubted:,} of them; `damstream check` says why.", err=True

@@ -28,21 +28,21 @@ def command(
 
     Each option can also be set as DAMSTREAM_<OPTION>.
     """
-    from damstream.clock import FOREVER
     from damstream.gateway.sources import link_warnings, run_links
     from damstream.serve.standalone import Standalone, sole_user
     from damstream.service.host import Host
     from damstream.service.process import run_until_stopped
+    from damstream.service.site_files import check_site_files
     from damstream.store import open_store
 
-    # No other process can have brought a newer site file, so these are in force however old they are.
-    files = [file._replace(written=FOREVER) for file in read_site_files(sites)]
+    files = read_site_files(sites, only_copy=True)
 
     async def serve(standalone: Standalone) -> None:
-        links = sources.links([file.site for file in files], data, standalone)
+        links = sources.links([file.site for file in files], data, standalone, standalone.host.site_in_force)
         standalone.host.health.more_warnings.append(lambda: link_warnings(links))
         async with listener.serving(standalone.routes()):
             await asyncio.gather(standalone.run(), run_links(links, standalone.host.metrics.registry))
 
     with open_store(data) as store, sole_user(data):
+        check_site_files(files, store)
         run_until_stopped(serve(Standalone(Host(files, store, store.archive(), settings))))

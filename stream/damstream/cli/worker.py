@@ -48,6 +48,7 @@ def command(
         raise InputError("a worker needs --kafka HOST:PORT and --redis URL; `damstream serve` needs neither")
     from damstream.service.host import Host
     from damstream.service.process import run_until_stopped
+    from damstream.service.site_files import check_site_files
     from damstream.store import open_store
     from damstream.worker.app import Worker
 
@@ -61,6 +62,7 @@ def command(
 
     with open_store(redis, kafka.prefix) as store:
         store.require_safe(allow_loss=allow_unsafe_redis)
+        check_site_files(files, store)
         with store.archive(archive) as opened:
             logging.getLogger(__name__).info("The archive is %s", opened.name)
             run_until_stopped(work(Worker(Host(files, store, opened, settings), kafka, partitions, replicas)))

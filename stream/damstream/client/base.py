@@ -22,7 +22,15 @@ class Client(ABC):
 
     @abstractmethod
     async def send(self, site: str, payloads: Sequence[bytes]) -> Receipt | None:
-        """Return once the messages are safe. Through Kafka there is no receipt: see the topic of rejected input."""
+        """Return once the messages are safe. Through Kafka the receipts come later, if they are expected."""
+
+    async def expect_receipts(self, site: str) -> None:
+        """Before `send`: ask for the receipts that it does not return itself."""
+        return
+
+    async def later_receipts(self) -> list[Receipt]:
+        """Those receipts; none unless they all come."""
+        return []
 
     @abstractmethod
     async def _ask(self, command: Command) -> Answer | None:

@@ -12,13 +12,17 @@ from damstream.client.base import ANSWER_WAIT, Client
 from damstream.errors import InputError
 from damstream.kafka.connection import Kafka, consuming, home, reaching
 from damstream.kafka.publisher import KeyedRecords, Publisher
+from damstream.kafka.receipts import ReceiptListener
 from damstream.types.commands import Answer, Command
+from damstream.types.records import Receipt
 
 
 class KafkaClient(Client):
     def __init__(self, kafka: Kafka) -> None:
         self._kafka = kafka
         self._partitions: dict[str, int] = {}
+        self._listener: ReceiptListener | None = None
+        self._awaited = 0  # messages whose receipts are to come
 
     async def __aenter__(self) -> Self:
         self._open = AsyncExitStack()
@@ -35,9 +39,19 @@ class KafkaClient(Client):
             self._partitions |= await self._kafka.create_topics([topic], refuse_compacted=topic == "readings")
         return home(site, self._partitions[topic])
 
+    async def expect_receipts(self, site: str) -> None:
+        self._listener = await self._open.enter_async_context(ReceiptListener(self._kafka, site))
+
+    async def later_receipts(self) -> list[Receipt]:
+        listener, awaited, self._listener, self._awaited = self._listener, self._awaited, None, 0
+        return (await listener.collect(awaited) or []) if listener else []
+
     async def send(self, site: str, payloads: Sequence[bytes], topic: str = "readings") -> None:
         with reaching(self._kafka):
             records = KeyedRecords(self._kafka.topic(topic), await self._home(site, topic), site.encode(), payloads)
+            if self._listener and topic == "readings":
+                records = records._replace(headers=len(payloads) * [self._listener.headers])
+                self._awaited += len(payloads)
             if await self._publisher.publish([records]):
                 raise InputError(f"a message is too large for {records.topic}; raise the topic's max.message.bytes")
 

@@ -19,8 +19,8 @@ from damstream.intake.encoding import encode
 from damstream.serve.standalone import Standalone
 from damstream.service.host import Host, Settings
 from damstream.simulate import END, KINDS, Simulation, simulate
+from damstream.site.watched import SiteFile
 from damstream.store import open_store
-from damstream.store.catalog import SiteFile
 from damstream.types.commands import EndHistory
 from damstream.types.readings import Readings
 from damstream.types.records import AlarmChange, Forecast, Membership

@@ -9,8 +9,11 @@ from damstream.backoff import Backoff
 from damstream.errors import Unreachable
 from damstream.intake.messages import Decoded, Received, Source
 from damstream.types.records import Rejection
+from damstream.types.site import Site
 
 log = logging.getLogger(__name__)
+
+SiteInForce = Callable[[str], Site | None]  # the destination's present site file, by id, if it is known
 
 _Result = TypeVar("_Result")
 

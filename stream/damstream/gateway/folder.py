@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from damstream.errors import InputError
 from damstream.gateway.bookmarks import Bookmarks
-from damstream.gateway.destination import Destination, keep_trying
+from damstream.gateway.destination import Destination, SiteInForce, keep_trying
 from damstream.gateway.file_process import FileProcess
 from damstream.gateway.tail import Chunk, Tail, UnfinishedLine
 from damstream.intake.encoding import encode
@@ -58,7 +58,9 @@ class Folder:
         destination: Destination,
         grace: float = 60,
         process: FileProcess | None = None,
+        in_force: SiteInForce | None = None,
     ) -> None:
+        self._in_force = in_force
         self.problem: str | None = None
         self._site, self._path, self._destination, self._grace = site, path, destination, grace
         self._process = process or FileProcess()
@@ -84,6 +86,10 @@ class Folder:
             self._process.close()
 
     async def poll(self) -> None:
+        if self._in_force and (site := self._in_force(self._site.id)) and site is not self._site:
+            self._site, self._tail = site, Tail(site, self._process)
+            for name in self._unreadable:  # the new site file may say how to read it
+                self._read.pop(name, None)
         try:
             scan = self._scan()
             while chunks := await asyncio.to_thread(lambda: next(scan, None)):

@@ -1,6 +1,7 @@
 """`gateway`: input is decoded, put in the spool, and only then acknowledged."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -19,17 +20,20 @@ from damstream.intake.encoding import encode, encode_rejections
 from damstream.intake.messages import Decoded, Decoder, Received, Source
 from damstream.intake.rejections import Reason
 from damstream.kafka.connection import Kafka
+from damstream.site.watched import POLL, SiteFile
 from damstream.types.records import Rejection
-from damstream.types.site import Site
+
+log = logging.getLogger(__name__)
 
 
 class Gateway:
-    def __init__(self, sites: Sequence[Site], sources: Sources, data: Path, spool: Spool, kafka: Kafka) -> None:
+    def __init__(self, files: Sequence[SiteFile], sources: Sources, data: Path, spool: Spool, kafka: Kafka) -> None:
+        self._files, sites = files, [file.site for file in files]
         self._sites, self._spool = {site.id: site for site in sites}, spool
         self._decoder = Decoder(self._sites, forwarding=True)
         self._decoding = asyncio.Lock()  # one input at a time, which bounds the memory
         self._forwarder = SpoolForwarder(kafka, spool)
-        self._links: dict[str, Link] = {"kafka": self._forwarder, **sources.links(sites, data, self)}
+        self._links: dict[str, Link] = {"kafka": self._forwarder, **sources.links(sites, data, self, self._sites.get)}
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._readings = Counter(
@@ -50,7 +54,19 @@ class Gateway:
             Gauge(f"damstream_gateway_{name}", meaning, registry=registry).set_function(value)
 
     async def run(self) -> None:
-        await run_links(self._links, self._registry)
+        await asyncio.gather(run_links(self._links, self._registry), self._follow_site_files())
+
+    async def _follow_site_files(self) -> None:
+        while True:
+            await asyncio.sleep(POLL)
+            for file in await asyncio.to_thread(lambda: [each for each in self._files if each.poll()]):
+                if file.problem:
+                    log.error("%s. The earlier site file stays", file.problem)
+                    continue
+                async with self._decoding:
+                    self._sites[file.site.id] = file.site
+                    self._decoder = await asyncio.to_thread(Decoder, self._sites, forwarding=True)
+                log.info("%s has been read again", file.name)
 
     async def take_messages(
         self,
@@ -109,7 +125,7 @@ class Gateway:
     async def _healthz(self, request: web.Request) -> web.Response:
         """A link that is down is only a warning: the spool is there for that, and a restart would not help."""
         problems = [each for each in (self._spool.problem, self._forwarder.blocked and self._forwarder.problem) if each]
-        warnings = link_warnings(self._links)
+        warnings = link_warnings(self._links) + [file.problem for file in self._files if file.problem]
         return reply({"ok": not problems, "problems": problems, "warnings": warnings}, 503 if problems else 200)
 
     async def _metrics(self, request: web.Request) -> web.Response:

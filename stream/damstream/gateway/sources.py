@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from prometheus_client import CollectorRegistry, Gauge
 
 from damstream.errors import InputError
-from damstream.gateway.destination import Destination, keep_trying
+from damstream.gateway.destination import Destination, SiteInForce, keep_trying
 from damstream.intake.rejections import Reason, reject
 from damstream.outages import poll_outage
 from damstream.types.site import Site
@@ -82,7 +82,9 @@ class Sources(NamedTuple):
     client_id: str | None = None
     folders: Sequence[str] = ()  # each DIR or SITE=DIR
 
-    def links(self, sites: Sequence[Site], data: Path, destination: Destination) -> dict[str, Link]:
+    def links(
+        self, sites: Sequence[Site], data: Path, destination: Destination, in_force: SiteInForce | None = None
+    ) -> dict[str, Link]:
         """The configured links, by name. A link's module is imported only if it is used, to save memory."""
         links: dict[str, Link] = {}
         if self.broker:
@@ -97,7 +99,10 @@ class Sources(NamedTuple):
 
             site, path = _watched(given, sites, data)
             digest = hashlib.sha256(os.fsencode(f"{site.id}={path.resolve()}")).hexdigest()[:12]
-            name, folder = f"folder-{number}", Folder(site, path, data / f"bookmarks-{digest}.json", destination)
+            name, folder = (
+                f"folder-{number}",
+                Folder(site, path, data / f"bookmarks-{digest}.json", destination, in_force=in_force),
+            )
             links[name] = ReportedSource(name, folder, [site.id], destination)
         return links
 

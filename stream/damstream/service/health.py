@@ -17,6 +17,7 @@ WARNINGS = (
     "engine_fault",
     "topic_compacted",
     "site_set_aside",
+    "site_file",
 )
 
 

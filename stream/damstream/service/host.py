@@ -21,11 +21,13 @@ from damstream.service.loader import UNDELIVERABLE
 from damstream.service.metrics import Metrics
 from damstream.service.refresher import Refresher
 from damstream.service.rewinder import Rewinder
+from damstream.service.site_files import SiteFiles
 from damstream.service.transaction import Transaction
 from damstream.service.warm_up import warm_up
+from damstream.site.watched import SiteFile
 from damstream.state import DamagedState
-from damstream.store import Store, catalog
-from damstream.store.catalog import SiteFile
+from damstream.store import Store
+from damstream.types.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,7 @@ class Host:
         self._site_series = b""  # as last rendered
         self.metrics = Metrics(lambda: list(self.lease.engines.values()) if self.lease else [])
         self.health = Health(settings.stall_timeout, self.metrics.registry)
+        self._site_files = SiteFiles(self.files, store, self.health)
         self.metrics.healthy.set_function(self.health.ok)
         self.archive_answers = True  # at the last check
         self.metrics.archive_up.set_function(lambda: self.archive_answers)
@@ -63,7 +66,7 @@ class Host:
     ) -> AsyncIterator[Lease]:
         """Claim partitions and load their sites. On leaving, raises the error that ended the lease, if any."""
         await asyncio.to_thread(self.store.bind_archive, self.archive)  # again, in case the store has been emptied
-        await asyncio.to_thread(self._offer_files)
+        await asyncio.to_thread(self._site_files.offer_all)
         claims = await asyncio.to_thread(lambda: [self.store.claim(partition) for partition in partitions])
         # Had the site been restored since, or been run by another worker, its partition would have skipped an epoch.
         epochs = {(claim.partition, claim.epoch - 1) for claim in claims}
@@ -80,6 +83,7 @@ class Host:
             loaded = True
             for work in self._background:
                 lease.spawn(work.run())
+            lease.spawn(self._site_files.watch(lease, partial(self.commit, lease)))
             log.info("Scoring %s", ", ".join(lease.engines) or "no site for now")
             self.health.clear("lease")
             self.health.ready = True
@@ -113,6 +117,9 @@ class Host:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
+    def site_in_force(self, site: str) -> Site | None:
+        return self.lease.sites.get(site) if self.lease else None
+
     async def render_metrics(self) -> bytes:
         """The body of /metrics. While a slow batch keeps the engines busy, the sites' series are the previous ones."""
         with suppress(TimeoutError):
@@ -120,11 +127,6 @@ class Host:
                 loop, aside = asyncio.get_running_loop(), self.lease.loader.set_aside if self.lease else {}
                 self._site_series = await loop.run_in_executor(self._engine_thread, self.metrics.render_sites, aside)
         return self.metrics.render_service() + self._site_series
-
-    def _offer_files(self) -> None:
-        for site, written in self.files:
-            if not catalog.offer(self.store, site, written):
-                log.warning("%s: a newer site file stays in force; to go back to this one, save it again", site.id)
 
     async def commit(self, lease: Lease, step: Step, arrived: float | None = None) -> Transaction:
         """Commit, update the metrics, wake the background work and the notifier. `arrived` is in monotonic time."""

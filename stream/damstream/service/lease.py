@@ -57,6 +57,7 @@ class Lease:
         self.decoder = IsolatingDecoder({}, health)
         self.archiving = Archiving(archive, store, self._claim_of, health)
         self.loader = SiteLoader(store, self.archiving, health, found_damage)
+        self.refused: dict[str, str] = {}  # why, for each site whose engine will not take the file in the catalog
         self.damage: dict[str, DamagedState] = {}  # come upon while scoring, by site; it ends the lease
         self.site_engines = SiteEngines(self.engines, store, self.loader, self.archiving, health)
         self._warnings_reported = 0
@@ -119,10 +120,16 @@ class Lease:
             if name not in self.engines:
                 self.engines[name], stand_in = await self.compute(self.loader.load, site, transaction)
                 await self.compute(self.site_engines.resume, name, transaction)
+            self.refused.pop(name, None)
             if self.engines[name].site != site:
-                await self._carry_out(Configure(site=name, id=uuid.uuid4().hex, config=site), transaction)
+                who, why, _ = await asyncio.to_thread(catalog.author, self.store, name)
+                await self._carry_out(
+                    Configure(site=name, id=uuid.uuid4().hex, config=site, who=who, why=why), transaction
+                )
                 _, answer = transaction.answers[-1]
                 log.log(logging.INFO if answer.ok else logging.ERROR, "%s: %s", name, answer.message)
+                if not answer.ok:
+                    self.refused[name] = answer.message
             if stand_in:
                 await self.compute(self.site_engines.take_over_from, stand_in, transaction)
         self.sites |= {name: engine.site for name, engine in self.engines.items()}
@@ -150,8 +157,9 @@ class Lease:
             transaction.answers.append((command.site, Answer(command.id, False, f"This is not possible now. {why}.")))
             return
         await self._carry_out(command, transaction)
-        if (site := self.engines[command.site].site) != self.sites[command.site]:
-            await asyncio.to_thread(catalog.offer, self.store, site)
+        if isinstance(command, Configure) and (site := self.engines[command.site].site) != self.sites[command.site]:
+            author = catalog.Author(command.who, command.why, by_command=True)
+            await asyncio.to_thread(catalog.offer, self.store, site, author=author)
             await self.follow_catalog(transaction)
 
     async def _carry_out(self, command: Command, transaction: Transaction) -> None:

@@ -3,6 +3,7 @@
 import codecs
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from zoneinfo import available_timezones
 
@@ -19,17 +20,22 @@ _OWN = ("id", "was")  # no default can give these
 _SECTIONS = ("site", "loads", "other_loads", "points", "point_tables", "defaults", "files", "model", "alarms")
 
 
-def load_site(path: str | Path) -> Site:
-    """Raises InputError, with the key and the fix, if the file is wrong."""
+Opening = Callable[[Path], object]
+
+
+def load_site(path: str | Path, opening: Opening | None = None) -> Site:
+    """Raises InputError, with the key and the fix, if the file is wrong. `opening` is told of each file to be read."""
     path = Path(path)
+    if opening:
+        opening(path)
     text = as_text(contents(path), str(path), None).replace("\xa0", " ")  # as pasted from a web page
     try:
-        return parse_site(text, path.parent)
+        return parse_site(text, path.parent, opening)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def parse_site(text: str, folder: Path = Path()) -> Site:
+def parse_site(text: str, folder: Path = Path(), opening: Opening | None = None) -> Site:
     """`folder` is where its spreadsheets of points are."""
     document = _toml(text)
     only(document, _SECTIONS, "at the top")
@@ -42,7 +48,7 @@ def parse_site(text: str, folder: Path = Path()) -> Site:
     site = Site(
         **head,
         loads=_loads(document, zone),
-        points=_points(document, zone, folder, files),
+        points=_points(document, zone, folder, files, opening),
         model=_model(document.get("model", {})),
         alarms=_alarms(document.get("alarms", {})),
         files=files,
@@ -93,12 +99,18 @@ def _loads(document: TomlTable, zone: str) -> tuple[Load, ...]:
     return tuple(loads)
 
 
-def _points(document: TomlTable, zone: str, folder: Path, files: FileSettings) -> tuple[Point, ...]:
+def _points(
+    document: TomlTable, zone: str, folder: Path, files: FileSettings, opening: Opening | None
+) -> tuple[Point, ...]:
     listed: dict[str, TomlTable] = {}
     for spec in tables(document.get("point_tables", []), "point_tables"):
         from damstream.site.spreadsheet import read_points
 
-        for name, keys in read_points(spec, folder, files).items():
+        require(spec, "[[point_tables]]", file="points.csv")
+        path = folder / str(spec["file"]).replace("\\", "/")
+        if opening:
+            opening(path)
+        for name, keys in read_points(spec, path, files).items():
             listed[name] = merged(listed.get(name, {}), keys)
     seen = set()
     for number, keys in enumerate(tables(document.get("points", []), "points"), 1):

@@ -13,7 +13,7 @@ from damstream.intake.sheets import Sheet, as_text, binary_sheets, find_header, 
 from damstream.intake.spelling import did_you_mean, fold
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.site.channels import FEED_KEYS, check_keys, keys_of, merged
-from damstream.site.keys import Kinds, TomlTable, kinds_of, only, require, table
+from damstream.site.keys import Kinds, TomlTable, kinds_of, only, table
 from damstream.types.listing import listing
 from damstream.types.site import Bounds, Calibration, FileSettings, Point
 
@@ -32,17 +32,15 @@ _SPELLINGS |= {fold(key): f"limit.{key}" for key in kinds_of(Bounds)}
 Row = tuple[str, dict[str, str]]  # where it is, and its cells by key
 
 
-def read_points(spec: TomlTable, folder: Path, files: FileSettings) -> dict[str, TomlTable]:
+def read_points(spec: TomlTable, path: Path, files: FileSettings) -> dict[str, TomlTable]:
     """The keys of each point of one [[point_tables]], as if it had been written under [[points]]."""
     where = "[[point_tables]]"
     only(spec, ["file", "columns", "ignore", *keys_of(Point)], where)
-    require(spec, where, file="points.csv")
     columns = table(spec.get("columns", {}), f"{where}: `columns`")
     only(columns, _COLUMNS, f"{where}: `columns`")
     ignore = spec.get("ignore", [])
     spellings = _SPELLINGS | {_spelling(str(header)): key for key, header in columns.items()}
     spellings |= {_spelling(str(header)): "" for header in (ignore if isinstance(ignore, list) else [ignore])}
-    path = folder / str(spec["file"]).replace("\\", "/")
     rows = list(_rows(path, spellings, set(columns), files.encoding))
     numbers = [cell for _, cells in rows for key, cell in cells.items() if _is_number(_COLUMNS[key])]
     notation = find_notation(numbers, files.decimal, ";", path.name)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -14,15 +15,19 @@ from damstream.types.site import Site
 log = logging.getLogger(__name__)
 
 
-class SiteFile(NamedTuple):
-    site: Site
-    written: int  # when the file was last saved
+class Author(NamedTuple):
+    """Who or what brought a configuration, for the audit trail."""
+
+    who: str = "the service"
+    why: str = "this site file was found in the store"
+    by_command: bool = False
 
 
 class _Entry(msgspec.Struct):
     site: Site
     since: int
     versions: list[str]  # a digest of each configuration that has been in force, the present one last
+    author: Author = Author()
 
 
 class Catalog(NamedTuple):
@@ -58,13 +63,30 @@ def revision(store: Store) -> int:
     return store.setting("catalog", 0)
 
 
-def offer(store: Store, site: Site, written: int = FOREVER) -> bool:
+def author(store: Store, name: str) -> Author:
+    with suppress(KeyError, DamagedState):
+        return decode(name, store.configs()[name]).author
+    return Author()
+
+
+def would_replace(store: Store, site: Site, written: int, *, only_copy: bool = False) -> bool:
+    """Whether `offer` would change the catalog."""
+    with suppress(KeyError, DamagedState):
+        entry, digest = decode(site.id, store.configs()[site.id]), _digest(site)
+        return entry.versions[-1:] != [digest] and not _is_superseded(entry, digest, written, only_copy)
+    return True
+
+
+def offer(
+    store: Store, site: Site, written: int = FOREVER, author: Author | None = None, *, only_copy: bool = False
+) -> bool:
     """Put a configuration in force, and say whether it now is.
 
     One that was in force before comes back only if its file was `written` after it was replaced. So going back is
-    possible, but a worker that restarts with its old file undoes nothing. A damaged entry is replaced.
+    possible, but a worker that restarts with its old file undoes nothing. The `only_copy` of a service with one process
+    gives way only to a command. A damaged entry is replaced.
     """
-    digest = hashlib.sha256(msgspec.json.encode(site, order="deterministic")).hexdigest()[:16]
+    digest = _digest(site)
     while True:
         old = store.configs().get(site.id)
         entry = _Entry(site, 0, [])
@@ -74,7 +96,16 @@ def offer(store: Store, site: Site, written: int = FOREVER) -> bool:
             log.error("%s: %s, so the site file takes its place", site.id, error.reason)
         if entry.versions[-1:] == [digest]:
             return True
-        if digest in entry.versions and written <= entry.since:
+        if _is_superseded(entry, digest, written, only_copy):
             return False
-        if store.swap_config(site.id, old, msgspec.json.encode(_Entry(site, wall(), [*entry.versions, digest]))):
+        versions = [*(each for each in entry.versions if each != digest), digest]
+        if store.swap_config(site.id, old, msgspec.json.encode(_Entry(site, wall(), versions, author or Author()))):
             return True
+
+
+def _digest(site: Site) -> str:
+    return hashlib.sha256(msgspec.json.encode(site, order="deterministic")).hexdigest()[:16]
+
+
+def _is_superseded(entry: _Entry, digest: str, written: int, only_copy: bool) -> bool:
+    return digest in entry.versions and written <= entry.since and (entry.author.by_command or not only_copy)

@@ -14,19 +14,17 @@ from damstream.errors import InputError
 if TYPE_CHECKING:
     from damstream.notify.destinations import Destinations
     from damstream.service.host import Settings
-    from damstream.store.catalog import SiteFile
+    from damstream.site.watched import SiteFile
 
 
-def read_site_files(paths: Sequence[Path]) -> list["SiteFile"]:
-    from damstream.site.file import load_site
-    from damstream.store.catalog import SiteFile
+def read_site_files(paths: Sequence[Path], *, only_copy: bool = False) -> list["SiteFile"]:
+    from damstream.site.watched import WatchedFile
 
     files: dict[str, SiteFile] = {}
     for path in paths:
-        site = load_site(path)
-        if site.id in files and files[site.id].site != site:
-            raise InputError(f"{path} has the id {site.id!r}, as another site file has; give each site its own")
-        files[site.id] = SiteFile(site, path.stat().st_mtime_ns // 1000)
+        file = WatchedFile(path, only_copy=only_copy)
+        if files.setdefault(file.site.id, file).site != file.site:
+            raise InputError(f"{path} has the id {file.site.id!r}, as another site file has; give each site its own")
     return list(files.values())
 
 
