@@ -60,7 +60,7 @@ def dry_levels(
 ) -> NDArray[np.float64]:
     """For each reading with no value: what a dry one lies below, or NaN if the site file does not say."""
     levels = value.copy()
-    for row in np.flatnonzero(np.isnan(value)).tolist():
+    for row in np.isnan(value).nonzero()[0].tolist():
         levels[row] = dry_level(site.channels[channel[row]], time[row])
     return levels
 

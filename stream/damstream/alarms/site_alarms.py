@@ -18,7 +18,7 @@ from damstream.alarms.neighbours import Channels, Neighbours
 from damstream.alarms.profile import Profile
 from damstream.alarms.rejudging import Rejudging
 from damstream.alarms.retirement import Retirements
-from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule, Reading
+from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule, Reading, Rule
 from damstream.alarms.rules import all_rules
 from damstream.alarms.rules.service import Service
 from damstream.alarms.scan import Scan
@@ -56,6 +56,7 @@ class SiteAlarms:
         context.rules.update({rule.name: rule for rule in self._rules})
         self._arrival_rules = [rule for rule in self._rules if isinstance(rule, ArrivalRule)]
         self._model_rules = [rule for rule in self._rules if isinstance(rule, ModelRule)]
+        self._ticking = [rule for rule in self._rules if type(rule).next_tick is not Rule.next_tick]
         self._untimed = sum(1 << bit for bit, rule in enumerate(self._arrival_rules) if not rule.timed)
         self._screen, self._judge = with_steps(screen, on_arrival), with_steps(judge, on_scoring)
         self._arrival, self._scored = Slot(Arrival), Slot(ScoredReading)
@@ -211,7 +212,7 @@ class SiteAlarms:
 
     def next_tick(self) -> int:
         own = self._ledger.next_unshelving, self._scan.due, self._retirements.next_tick
-        return min(*own, *(rule.next_tick() for rule in self._rules))
+        return min(*own, *[rule.next_tick() for rule in self._ticking])
 
     def act(self, action: commands.Action, now: int, watermark: int) -> str:
         """Carry out an action and say what was done, or raise InputError. `watermark` is the latest event time."""

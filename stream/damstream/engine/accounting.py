@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from dammodels.data import Floats
 from damstream.clock import rfc3339
+from damstream.engine.batches import any_flags
 from damstream.engine.output import Output
 from damstream.state import Records
 from damstream.types import flags
@@ -26,7 +27,7 @@ _ON_SCORING = {
 
 def count_taken(readings: Readings, marks: NDArray[np.uint16], history: bool, out: Output) -> None:
     not_read = 0
-    if readings.status.any():
+    if np.count_nonzero(readings.status):
         not_read = int(np.count_nonzero(readings.status == Status.NOT_READ))
         out.counts.update(not_read=not_read, dry=int(np.count_nonzero(readings.status == Status.DRY)))
     out.counts["history" if history else "accepted"] += readings.size - not_read
@@ -84,7 +85,7 @@ def shown(value: float) -> str:
 
 
 def _count(marks: NDArray[np.uint16], outcomes: dict[str, int], out: Output) -> None:
-    present = int(np.bitwise_or.reduce(marks))
+    present = any_flags(marks)
     for name, flag in outcomes.items():
         if present & flag:
             out.counts[name] += int(np.count_nonzero(marks & flag))

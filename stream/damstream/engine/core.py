@@ -154,14 +154,15 @@ class Engine:
         while done < len(entries):
             end = done + rewinds.until_needed(entries[done:], now, out) if may_rewind else len(entries)
             while done < end:
-                done += self._take_in(readings.take(slice(done, end)), entries[done:end], now, source, history, out)
+                rest = readings if end - done == readings.size else readings.take(slice(done, end))
+                done += self._take_in(rest, entries[done:end], now, source, history, out)
         out.outcomes = accounting.outcomes(entries["flags"], new if repeats else None, history)
         return self._finish(out)
 
     def _take_in(self, readings: Readings, entries: Records, now: int, source: str, history: bool, out: Output) -> int:
         """Take in as many readings as can go together, and say how many that is."""
         day = None
-        if not history and readings.time[0] // DAY > self.status.watermark // DAY:
+        if not history and readings.time.item(0) // DAY > self.status.watermark // DAY:
             self._pipeline.checkpoint(if_due=True)
             if self.version:
                 self.status.watermark = int(readings.time[0]) // DAY * DAY

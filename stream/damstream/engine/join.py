@@ -119,7 +119,7 @@ class Join:
         The rest begin to wait.
         """
         times = entries["time"]
-        if self._earliest > self._ready_until and (times <= ready_untils[rows]).all():
+        if self._earliest > self._ready_until and not np.count_nonzero(times > ready_untils[rows]):
             return entries, entries[:0]
         ready = times <= self._ready_until
         earlier, waiting = self._take_ready(), entries.compress(~ready)

@@ -1,12 +1,11 @@
 """A reading's way through a site: admit, screen, join, score, judge, fold."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dammodels.data import Indices, Mask
+from dammodels.data import Indices
 from damstream.alarms import Scored, SiteAlarms
 from damstream.clock import DAY, FOREVER, NEVER
-from damstream.engine import accounting, rings
+from damstream.engine import accounting, batches, rings
 from damstream.engine.archived import Archived
 from damstream.engine.checkpoints import Checkpoints
 from damstream.engine.join import Join
@@ -18,10 +17,9 @@ from damstream.engine.version import Version
 from damstream.engine.windows import Windows
 from damstream.state import Records, State
 from damstream.types.flags import LATE
-from damstream.types.readings import Readings, Status
+from damstream.types.readings import Readings
 from damstream.types.site import Site
 
-_NOT_READ = int(Status.NOT_READ)
 _SCORED_LATER = "engine"  # the source given with a forecast, which only fills in a row that has its own
 
 
@@ -63,23 +61,17 @@ class Pipeline:
         late = self.windows.admit(entries, now, rewinds=self.archived.whole)
         flags = entries["flags"].copy()
         self.alarms.screen(readings, flags, now)
-        entries["flags"] = flags
+        direct, scorable, rows = batches.split(entries, flags, self.loads, history)
         accounting.count_taken(readings, flags, history, out)
-
-        stored, is_point = readings.status != _NOT_READ, readings.channel >= self.loads
-        if stored.any():
-            self._note_times(readings, flags, stored, is_point, now)
-        scorable = stored & is_point & (not history)
-        if not scorable.all():
-            direct = entries.compress(~scorable)
+        self._note_times(*batches.span(entries, self.loads), now)
+        if len(direct):
             self.windows.fold(direct)
             self.archived.add(direct, now, source)
         if late:
-            is_late = flags & LATE != 0
-            self._take_late(entries[is_late], entries[scorable & is_late], now, source, out)
-            scorable &= ~is_late
-        rows = np.flatnonzero(scorable)
-        released, waiting = self.join.release(entries.take(rows), rows, ready, now)
+            is_late = scorable["flags"] & LATE != 0
+            self._take_late(entries[flags & LATE != 0], scorable[is_late], now, source, out)
+            scorable, rows = scorable[~is_late], rows[~is_late]
+        released, waiting = self.join.release(scorable, rows, ready, now)
         self.archived.add(waiting, now, source)
         self.score(released, now, out, source)
 
@@ -91,20 +83,15 @@ class Pipeline:
         else:
             self.score(scorable, now, out, source)
 
-    def _note_times(
-        self, readings: Readings, flags: NDArray[np.uint16], stored: Mask, is_point: Mask, now: int
-    ) -> None:
-        status, times = self.status, readings.time[stored]
-        earliest = int(times.min())
+    def _note_times(self, earliest: int, latest: int, of_point: int, of_load: int, now: int) -> None:
+        status = self.status
         if earliest < status.watermark // DAY * DAY:
             self.scorer.forget_loads()
-        status.first, status.watermark = min(status.first, earliest), max(status.watermark, int(times.max()))
-        if earliest < status.first_point:
-            status.first_point = int(readings.time[stored & is_point].min(initial=status.first_point))
-        if earliest <= status.scored and not is_point.all() and self.archived.whole:
+        status.first, status.first_point = min(status.first, earliest), min(status.first_point, of_point)
+        status.watermark = max(status.watermark, latest)
+        if of_load <= status.scored and self.archived.whole:
             # A load that is in order may yet be late for the points. Any other marks them once it has been rewound.
-            in_order = readings.time[stored & ~is_point & (flags & LATE == 0)]
-            self.mark_points(int(in_order.min(initial=FOREVER)), FOREVER, now)
+            self.mark_points(of_load, FOREVER, now)
 
     def mark_points(self, start: int, end: int, now: int) -> None:
         """A load has changed from `start` to `end`: mark the points that have been scored with it."""
@@ -119,14 +106,14 @@ class Pipeline:
         scored = self.forecast_and_judge(entries, now)
         self.windows.fold(entries)
         self.archived.add(entries, now, source)
-        self.status.scored = max(self.status.scored, int(scored.time.max()))
+        self.status.scored = max(self.status.scored, batches.span(entries, self.loads)[1])
         revision = entries["revision"].copy()
-        if (dry := np.isnan(scored.value)).any():
+        if np.count_nonzero(dry := np.isnan(scored.value)):
             scored, revision = Scored._make(column[~dry] for column in scored), revision[~dry]
         if len(revision):
             out.forecasts.add(self.scorer.labels, scored, revision)
             accounting.count_scored(scored.flags, out)
-            self.status.unfitted |= out.counts["unfitted"] > 0
+            self.status.unfitted |= "unfitted" in out.counts
 
     def forecast_and_judge(self, entries: Records, now: int) -> Scored:
         """Fill in the entries' forecasts and flags."""
@@ -139,9 +126,11 @@ class Pipeline:
         """All that these channels' next readings depend on, but for the alarms that stand."""
         rows = np.zeros(len(channels), self.snapshot_dtype)
         rows["valid"], rows["model"] = True, self.scorer.model[channels]
-        rows["actions"], rows["filter"] = self.alarms.action_log.counts[channels], self.filters[channels]
-        rows["head"], rows["day"] = self.windows.heads[channels], self.windows.latest_days(channels)
-        rows["on_arrival"], rows["on_scoring"] = self.alarms.on_arrival[channels], self.alarms.on_scoring[channels]
+        rows["actions"], rows["day"] = self.alarms.action_log.counts[channels], self.windows.latest_days(channels)
+        tables = self.filters, self.windows.heads, self.alarms.on_arrival, self.alarms.on_scoring
+        for name, table in zip(("filter", "head", "on_arrival", "on_scoring"), tables, strict=True):
+            opaque = f"V{table.itemsize}"  # numpy copies these much faster than records with fields
+            rows[name].view(opaque)[:] = table.view(opaque)[channels]
         return rows
 
     def checkpoint(self, *, if_due: bool = False) -> None:

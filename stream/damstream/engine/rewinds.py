@@ -222,7 +222,7 @@ class Rewinds:
         point = pipeline.state.channels[channel]
         fit = pipeline.alarms.fit_restrictions(self._status.watermark)
         times, since = rows["time"], max([version.time - _FITTED, *fit.breaks.get(point, ())])
-        rows = rows[(times >= since) & (times <= version.time) & outside(times, fit.excluded.get(point, ()), 0)]
+        rows = rows[(times >= since) & (times <= version.time) & outside(times, fit.excluded.get(point, ()))]
         rows = rows[:: len(rows) // _SAMPLE + 1]
         if len(rows) < _FEWEST or np.mean((rows["time"] >= mark["start"]) & (rows["time"] <= mark["end"])) < 0.5:
             return False

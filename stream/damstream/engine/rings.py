@@ -180,6 +180,16 @@ def _usable(reading: Cell) -> bool:
     return not reading.flags & UNUSABLE and not np.isnan(reading.value)
 
 
+@compiled(inline="always")
+def _is_latest(raw: Memory, channel: int, head: Cell, serial: int, time: int) -> bool:
+    """Whether `_search` would give this serial number, which is not below the oldest held."""
+    return (
+        serial + 1 < head.count
+        and peek(raw, channel, serial % head.size).time <= time
+        and peek(raw, channel, (serial + 1) % head.size).time > time
+    )
+
+
 @compiled()
 def loads_at(
     heads: Records, raw: Memory, daily: Memory, channels: Indices, summed: NDArray[np.bool_], time: Indices
@@ -189,8 +199,9 @@ def loads_at(
     for j, c in enumerate(channels):
         head = heads[c]
         oldest, totalled, total = max(0, head.count - head.size), -1, 0.0
+        found = head.count
         for i, t in enumerate(time):
-            at = _search(raw, c, head, t)
+            at = found = found + 1 if _is_latest(raw, c, head, found + 1, t) else _search(raw, c, head, t)
             while at >= oldest and not _usable(peek(raw, c, at % head.size)):
                 at -= 1
             if at >= oldest:

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from dammodels.data import Floats, Indices
+from dammodels.data import Floats, Indices, Mask
 from dammodels.design.basis import GrowingLags
 from dammodels.design.lags import Lags
-from dammodels.forecast.forecaster import STATE_WIDTH
+from dammodels.forecast.forecaster import STATE_WIDTH, Scores
 from damstream.alarms import Scored
 from damstream.clock import DAY
+from damstream.engine import batches
 from damstream.engine.output import Labels
 from damstream.engine.progress import Progress
-from damstream.engine.rings import DAYS, ENTRY, UNFOLDED, UNUSABLE
+from damstream.engine.rings import DAYS, ENTRY, UNFOLDED
 from damstream.engine.version import Version
 from damstream.engine.windows import LoadColumns, Windows
 from damstream.state import Records
@@ -38,6 +39,7 @@ class Scorer:
         self._growing: GrowingLags | None = None
         position = {channel: n for n, channel in enumerate(channels)}
         self.channels = np.array([position[point] for point in version.points] if version else [], np.int64)
+        self._filter_rows = _as_slice(self.channels)
         self.row, self.regions = np.full(len(channels), -1), np.full(len(channels), -1)
         self.row[self.channels] = np.arange(len(self.channels))
         self.row[outdated] = -1
@@ -61,24 +63,26 @@ class Scorer:
 
     def score(self, entries: Records, filters: Records) -> Scored:
         """Forecast readings in order, moving `filters`, which has a row for each channel, along."""
-        channel, time, value = (np.ascontiguousarray(entries[field]) for field in ("channel", "time", "value"))
-        marks, row = entries["flags"].copy(), self.row[channel]
-        covered = row >= 0
-        columns = np.full((6, len(entries)), np.nan)
-        if self.version and covered.any():
-            rows = slice(None) if covered.all() else covered
-            times, moment = _distinct(time[rows])
-            track = (marks[rows] & (flags.LATE | UNUSABLE) == 0) & ~np.isnan(value[rows])
-            state = filters["state"][self.channels]
-            moments = self._windows.moments(self._columns, times)
-            *numbers, found = self.version.forecaster.score(
-                self._lags(), moments, moment, row[rows], value[rows], track, state
-            )
-            filters["state"][self.channels] = state
-            columns[:, rows] = numbers
-            marks[rows] |= found
+        channel, time, value, marks, row, track, lacking = batches.for_scoring(entries, self.row)
+        if len(row) and not lacking:
+            scores = self._scores(time, row, value, track, filters)
+            return Scored(channel, time, value, *scores[:6], marks | scores.flags)
+        numbers, covered = np.full((6, len(row)), np.nan), row >= 0
+        if covered.any():
+            scores = self._scores(time[covered], row[covered], value[covered], track[covered], filters)
+            numbers[:, covered] = scores[:6]
+            marks[covered] |= scores.flags
         marks[~covered] |= flags.UNFITTED
-        return Scored(channel, time, value, *columns, marks)  # type: ignore[call-arg]
+        return Scored(channel, time, value, *numbers, marks)  # type: ignore[call-arg]
+
+    def _scores(self, time: Indices, row: Indices, value: Floats, track: Mask, filters: Records) -> Scores:
+        assert self.version
+        (times, moment), state = batches.distinct(time), filters["state"][self._filter_rows]
+        moments = self._windows.moments(self._columns, times)
+        scores = self.version.forecaster.score(self._lags(), moments, moment, row, value, track, state)
+        if not isinstance(self._filter_rows, slice):
+            filters["state"][self._filter_rows] = state
+        return scores
 
     def outlook(
         self, issued: int, horizons: Floats, plan: dict[str, Floats], filters: Records
@@ -92,7 +96,7 @@ class Scorer:
             for column, channel in enumerate(self.version.origin.loads.values()):
                 if channel in plan:
                     planned[:, column] = _by_day(plan[channel], days, self._columns.summed[column])
-        state = filters["state"][self.channels]
+        state = filters["state"][self._filter_rows]
         return self.version.forecaster.outlook(self._lags(), issued / DAY, horizons, planned, state)
 
     def parts(self, channel: int, times: Indices) -> dict[str, Floats]:
@@ -125,13 +129,9 @@ def warm_up_entries(windows: Windows, channels: Indices) -> Records:
     return entries
 
 
-def _distinct(times: Indices) -> tuple[Indices, Indices]:
-    """As `np.unique(times, return_inverse=True)`, but without the sort if they are in order, as they mostly are."""
-    if (times[1:] < times[:-1]).any():
-        return np.unique(times, return_inverse=True)
-    starts = np.ones(len(times), bool)
-    starts[1:] = times[1:] != times[:-1]
-    return times[starts], starts.cumsum() - 1
+def _as_slice(indices: Indices) -> slice | Indices:
+    """A slice if they follow one another, as a version's points do until the site file changes: it copies nothing."""
+    return slice(indices[0], indices[-1] + 1) if len(indices) and (np.diff(indices) == 1).all() else indices
 
 
 def _by_day(plan: Floats, days: Indices, summed: bool) -> Floats:

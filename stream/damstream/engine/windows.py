@@ -112,6 +112,11 @@ class Windows:
         daily = rings.loads_by_day(self._daily.memory, loads.channels, loads.summed, start, last // DAY)
         return Loads(loads.roles, start, daily)
 
+    def of_points(self, channels: Indices) -> tuple[Records, Memory, Memory]:
+        """The heads and the raw and daily windows, for a compiled loop to read all that is held of these channels."""
+        self._daily.need(pages_of(channels, DAYS))
+        return self._arrays
+
     def raw(self, channel: int) -> Records:
         """The raw readings held, oldest first."""
         return self.recent(np.array([channel]), self.heads["size"][channel])[1]

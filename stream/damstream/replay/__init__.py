@@ -1,10 +1,9 @@
 """Run a record through the engine as if live: the clock is the readings' own time, and refreshes run inline."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import msgspec
-import numpy as np
 
 from damstream.alarms.scan import PAUSE
 from damstream.clock import DAY, FOREVER, to_datetime
@@ -64,14 +63,13 @@ class Replay:
     def _outputs(self) -> Iterator[Output]:
         engine, times = self.engine, self._readings.time
         while self.done < len(times):
-            start = int(times[self.done])
-            yield from self._before(start)
-            end = min((start // DAY + 1) * DAY, max(engine.next_tick(), start) + 1, self._next_event())
-            stop = int(np.searchsorted(times, end))
-            now = int(times[stop - 1])
+            start = times.item(self.done)
+            tick = yield from self._before(start)
+            stop = int(times.searchsorted(min((start // DAY + 1) * DAY, tick + 1, self._next_event())))
+            now = times.item(stop - 1)
             yield engine.step(self._readings.take(slice(self.done, stop)), now)
             self.done = stop
-            if stop == len(times) or times[stop] // DAY > now // DAY:
+            if stop == len(times) or times.item(stop) // DAY > now // DAY:
                 yield from self._end_of_day(now)
         if len(times):  # the last scan ends only after a pause
             yield from self._before(int(times[-1]) + PAUSE + 1)
@@ -82,14 +80,15 @@ class Replay:
     def _next_event(self) -> int:
         return self._events[0][0] if self._events else FOREVER
 
-    def _before(self, time: int) -> Iterator[Output]:
-        """The ticks and events that come before a reading at `time`."""
+    def _before(self, time: int) -> Generator[Output, None, int]:
+        """The ticks and events that come before a reading at `time`. Returns when the next tick is due."""
         while (tick := self.engine.next_tick()) < time or self._next_event() <= time:
             if tick < self._next_event():
                 yield self.engine.tick(tick)
             else:
                 when, command = self._events.pop(0)
                 yield self.engine.command(command, when)
+        return tick
 
     def _end_of_day(self, now: int) -> Iterator[Output]:
         engine = self.engine

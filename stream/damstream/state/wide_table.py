@@ -104,7 +104,7 @@ class WideTable(PagedArray):
 
     def open(self, pages: NDArray[np.integer]) -> None:
         """Make these pages ready to be edited. `memory` may be replaced."""
-        if not self._slots.take(pages).all():
+        if np.count_nonzero(self._slots.take(pages)) < len(pages):
             self.need(pages)
             self._allot(self._absent(pages, stored=False))
 
