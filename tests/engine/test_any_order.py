@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from damstream.archive import open_archive
 from damstream.clock import DAY, HOUR
-from damstream.engine import rewinds
+from damstream.engine import rewind_queue
 from damstream.simulate import END, Fault, simulate
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Bounds
@@ -108,7 +108,7 @@ def tell(host, events, rng):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_order_ends_as_the_final_values_in_time_order(dam, archive, seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(rewinds, "_SMALL", [20_000, 300][seed % 2])
+    monkeypatch.setattr(rewind_queue, "_SMALL", [20_000, 300][seed % 2])
     final, events = story(dam, rng)
     orderly, host = Host(dam.site).load(dam.history, dam.version), Host(dam.site, archive)
     orderly.send(final)

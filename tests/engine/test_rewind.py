@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from damstream.clock import DAY, HOUR, SECOND, rfc3339
-from damstream.engine import rewinds
+from damstream.engine import rewind_queue
 from damstream.simulate import END, simulate
 from damstream.types.commands import (
     Accept,
@@ -169,7 +169,7 @@ def test_a_new_calibration_reaches_the_whole_record_and_keeps_a_real_departure(d
 
 
 def test_limits_hold_while_a_long_record_is_recalibrated_and_through_a_restart(host, monkeypatch):
-    monkeypatch.setattr(rewinds, "_SMALL", 20)
+    monkeypatch.setattr(rewind_queue, "_SMALL", 20)
     top = float(DAM.readings.value[DAM.readings.channel == P].max()) + 27
     keys = {"feeds": (Feed(calibration=Calibration(offset=27)),), "limit": Bounds(critical_high=top + SPREAD)}
     host.configure(changed(host.site, P, **keys))
@@ -194,7 +194,7 @@ def test_a_void_takes_a_wrongly_dated_reading_out(loaded, host):
 
 
 def test_readings_that_come_while_the_archive_is_read_are_rewound_too(host, monkeypatch):
-    monkeypatch.setattr(rewinds, "_SMALL", 0)
+    monkeypatch.setattr(rewind_queue, "_SMALL", 0)
     wrong = Readings.of([P], [LIVE + 385 * DAY], [0])
     host.send(wrong)
     host.void(P, wrong.time[0])

@@ -3,7 +3,7 @@
 from damstream.engine.core import Engine, outlives_the_store
 from damstream.engine.output import Output
 from damstream.engine.progress import Progress
-from damstream.engine.rewinds import RewindJob
+from damstream.engine.rewind_queue import RewindJob
 from damstream.state import Changes
 
 __all__ = ["Changes", "Engine", "Output", "Progress", "RewindJob", "outlives_the_store"]

@@ -19,7 +19,7 @@ from damstream.engine.output import OutlookColumns, Output
 from damstream.engine.pipeline import Pipeline
 from damstream.engine.progress import Progress
 from damstream.engine.revising import revise
-from damstream.engine.rewinds import RewindJob, Rewinds
+from damstream.engine.rewind_queue import RewindJob, RewindQueue
 from damstream.engine.rings import ENTRY
 from damstream.engine.scorer import warm_up_entries
 from damstream.engine.site_change import SiteChange, review_site
@@ -103,7 +103,7 @@ class Engine:
     def _assemble(self, site: Site, version: Version | None) -> None:
         self.site = site
         self._pipeline = pipeline = Pipeline(site, self._state, self.status, self._archived, version)
-        self._windows, self._join, self._rewinds = pipeline.windows, pipeline.join, Rewinds(pipeline)
+        self._windows, self._join, self._rewinds = pipeline.windows, pipeline.join, RewindQueue(pipeline)
         self.alarms: SiteAlarms = pipeline.alarms
         self._outlooks = Outlooks(site, self._state)
         self._refit_every = duration(site.model.refit_every)

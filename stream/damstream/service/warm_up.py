@@ -10,7 +10,7 @@ from damstream.types.site import Bounds, Load, Point, Site
 
 
 def warm_up() -> None:
-    """Take one message, with a breach in it, through a site that is then thrown away."""
+    """Take one message, with a breach in it, and a correction through a site that is then thrown away."""
     level, limit = Load(id="H", role="reservoir_level"), Bounds(warning_high=0)
     points = tuple(Point(id=id, quantity="flow", position=(0, 0, 0), limit=limit) for id in "PQ")
     site, now = Site(id="warm-up", structure="arch", loads=(level,), points=points), clock.wall()
@@ -18,4 +18,6 @@ def warm_up() -> None:
     (batch,) = Decoder({site.id: site}).decode([message], now, str).batches
     engine = Engine.create(site)
     engine.step(batch.readings, now).forecasts.encoded()
+    engine.step(batch.readings._replace(value=-batch.readings.value), now)
+    engine.rewind(now)
     engine.changes()

@@ -45,7 +45,7 @@ class RewindJob:
             self.rows = self._reader.after(self.ids, self.channels.astype(np.int32), self.after, ALL)
 
 
-class Rewinds:
+class RewindQueue:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._marks, self._status = pipeline, pipeline.marks, pipeline.status
         self.recalibration = Recalibration(pipeline)
