@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dammodels.data import Floats, Indices, Loads, Moments
-from dammodels.design.normals import RAIN
 from dammodels.fit.inputs import FEWEST_ROWS
 from dammodels.fit.site import Facts, fit
 from dammodels.forecast.forecaster import Forecaster
 from dammodels.hst import LEVEL
 from damstream.clock import DAY, YEAR, duration, from_datetime, rfc3339
 from damstream.engine.history import History, history_of
+from damstream.engine.known_loads import KnownLoads
 from damstream.engine.output import BAND
 from damstream.errors import InputError
 from damstream.refresh.regroup import regroup
@@ -152,25 +152,12 @@ def fitted(site: Site, history: History, regions: Indices | None = None) -> Fore
 
 
 def _joined(site: Site, readings: Readings, start: int, times: Indices) -> tuple[Loads, Moments]:
-    """The loads day by day, and as known at each time. Unlike a site's windows, these have no bound on their length."""
-    start = min(start, int(times[0] // DAY))
-    days = max(int(times[-1] // DAY) - start + 1, 1)
-    daily = np.full((days, len(site.loads)), np.nan)
-    value, age = np.full((len(times), len(site.loads)), np.nan), np.full((len(times), len(site.loads)), np.inf)
+    """The loads day by day, and as known at each time. Of two readings for one time, the later in `readings` counts."""
+    start, series = min(start, int(times[0] // DAY)), []
     usable = (readings.status == Status.MEASURED) & (readings.time >= start * DAY) & (readings.time <= times[-1])
-    for channel, load in enumerate(site.loads):
+    for channel in range(len(site.loads)):
         own = readings.take(np.flatnonzero(usable & (readings.channel == channel))[::-1])
         time, latest_given = np.unique(own.time, return_index=True)
-        read, day = own.value[latest_given], time // DAY - start
-        count, total = np.bincount(day, minlength=days), np.bincount(day, read, days)
-        daily[count > 0, channel] = (total if load.role == RAIN else total / count.clip(1))[count > 0]
-
-        upto = time.searchsorted(times, "right")
-        known = upto > 0
-        age[known, channel] = (times[known] - time[upto[known] - 1]) / DAY
-        if load.role == RAIN:
-            fallen = np.append(0.0, read.cumsum())
-            value[known, channel] = (fallen[upto] - fallen[time.searchsorted(times // DAY * DAY)])[known]
-        else:
-            value[known, channel] = read[upto[known] - 1]
-    return Loads(tuple(load.role for load in site.loads), start, daily), Moments(times / DAY, value, age)
+        series.append((time, own.value[latest_given]))
+    known = KnownLoads([load.role for load in site.loads], series)
+    return known.daily(start, int(times[-1] // DAY)), known.at(times)
