@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Its message names the cause and the fix. The command line prints it and exits with status 2."""
 
 
+class NoArchive(InputError):
+    """There is none at the address, as in a data folder that release 0.1.0 left."""
+
+
 class Unreachable(Exception):
     """A server cannot be reached or does not answer. The command line exits with status 1."""
 

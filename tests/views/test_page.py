@@ -5,8 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from damstream.archive import Batch
 from damstream.store import catalog, open_store
 from damstream.store.base import Write
+from damstream.types.revisions import Revisions
 from tests.servers.damstream import NO_ROUTE, Service
 from tests.servers.receiver import Receiver
 from tests.views.dams import FORMULA, NAMES, RESPONSE, SCRIPT, SITE, SITE_PATH, TOKEN
@@ -207,9 +209,12 @@ def test_bad_requests_get_a_message(service):
 def test_a_site_with_no_readings_a_large_one_that_another_host_scores_and_the_loss_of_contact(
     tab, dam, large, tmp_path
 ):
-    engine, _ = large
+    engine, alarms = large
+    drawn = [load.id for load in engine.site.loads] + sorted({alarm.point for alarm in alarms if alarm.point})
     with open_store(tmp_path / "data") as store:
         catalog.offer(store, engine.site)
+        writer = store.archive().claim(engine.site.id, lambda: 0)
+        store.archive().write({writer: Batch(revisions=[Revisions(drawn, engine.archived(drawn), 0, "test")])})
         store.commit([store.claim(1)], {engine.site.id: Write(*engine.changes())})
     tab.clock.install()
     with Service(tmp_path, "serve", dam / "site.toml", "--data", tmp_path / "data") as service:

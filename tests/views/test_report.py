@@ -11,7 +11,7 @@ from damstream.engine import Engine
 from damstream.types.readings import Readings
 from damstream.types.site import Point, Site
 from damstream.views.report import write_report
-from tests.views.dams import FORMULA, NAMES, SITE, SITE_PATH, document
+from tests.views.dams import FORMULA, NAMES, SITE, SITE_PATH
 
 
 def print_preview(tab):
@@ -67,15 +67,6 @@ def bare_engine(values):
     return engine
 
 
-def test_thinning_hides_no_departure(tmp_path):
-    values = np.sin(np.arange(3400) / 50)
-    values[[777, 2222]] = 9, -9
-    write_report(tmp_path / "thin.html", bare_engine(values), [], [])
-    (trace,) = document(tmp_path / "thin.html")["traces"]
-    assert trace["thinned"] and trace["accuracy"]["readings"] == 3400 > len(trace["time"])
-    assert (min(trace["value"]), max(trace["value"])) == (-9, 9)
-
-
 @pytest.mark.parametrize("values", [[], [5.0], [0.0] * 9, [1e-9, 2e-9], [1.0, 1e30, -1e30], np.arange(4000.0)], ids=len)
 def test_odd_records_are_drawn(tab, tmp_path, values):
     write_report(tmp_path / "odd.html", bare_engine(values), [], [])
@@ -83,4 +74,4 @@ def test_odd_records_are_drawn(tab, tmp_path, values):
     expect(tab.locator("#point figure")).to_have_count(2)
     assert tab.locator("#point figure > svg").count() == (len(values) > 0)
     assert not re.search("NaN|undefined|null|Infinity|1970", tab.locator("main").inner_html())
-    assert ("no longer held" in tab.locator(".cover").inner_text()) == (len(values) == 4000)
+    assert f"have {len(values):,} reading" in tab.locator(".cover").inner_text()

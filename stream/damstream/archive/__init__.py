@@ -13,7 +13,7 @@ __all__ = ["Archive", "Batch", "ChannelSpan", "SiteArchive", "SiteWriter", "open
 
 
 def open_archive(address: str | Path, *, create: bool = True) -> Archive:
-    """Open a PostgreSQL URL or a SQLite file. Without `create`, it is an `InputError` if no archive is there."""
+    """Open a PostgreSQL URL or a SQLite file. Without `create`, it raises `NoArchive` if none is there."""
     if str(address).startswith(("postgresql://", "postgres://")):
         from damstream.archive.postgres import PostgresDatabase
 

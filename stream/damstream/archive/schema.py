@@ -10,7 +10,7 @@ import uuid
 import numpy as np
 
 from damstream.archive.database import Connection, Database, Dialect
-from damstream.errors import InputError
+from damstream.errors import InputError, NoArchive
 from damstream.types.readings import Status
 from damstream.types.revisions import BAND, REVISION
 
@@ -50,7 +50,7 @@ def prepare(database: Database, *, create: bool) -> str:
             db.query(database.dialect.lock_schema)
             about = _about(db, database.dialect) or _create(db, database.dialect)
     if about is None:
-        raise InputError(f"there is no archive in {database.name}")
+        raise NoArchive(f"there is no archive in {database.name}")
     found, identity = about
     if found > FORMAT:
         raise InputError(

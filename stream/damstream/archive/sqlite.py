@@ -11,9 +11,10 @@ import numpy as np
 
 from damstream.archive.database import Column, Connection, Database, Dialect
 from damstream.backoff import Backoff
-from damstream.errors import InputError, StoreError
+from damstream.errors import InputError, NoArchive, StoreError
 from damstream.types.revisions import Rows
 
+FILE = "damstream.sqlite"  # in a data folder: the store of `serve`, and its archive
 OLDEST = (3, 24)  # the first with ON CONFLICT (columns) DO UPDATE
 _LOCK_WAIT = 30  # seconds
 _MOST_PARAMETERS = 999  # of a statement, before SQLite 3.32
@@ -101,7 +102,7 @@ class SqliteDatabase(Database):
             if create:
                 path.parent.mkdir(parents=True, exist_ok=True)
             elif not path.exists():
-                raise InputError(f"there is no archive in {self.name}")
+                raise NoArchive(f"there is no archive in {self.name}")
             self._idle.append(self._connect())
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"cannot keep state in {path}: {error}") from error

@@ -33,3 +33,19 @@ def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None]
     for path in outputs:
         if path and path.resolve() in given:
             raise InputError(f"{path} is one of the inputs, and would be overwritten; write the results elsewhere")
+
+
+def check_output(inputs: Iterable[Path], out: Path) -> None:
+    """Say at once, and not after long work, that its one result cannot be written."""
+    if not out.parent.is_dir():
+        raise InputError(f"cannot write to {out}: there is no folder {out.parent}")
+    protect_inputs(inputs, [out])
+
+
+def check_data_folder(folder: Path) -> Path:
+    """For a command that only reads: opening any other folder would make a store in it."""
+    from damstream.archive.sqlite import FILE
+
+    if not (folder / FILE).exists():
+        raise InputError(f"{folder} is not a data folder of `serve`: it has no {FILE}")
+    return folder

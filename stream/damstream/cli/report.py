@@ -1,3 +1,5 @@
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -6,13 +8,13 @@ from zoneinfo import ZoneInfo
 import click
 
 from damstream import clock
-from damstream.cli.files import protect_inputs, read_and_report
+from damstream.cli.files import check_data_folder, check_output, read_and_report
 from damstream.cli.operating import named_site
-from damstream.cli.options import FILE, option, prefix_option
-from damstream.cli.options.client import ca_option, http_client, own_token_option, url_option
-from damstream.cli.options.store import redis_option
+from damstream.cli.options import FILE, only_source, prefix_option
+from damstream.cli.options.client import ca_option, data_option, http_client, own_token_option, url_option
+from damstream.cli.options.store import archive_option, redis_option
 from damstream.cli.terminal import ProgressBar
-from damstream.errors import InputError
+from damstream.errors import InputError, NoArchive
 from damstream.types.records import AlarmChange, AuditEntry
 
 if TYPE_CHECKING:
@@ -35,8 +37,9 @@ _DATE = click.DateTime(["%Y-%m-%d"])
 @url_option
 @own_token_option
 @ca_option
-@option("--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The data folder of `serve`.")
+@data_option
 @redis_option
+@archive_option
 @prefix_option
 def command(
     site: str,
@@ -51,6 +54,7 @@ def command(
     tls_ca: Path | None,
     data: Path | None,
     redis: str | None,
+    archive: str | None,
     prefix: str,
 ) -> None:
     """Write a site's report for a period, by default its whole record, as one HTML file.
@@ -59,10 +63,8 @@ def command(
     service, read through --url or from its store, and SITE may also be a site's id.
     """
     days = _days(year, first, last)
-    if not out.parent.is_dir():  # said now, and not after a long replay
-        raise InputError(f"cannot write the report to {out}: there is no folder {out.parent}")
-    protect_inputs([Path(site), *files], [out])
-    source = _only_source(files=files, url=url, data=data, redis=redis)
+    check_output([Path(site), *files], out)
+    source = only_source("say what to report on", files=files, url=url, data=data, redis=redis)
     if source == "files":
         _from_files(Path(site), files, out, days, clock.duration(accept_after) if accept_after else None)
     elif accept_after:
@@ -72,22 +74,10 @@ def command(
 
         _from_service(RemoteViews(http_client(url or "", token, tls_ca), named_site(site).id), out, days)
     else:
-        from damstream.store import open_store
-        from damstream.views.stored import StoredViews
-
-        with open_store((data if source == "data" else redis) or "", prefix) as store:
-            _from_service(StoredViews(store, named_site(site).id), out, days)
+        address = check_data_folder(data or Path()) if source == "data" else redis or ""
+        with _stored_views(address, prefix, archive, named_site(site).id) as views:
+            _from_service(views, out, days)
     click.echo(f"Wrote {out}.")
-
-
-def _only_source(**sources: object) -> str:
-    """One on the command line outranks those in the environment."""
-    origin = click.get_current_context().get_parameter_source
-    given = [name for name, source in sources.items() if source]
-    given = [name for name in given if origin(name) == click.core.ParameterSource.COMMANDLINE] or given
-    if len(given) != 1:
-        raise InputError("say what to report on, with one of: FILE..., --url URL, --data DIR, --redis URL")
-    return given[0]
 
 
 def _days(year: int | None, first: datetime | None, last: datetime | None) -> Days:
@@ -107,16 +97,39 @@ def _period(days: Days, timezone: str) -> tuple[int, int] | None:
     return start, end
 
 
+@contextmanager
+def _stored_views(address: Path | str, prefix: str, archive_address: str | None, site: str) -> Iterator["StoredViews"]:
+    from damstream.store import open_store
+    from damstream.views.stored import StoredViews
+
+    with open_store(address, prefix) as store, ExitStack() as stack:
+        try:
+            archive = stack.enter_context(store.archive(archive_address, create=False))
+        except NoArchive:  # the workers may be those of release 0.1.0
+            if archive_address:
+                raise
+            archive = None
+        yield StoredViews(store, site, archive)
+
+
 def _from_service(views: "StoredViews | RemoteViews", out: Path, days: Days) -> None:
     from damstream.state import DamagedState
     from damstream.views.report import write
+    from damstream.views.traces import Period, Trace
 
     overview = views.overview()
     if overview.damage:  # a report with no readings in it could pass for a quiet year
         raise click.ClickException(f"no report was written. {overview.damage}")
     try:
         alarms, audit = views.log("alarms", AlarmChange), views.log("audit", AuditEntry)
-        write(out, overview, views.traces, alarms, audit, _period(days, overview.timezone))
+        with ProgressBar("Reading the record", len(overview.channels)) as progress:
+
+            def traces(channels: Sequence[str], period: Period, rows: int) -> Iterator[Trace]:
+                for trace in views.traces(channels, period, rows):
+                    progress.done += 1
+                    yield trace
+
+            write(out, overview, traces, alarms, audit, _period(days, overview.timezone))
     except DamagedState as error:
         raise click.ClickException(str(error)) from error
 
@@ -133,10 +146,8 @@ def _from_files(site_file: Path, files: tuple[Path, ...], out: Path, days: Days,
         check_period(site.id, held, period)
         readings = readings.take(readings.time <= period[1])
 
-    replay, alarms, audit = Replay(site, readings, accept_after=accept_after), [], []
+    replay = Replay(site, readings, accept_after=accept_after)
     with ProgressBar("Replaying", readings.size) as progress:
-        for output in replay:
-            alarms += output.alarms
-            audit += output.audit
+        for _ in replay:
             progress.done = replay.done
-    write_report(out, replay.engine, alarms, audit, period)
+    write_report(out, replay.engine, replay.alarms, replay.audit, period)

@@ -3,9 +3,9 @@
 import asyncio
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
@@ -19,7 +19,15 @@ from damstream.types.records import Receipt
 
 T = TypeVar("T")
 
+LONGEST_QUERY = 5000  # servers and proxies refuse an address of over 8 KB
+
 _RETRY_SECONDS = 60  # long enough for the service to restart
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    headers: Mapping[str, str]
 
 
 class _RecordsReply(msgspec.Struct):
@@ -36,6 +44,10 @@ class _ListedSite(msgspec.Struct):
 
 class _Caller(msgspec.Struct):
     roles: list[str]
+
+
+def site_path(site: str) -> str:
+    return f"/sites/{quote(site, safe='')}"
 
 
 class HttpClient(Client):
@@ -59,8 +71,17 @@ class HttpClient(Client):
     async def __aexit__(self, *exception: object) -> None:
         await self._session.close()
 
+    def run(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Make a request from code that has no event loop."""
+
+        async def connected() -> T:
+            async with self:
+                return await request()
+
+        return asyncio.run(connected())
+
     async def get(self, path: str, kind: type[T]) -> T:
-        _, body = await self._request("GET", path)
+        body = (await self.request("GET", path)).body
         try:
             return msgspec.json.decode(body, type=kind)
         except ValueError as error:  # a log's records are passed on unread, even if they are damaged
@@ -74,27 +95,27 @@ class HttpClient(Client):
 
     async def latest(self, site: str, log: str, kind: type[T]) -> list[T]:
         """The standing alarms, or another log's latest records."""
-        return (await self.get(f"/sites/{quote(site, safe='')}/{log}", _RecordsReply)).decoded(kind)
+        return (await self.get(f"{site_path(site)}/{log}", _RecordsReply)).decoded(kind)
 
     async def log(self, site: str, log: str, kind: type[T]) -> list[T]:
         """Every record that one of a site's logs still has."""
         records, after = [], 0
-        while (page := await self.get(f"/sites/{quote(site, safe='')}/{log}?after={after}", _RecordsReply)).records:
+        while (page := await self.get(f"{site_path(site)}/{log}?after={after}", _RecordsReply)).records:
             records += page.decoded(kind)
             after = page.last
         return records
 
     async def send(self, site: str, payloads: Sequence[bytes]) -> Receipt:
-        _, body = await self._request("POST", "/readings", b"\n".join(payloads), "application/x-ndjson")
-        return msgspec.json.decode(body, type=Receipt)
+        reply = await self.request("POST", "/readings", b"\n".join(payloads), "application/x-ndjson")
+        return msgspec.json.decode(reply.body, type=Receipt)
 
     async def _ask(self, command: Command) -> Answer | None:
-        status, body = await self._request("POST", "/commands", msgspec.json.encode(command))
+        status, body, _ = await self.request("POST", "/commands", msgspec.json.encode(command))
         return None if status == 202 else msgspec.json.decode(body, type=Answer)
 
-    async def _request(
+    async def request(
         self, method: str, path: str, data: bytes | None = None, content_type: str = "application/json"
-    ) -> tuple[int, bytes]:
+    ) -> Reply:
         where = self._url.rpartition("@")[2]  # without any password
         backoff, deadline = Backoff(0.25, 4), time.monotonic() + _RETRY_SECONDS
         while True:
@@ -116,8 +137,8 @@ class HttpClient(Client):
                 problem = str(error) if isinstance(error, OSError) else type(error).__name__
             else:
                 self._reached = True
-                if ours and (status < 300 or status == 422):
-                    return status, body
+                if (ours or "parquet" in response.content_type) and (status < 300 or status == 422):
+                    return Reply(status, body, response.headers)
                 problem = msgspec.json.decode(body).get("message") if ours else f"status {status}; is it damstream?"
                 if status == 409:  # the site's state is damaged: no fault of the user, and no use retrying
                     raise Unreachable(f"{where} says: {problem}")

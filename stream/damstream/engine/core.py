@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from dammodels.data import Floats, Indices
+from dammodels.data import Indices, Loads
 from damstream.alarms import SiteAlarms
 from damstream.alarms.action_log import ChannelAction
 from damstream.clock import DAY, FOREVER, NEVER, duration, rfc3339
@@ -24,6 +24,7 @@ from damstream.engine.rings import ENTRY
 from damstream.engine.scorer import warm_up_entries
 from damstream.engine.site_change import SiteChange, review_site
 from damstream.engine.version import Version
+from damstream.engine.windows import LoadColumns
 from damstream.errors import InputError
 from damstream.state import Changes, DamagedState, Recall, Records, State, decoding, renaming
 from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Note, Plan, Reinstate, Void
@@ -429,10 +430,15 @@ class Engine:
         rain = channel < len(self.site.loads) and self.site.loads[channel].role == "rainfall"
         return self._windows.record(channel, summed=rain)
 
-    def parts(self, channel: int) -> tuple[Indices, dict[str, Floats]]:
-        """A point's expected value on each day that it was read, split by cause under the version in use."""
-        times = self._windows.days(channel)[1]
-        return times, self._pipeline.scorer.parts(channel, times)
+    @property
+    def stored_channels(self) -> Sequence[str]:
+        """The site's channels, and after them those that have left its file but have windows."""
+        return self._state.channels
+
+    def daily_loads(self, version: Version) -> Loads:
+        """What the windows hold of the loads that a version was fitted on."""
+        columns = LoadColumns.of(version.origin.loads, self._state.channels)
+        return self._windows.loads(columns, self.status.first, self.status.watermark)
 
     def outlook(self) -> list[Outlook]:
         """The outlook from the start of the latest day. It needs the loads' pages."""

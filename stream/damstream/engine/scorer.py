@@ -99,12 +99,6 @@ class Scorer:
         state = filters["state"][self._filter_rows]
         return self.version.forecaster.outlook(self._lags(), issued / DAY, horizons, planned, state)
 
-    def parts(self, channel: int, times: Indices) -> dict[str, Floats]:
-        if not self.version or self.labels.model[channel] is None:
-            return {}
-        moments = self._windows.moments(self._columns, times)
-        return self.version.forecaster.parts(self._lags(), moments, int(self.row[channel]))
-
     def _lags(self) -> Lags:
         """As of the start of the latest day. They depend on the windows alone, and not on how they were come by."""
         assert self.version

@@ -7,12 +7,10 @@ from pathlib import Path
 
 from damstream.archive import Archive
 from damstream.archive.database import Connection
-from damstream.archive.sqlite import SqliteDatabase
+from damstream.archive.sqlite import FILE, SqliteDatabase
 from damstream.errors import Fenced, InputError, StoreError
 from damstream.state import BULK, DamagedState
 from damstream.store.base import LOGS, Claim, Dump, LogEnds, Store, Write, blocks
-
-FILE = "damstream.sqlite"
 
 _TABLES = {
     "settings": "name TEXT PRIMARY KEY, value INTEGER",

@@ -6,8 +6,9 @@ import numpy as np
 from msgspec import Struct, field
 
 from damstream.alarms.rules import all_rules
-from damstream.clock import NEVER, SECOND
+from damstream.clock import DAY, FOREVER, NEVER, SECOND
 from damstream.engine import Engine
+from damstream.engine.rings import DAYS
 from damstream.types import flags
 from damstream.types.records import AlarmChange
 from damstream.types.site import Bounds, Load, Point
@@ -16,6 +17,7 @@ from damstream.types.site import Bounds, Load, Point
 class ModelSummary(Struct):
     number: int
     time: int
+    since: int  # it was fitted on no reading before this
 
 
 class ChannelSummary(Struct):
@@ -26,6 +28,8 @@ class ChannelSummary(Struct):
     limit: Bounds
     decimals: int
     flags: tuple[str, ...]
+    was: tuple[str, ...] = ()
+    retired: int | None = None
     role: str | None = None
     quantity: str | None = None
     position: tuple[float, float, float] | None = None
@@ -71,7 +75,7 @@ class Overview(Struct):
 
 def overview_of(engine: Engine) -> Overview:
     """A site's overview. It works on an engine that was restored without its windows."""
-    site, status, version = engine.site, engine.status, engine.version
+    site, status = engine.site, engine.status
     quality, out_of_service = _quality(engine), set(engine.alarms.out_of_service())
     latest = engine.latest()[["time", "value", "expected", "sd", "flags"]].tolist()
     rows = []
@@ -79,6 +83,7 @@ def overview_of(engine: Engine) -> Overview:
         site.channels, engine.regions.tolist(), latest, strict=True
     ):
         row = ChannelSummary(channel.id, channel.unit, channel.limit, decimals(sd, value), flags.names(marks))
+        row.was, row.retired = channel.was, None if channel.retired == FOREVER else channel.retired // SECOND
         row.out_of_service = channel.id in out_of_service
         if time != NEVER:
             row.time, row.value, row.expected, row.sd = time // SECOND, value, expected, sd
@@ -95,7 +100,7 @@ def overview_of(engine: Engine) -> Overview:
         site.structure,
         site.timezone,
         None if status.watermark == NEVER else (status.first // SECOND, status.watermark // SECOND),
-        ModelSummary(version.number, version.time // SECOND) if version else None,
+        _model(engine),
         status.last_problem,
         engine.alarms.standing(),
         rows,
@@ -108,6 +113,13 @@ def decimals(scatter: float, value: float) -> int:
     if 0 < scatter < math.inf:
         return min(12, max(0, 1 - math.floor(math.log10(scatter))))
     return min(12, max(2, 2 - math.floor(math.log10(abs(value))))) if 0 < abs(value) < math.inf else 2
+
+
+def _model(engine: Engine) -> ModelSummary | None:
+    if not (version := engine.version):
+        return None
+    since = max(engine.status.first, version.time - DAYS * DAY)
+    return ModelSummary(version.number, version.time // SECOND, since // SECOND)
 
 
 def _quality(engine: Engine) -> dict[str, list[float]]:

@@ -1,24 +1,25 @@
 """The report: a site's views over a period, in one HTML file. The same input gives the same bytes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from damstream.clock import DAY, FOREVER, NEVER, SECOND, to_datetime
+from damstream.clock import FOREVER, NEVER, SECOND, to_datetime
 from damstream.engine import Engine
-from damstream.engine.rings import DAYS
 from damstream.errors import InputError, writing_to
 from damstream.types import flags
 from damstream.types.records import AlarmChange, AuditEntry
 from damstream.views import html_file
-from damstream.views.alarm_history import history_of, standing_at
+from damstream.views.alarm_history import AlarmHistory, history_of, standing_at
 from damstream.views.overview import ChannelSummary, Overview, overview_of
-from damstream.views.traces import ALWAYS, Period, Trace, traces_of
+from damstream.views.traces import ALWAYS, Period, Trace, reader_of, traces_of
+from damstream.writers.atomic import write_whole
 
-Traces = Callable[[Sequence[str], Period, int], list[Trace]]
+Traces = Callable[[Sequence[str], Period, int], Iterable[Trace]]
 
 # Rows of traces in the file, for the loads and the points that had an alarm, and again for all the other points.
 # They keep the report of a thousand points small enough to send by mail.
@@ -29,8 +30,11 @@ _FEWEST_ROWS, _MOST_ROWS = 24, 2000  # in one trace
 def write_report(
     path: Path, engine: Engine, alarms: Sequence[AlarmChange], audit: Sequence[AuditEntry], period: Period | None = None
 ) -> None:
-    """`alarms` and `audit` are all that the engine has put out. With no `period`, the report is of the whole record."""
-    write(path, overview_of(engine), partial(traces_of, engine), alarms, audit, period)
+    """For an engine that has no archive. `alarms` and `audit` are all that it has put out.
+
+    With no `period`, the report is of the whole record.
+    """
+    write(path, overview_of(engine), partial(traces_of, engine, reader_of(engine)), alarms, audit, period)
 
 
 def write(
@@ -46,31 +50,38 @@ def write(
         check_period(overview.site, held, period)
         overview.alarms = standing_at(alarms, period[1])
     asked, (first, last) = period or ALWAYS, held or (0, 0)
-    # An end that was asked for stands even if the readings stop short of it: that they do is a finding.
     start, end = first if asked[0] == NEVER else asked[0], last if asked[1] == FOREVER else asked[1]
-    overview.period = (start // SECOND, end // SECOND) if held else None
     history = history_of(alarms, audit, asked)
+    _follow_renames(overview, history)
 
     alarmed = {episode.point for episode in history.episodes}
     notable = [row.id for row in overview.channels if row.role or row.id in alarmed]
     others = [row.id for row in overview.channels if not (row.role or row.id in alarmed)]
     traces: dict[str, Trace] = {}
-    for channels in filter(None, (notable, others)):
-        rows = min(_MOST_ROWS, max(_FEWEST_ROWS, _ROWS // len(channels)))
-        traces.update(zip(channels, read_traces(channels, (start, end), rows), strict=True))
-    for row in overview.channels:
+    for ids in filter(None, (notable, others)):
+        rows = min(_MOST_ROWS, max(_FEWEST_ROWS, _ROWS // len(ids)))
+        traces.update(zip(ids, read_traces(ids, (start, end), rows), strict=True))
+    channels = [  # all but those retired before the period
+        row for row in overview.channels if traces[row.id].time or row.retired is None or row.retired * SECOND > start
+    ]
+    for row in channels:
         _end_with(row, traces[row.id])
 
-    forgotten = last - DAYS * DAY  # readings up to then have left the windows
+    # An end that was asked for stands even if the readings stop short of it: that they do is a finding.
+    read = [time for trace in traces.values() for time in trace.time[:1] + trace.time[-1:]] or [first // SECOND]
+    since = min(read) if asked[0] == NEVER else start // SECOND
+    until = max(read) if asked[1] == FOREVER else end // SECOND
+    overview.channels, overview.period = channels, (min(since, until), max(since, until)) if held else None
     document = {
         "version": version("damstream"),
         "overview": overview,
         "history": history,
-        "traces": [traces[row.id] for row in overview.channels],
-        "forgotten": forgotten // SECOND if max(start, first) < forgotten else None,
+        "traces": [traces[row.id] for row in channels],
     }
     with writing_to(path):
-        path.write_bytes(html_file.html("report", f"Monitoring report: {overview.site}", msgspec.json.encode(document)))
+        write_whole(
+            path, html_file.html("report", f"Monitoring report: {overview.site}", msgspec.json.encode(document))
+        )
 
 
 def check_period(site: str, held: Period | None, period: Period) -> None:
@@ -79,6 +90,16 @@ def check_period(site: str, held: Period | None, period: Period) -> None:
     if period[0] > held[1] or period[1] < held[0]:
         first, last = (f"{to_datetime(time):%Y-%m-%d}" for time in held)
         raise InputError(f"{site} has no readings in that period; its record runs from {first} to {last}")
+
+
+def _follow_renames(overview: Overview, history: AlarmHistory) -> None:
+    """The logs name a point as it was called at the time."""
+    present = {earlier: row.id for row in overview.channels for earlier in row.was}
+    overview.alarms = [
+        replace(alarm, point=present[alarm.point]) if alarm.point in present else alarm for alarm in overview.alarms
+    ]
+    for episode in history.episodes:
+        episode.point = present.get(episode.point or "", episode.point)
 
 
 def _end_with(row: ChannelSummary, trace: Trace) -> None:

@@ -2,25 +2,26 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 import msgspec
 from aiohttp import web
 
+from damstream.archive import Archive
 from damstream.errors import InputError
 from damstream.store import Store
 from damstream.views import html_file
 from damstream.views.stored import MOST_CHANNELS, StoredViews
 from damstream.views.traces import ALWAYS
 
-_ALL_ROWS = 8000  # more than a channel's windows hold
+_ROWS, _MOST_ROWS = 6000, 10_000  # of a trace: by default, and at most
 
 
-def routes(store: Store) -> list[web.RouteDef]:
-    # One thread, however many people are looking: scoring never waits for a view, and only one is in memory.
-    thread = ThreadPoolExecutor(1, "views")
+def routes(store: Store, archive: Archive) -> list[web.RouteDef]:
+    # Two threads, however many people are looking: scoring never waits for a view, nor the alarms for a long chart.
+    for_alarms, for_charts = ThreadPoolExecutor(1, "views"), ThreadPoolExecutor(1, "charts")
 
-    def document(path: str, read: Callable[[web.Request], object]) -> web.RouteDef:
+    def document(path: str, read: Callable[[web.Request], object], thread: Executor = for_alarms) -> web.RouteDef:
         def encoded(request: web.Request) -> bytes:
             disconnected = request.transport is None  # while the request was queued
             return b"" if disconnected else msgspec.json.encode(read(request))
@@ -35,7 +36,7 @@ def routes(store: Store) -> list[web.RouteDef]:
         return web.get(path, handler)
 
     def views(request: web.Request) -> StoredViews:
-        return StoredViews(store, request.query.get("site", ""))
+        return StoredViews(store, request.query.get("site", ""), archive)
 
     def revisions(request: web.Request) -> object:
         return [{"id": site, "revision": StoredViews(store, site).revision()} for site in sorted(store.configs())]
@@ -45,14 +46,14 @@ def routes(store: Store) -> list[web.RouteDef]:
         if len(channels) > MOST_CHANNELS:
             raise InputError(f"ask for at most {MOST_CHANNELS} channels at a time")
         period = _integer(request, "start", ALWAYS[0]), _integer(request, "end", ALWAYS[1])
-        return views(request).traces(channels, period, max(2, _integer(request, "rows", _ALL_ROWS)))
+        return list(views(request).traces(channels, period, min(_integer(request, "rows", _ROWS), _MOST_ROWS)))
 
     return [
         web.get("/", _page),
         document("/page/sites", revisions),
         document("/page/overview", lambda request: views(request).overview()),
         document("/page/history", lambda request: views(request).recent()),
-        document("/page/traces", traces),
+        document("/page/traces", traces, for_charts),
     ]
 
 

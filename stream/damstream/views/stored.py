@@ -1,11 +1,12 @@
-"""A site's views, read from the store and never from a running engine. So any host can show every site."""
+"""A site's views, from the store and the archive and never from a running engine. So any host shows every site."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
 
 from damstream import clock
+from damstream.archive import Archive
 from damstream.engine import Engine
 from damstream.errors import InputError
 from damstream.state import DamagedState, decoding
@@ -14,11 +15,11 @@ from damstream.store.stand_in import state_name
 from damstream.types.records import AlarmChange, AuditEntry
 from damstream.views.alarm_history import AlarmHistory, history_of
 from damstream.views.overview import Overview, overview_of
-from damstream.views.traces import Period, Trace, numbers_of, traces_of
+from damstream.views.traces import Period, Trace, reader_of, traces_of
 
 T = TypeVar("T")
 
-MOST_CHANNELS = 32  # whose windows are in memory at once
+MOST_CHANNELS = 32  # in one request, or with their windows in memory at once
 _RECENT = 400  # records of each log on the page
 
 
@@ -34,21 +35,20 @@ class SiteSummary(msgspec.Struct):
 
 
 class StoredViews:
-    """One site's views. It keeps nothing between calls, and loads only the windows that a call draws.
+    """One site's views. It keeps nothing between calls.
+
+    Only `traces` reads the archive. For a site that release 0.1.0 stored, and that has none yet, it reads the windows.
 
     If the site's state is damaged, whatever shows standing alarms shows a critical one that says so, even if no host
     has noticed yet. `traces`, `recent` and `log` raise `DamagedState`.
     """
 
-    def __init__(self, store: Store, site: str) -> None:
-        self._store, self._site = store, site
+    def __init__(self, store: Store, site: str, archive: Archive | None = None) -> None:
+        self._store, self._site, self._archive = store, site, archive
 
     def revision(self) -> int | None:
         """Changes whenever the site does. None if it cannot be read."""
-        try:
-            return self._store.revision(self._site)
-        except DamagedState:
-            return None
+        return _revision(self._store, self._site)
 
     def summary(self) -> SiteSummary:
         def read(engine: Engine, set_aside: bool) -> SiteSummary:
@@ -74,13 +74,21 @@ class StoredViews:
 
         return self._read(read, unreadable)
 
-    def traces(self, channels: Sequence[str], period: Period, rows: int) -> list[Trace]:
+    def traces(self, channels: Sequence[str], period: Period, rows: int) -> Iterator[Trace]:
         name = state_name(self._store, self._site)
-        bare, traces = self._engine(name), []
+        archive = self._archive and self._archive.site(self._site)
+        if archive and archive.last_batch():
+            engine = stored_engine(self._store, self._site, [], name)
+            yield from traces_of(
+                engine, lambda id, start, end: archive.between([id], start, end + 1), channels, period, rows
+            )
+            return
         for first in range(0, len(channels), MOST_CHANNELS):
             some = channels[first : first + MOST_CHANNELS]
-            traces += traces_of(self._engine(name, bare.pages(numbers_of(bare, some))), some, period, rows)
-        return traces
+            engine = stored_engine(self._store, self._site, some, name)
+            if name == self._site and engine.status.watermark != clock.NEVER and not engine.unarchived:
+                raise DamagedState(self._site, "the archive has none of its readings")
+            yield from traces_of(engine, reader_of(engine), some, period, rows)
 
     def recent(self) -> AlarmHistory:
         return history_of(self.log("alarms", AlarmChange, _RECENT), self.log("audit", AuditEntry, _RECENT))
@@ -95,7 +103,7 @@ class StoredViews:
         """`read` gets the engine, and whether the site is set aside. `unreadable` gets the alarm for any damage."""
         try:
             name = state_name(self._store, self._site)
-            engine = self._engine(name)
+            engine = stored_engine(self._store, self._site, name=name)
             with decoding(self._site, "an entry"):  # some are decoded only when first used
                 return read(engine, name != self._site)
         except DamagedState as error:
@@ -121,18 +129,35 @@ class StoredViews:
             advice="Until it is restored, have the site's readings checked by hand.",
         )
 
-    def _engine(self, name: str, pages: Sequence[str] = ()) -> Engine:
-        committed = self.revision() != 0  # asked first: the first commit may come between the two
-        if entries := self._store.snapshot(name, pages):
-            return Engine.restore(entries.items(), name=self._site)
-        if committed:
-            raise DamagedState(self._site, "it has gone from the store")
-        sites, damaged = catalog.read(self._store)
-        if self._site in damaged:
-            raise damaged[self._site]
-        if self._site not in sites:
-            raise InputError(f"there is no site {self._site!r}; the sites are: {', '.join(sorted(sites)) or 'none'}")
-        return Engine.create(sites[self._site])
+
+def stored_engine(store: Store, site: str, windows: Sequence[str] | None = None, name: str = "") -> Engine:
+    """A site's engine, for reading only. Of its windows it has none, or those of the loads and of these channels.
+
+    `name` is the one that the state is stored under, if not the site's id.
+    """
+    committed = _revision(store, site) != 0  # asked first: the first commit may come between the two
+    if entries := store.snapshot(name or site, ()):
+        engine = Engine.restore(entries.items(), name=site)
+        if windows is None:
+            return engine
+        wanted = set(windows)
+        pages = engine.pages([number for number, id in enumerate(engine.stored_channels) if id in wanted])
+        return Engine.restore(store.snapshot(name or site, pages).items(), name=site)
+    if committed:
+        raise DamagedState(site, "it has gone from the store")
+    sites, damaged = catalog.read(store)
+    if site in damaged:
+        raise damaged[site]
+    if site not in sites:
+        raise InputError(f"there is no site {site!r}; the sites are: {', '.join(sorted(sites)) or 'none'}")
+    return Engine.create(sites[site])
+
+
+def _revision(store: Store, site: str) -> int | None:
+    try:
+        return store.revision(site)
+    except DamagedState:
+        return None
 
 
 def _why_set_aside(alarms: Sequence[AlarmChange]) -> str:

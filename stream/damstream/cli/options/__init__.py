@@ -11,6 +11,8 @@ from typing import Any
 
 import click
 
+from damstream.errors import InputError
+
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -39,6 +41,17 @@ def group(name: str, build: Callable[..., object], *options: Decorator) -> Decor
         return decorated
 
     return decorate
+
+
+def only_source(question: str, **sources: object) -> str:
+    """The name of the one parameter that was given. One on the command line outranks those in the environment."""
+    origin = click.get_current_context().get_parameter_source
+    given = [name for name, source in sources.items() if source]
+    given = [name for name in given if origin(name) == click.core.ParameterSource.COMMANDLINE] or given
+    if len(given) != 1:
+        choices = ", ".join("FILE..." if name == "files" else f"--{name}" for name in sources)
+        raise InputError(f"{question}, with one of: {choices}")
+    return given[0]
 
 
 def _check_prefix(context: click.Context, parameter: click.Parameter, prefix: str) -> str:

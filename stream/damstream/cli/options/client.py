@@ -42,6 +42,9 @@ def _client(url: str | None, token: str | None, tls_ca: Path | None, kafka: "Kaf
 url_option = option("--url", help="The address of `serve`, or of any worker.")
 own_token_option = token_option("Your token, if the service asks for one.")
 ca_option = option("--tls-ca", type=FILE, help="For an https address: the certificate of a private CA to trust.")
+data_option = option(
+    "--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The data folder of `serve`."
+)
 
 client_options = group("client", _client, url_option, own_token_option, ca_option, kafka_options)
 http_client_options = group(

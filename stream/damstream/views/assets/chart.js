@@ -22,6 +22,7 @@ const along = (layer, run, values, x, y) => run.map((row) => at(x(layer.time[row
 
 const SHAPES = {
   dots: marks("h0"),
+  dashes: marks("m-1.5 0h3"),
   triangles: marks("m0 -2.7l2.5 4.6h-5z"),
   crosses: marks("m-3 -3l6 6m0 -6l-6 6"),
   bars: (layer, x, y) => marks(`V${y(0)}`)(layer, x, y),
@@ -37,6 +38,7 @@ const SHAPES = {
 
 const SWATCHES = {
   dots: "M4 6h0m6 0h0m6 0h0",
+  dashes: "M2 6h4m2 0h4m2 0h4",
   triangles: "M10 2.5l3.2 6h-6.4z",
   crosses: "M7 3l6 6m0 -6l-6 6",
   bars: "M6 11V5m4 6V1m4 10V7",

@@ -2,6 +2,8 @@
 
 const POLL_MS = 5000;
 const TIMEOUT_MS = 15_000;
+const CHARTS_TIMEOUT_MS = 120_000; // decades of readings a minute apart take long to read
+const MOST_REPLIES = 20; // with traces, kept for use again
 
 const banner = html("div", { id: "banner", role: "alert" });
 const contact = html("span", { class: "contact" }, "Connecting…");
@@ -14,16 +16,17 @@ let site = new URLSearchParams(location.search).get("site");
 let identity = null; // the reply of /session
 let lastContact = null;
 let drawn = null; // the revision of the site that is on the screen
-let traces = new Map();
+const traces = new Map();
+let chartsAreBehind = false; // they are of an earlier revision than the rest
 let unreadable = null; // why a part of the site, such as a chart, cannot be shown
 
 class LoggedOut extends Error {}
 class Damaged extends Error {}
 
-async function ask(path, query = {}) {
+async function ask(path, query = {}, timeout = TIMEOUT_MS) {
   const response = await fetch(`${path}?${new URLSearchParams(query)}`, {
     cache: "no-store",
-    signal: AbortSignal.timeout(TIMEOUT_MS),
+    signal: AbortSignal.timeout(timeout),
   });
   if (response.status === 401) throw new LoggedOut();
   const body = await response.json();
@@ -42,6 +45,7 @@ function askForLogin() {
   if (identity) warn("lost", "The login has ended, so this page shows no alarms.");
   else if (!main.contains(login)) warn("logged-out", "");
   [identity, lastContact] = [null, null];
+  traces.clear();
   for (const part of [chooser, whoIsIn, answer]) fill(part);
   delete chooser.dataset.sites;
   fill(contact, "Logged out");
@@ -103,19 +107,42 @@ const pointAction = (action, point) => actionButton(action, { point: point.id },
 /** Nothing is known of such a site. Its one alarm is stored nowhere, and so cannot be acted on. */
 const isUnreadable = ({ damage, channels }) => damage && !channels.length;
 
+/**
+ * A reply is used again until the site changes. One that was slow to come is used for longer, so that an open page
+ * keeps the service busy for no more than a tenth of the time.
+ */
+function tracesOf(channels, from, to) {
+  if (!channels.length) return [];
+  const name = JSON.stringify([channels.map(({ id }) => id), view.zoomed ?? String(view.range), isFinite(to) && to]);
+  const known = traces.get(name);
+  if (known && (known.revision === drawn || Date.now() < known.usedUntil)) {
+    chartsAreBehind ||= known.revision !== drawn;
+    return known.reply;
+  }
+  const bounds = Object.entries({ start: from, end: to }).filter(([, time]) => isFinite(time));
+  const query = [
+    ["site", site],
+    ...channels.map(({ id }) => ["channel", id]),
+    ...bounds.map(([bound, time]) => [bound, Math.floor(time) * 1e6]),
+  ];
+  const asked = Date.now();
+  const entry = { revision: drawn, usedUntil: Infinity, reply: ask("page/traces", query, CHARTS_TIMEOUT_MS) };
+  entry.reply.then(
+    () => (entry.usedUntil = asked + 10 * (Date.now() - asked)),
+    () => traces.delete(name),
+  );
+  traces.delete(name);
+  if (traces.set(name, entry).size > MOST_REPLIES) traces.delete(traces.keys().next().value);
+  return entry.reply;
+}
+
 const view = new SiteView({
   titles: { alarms: "Standing alarms", episodes: "Recent alarms", audit: "Recent actions" },
-  async traces(channels) {
-    const known = traces; // a new revision may replace it meanwhile
-    const missing = channels.map(({ id }) => id).filter((id) => !known.has(id));
-    const fetched = missing.length
-      ? await ask("page/traces", [["site", site], ...missing.map((id) => ["channel", id])])
-          .catch(skipDamaged)
-          .catch(loseContact)
-      : [];
-    fetched?.forEach((trace, i) => known.set(missing[i], trace));
-    return fetched && channels.map(({ id }) => known.get(id));
-  },
+  traces: (channels, from, to) =>
+    Promise.all([channels.filter(({ role }) => role), channels.filter(({ role }) => !role)].map((some) => tracesOf(some, from, to)))
+      .then((found) => found.flat())
+      .catch(skipDamaged)
+      .catch(loseContact),
   alarmActions: (alarm, point) => !isUnreadable(view.site) && [
     !alarm.acknowledged_by && actionButton("acknowledge", { alarm: alarm.id }, subjectOf(alarm)),
     actionButton("shelve", { alarm: alarm.id }, subjectOf(alarm)),
@@ -123,6 +150,7 @@ const view = new SiteView({
     point && concernOf(alarm) === "instrument" && pointAction("out_of_service", point),
   ],
   pointActions: (point) =>
+    point.state !== "retired" &&
     ["replace", point.out_of_service ? "return_to_service" : "out_of_service"].map((a) => pointAction(a, point)),
 });
 
@@ -152,17 +180,18 @@ async function refresh() {
     const revision = sites.find(({ id }) => id === site)?.revision;
     if (revision === undefined)
       fill(main, note(site ? `This service has no site named ${site}.` : "This service has no sites yet."));
-    else if (revision !== drawn || revision === null || unreadable || view.site?.damage) {
-      unreadable = null;
+    else if (revision !== drawn || revision === null || unreadable || chartsAreBehind || view.site?.damage) {
+      [unreadable, chartsAreBehind] = [null, false];
       const [overview, alarmHistory] = await Promise.all([
         ask("page/overview", { site }),
         ask("page/history", { site }).catch(skipDamaged),
       ]);
-      [drawn, traces] = [revision ?? 0, new Map()];
+      drawn = revision ?? 0;
       const { alarms, episodes, audit } = view.cards;
       const cards = isUnreadable(overview) ? [alarms, episodes, audit] : Object.values(view.cards);
       if (main.firstChild !== cards[0]) fill(main, cards);
-      await view.show(overview, alarmHistory);
+      // Slow charts must not hold up the next look at the alarms.
+      await Promise.race([view.show(overview, alarmHistory), new Promise((resolve) => setTimeout(resolve, POLL_MS))]);
       if (drawn === null) return; // the traces could not be had
     }
     const { problems, warnings } = await ask("healthz");

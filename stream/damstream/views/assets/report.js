@@ -29,7 +29,7 @@ function findings() {
     episodes.filter((episode) => concernOf(episode) === concern),
   );
   const total = (part) => withAccuracy.reduce((sum, { accuracy }) => sum + part(accuracy), 0);
-  const judged = total((accuracy) => accuracy.judged);
+  const [readings, means, judged] = ["readings", "daily_means", "judged"].map((name) => total((each) => each[name]));
   const ratios = points.map(errorRatio).filter((ratio) => ratio !== null);
   const places = new Set(structural.map((episode) => episode.point).filter((id) => view.points.has(id)));
   return html(
@@ -40,17 +40,13 @@ function findings() {
         `and ${count(instrument.length, "instrument alarm")}. ` +
         (service.length ? `The monitoring service itself had ${count(service.length, "alarm")}. ` : "") +
         `Still standing at its end: ${view.site.alarms.length}.`,
-      `The period holds ${count(
-        total((accuracy) => accuracy.readings),
-        "reading",
-      )} or daily means. ` +
+      `The points have ${count(readings - means, "reading")} in the period` +
+        (means ? `, and ${count(means, "daily mean")} that release 0.1.0 kept in place of readings. ` : ". ") +
         (judged
           ? `Of the ${thousands(judged)} that had a forecast, ${percent(total((t) => t.judged * t.in_band) / judged)} lay in their 95% band.`
           : "None had a forecast."),
       ratios.length > 0 &&
         `On held-out readings the model's error is below HST's at ${ratios.filter((ratio) => ratio < 1).length} of ${count(ratios.length, "point")}.`,
-      report.forgotten !== null &&
-        `Readings up to ${dayOf(report.forgotten)} are no longer held, and are in no chart or figure here. Their alarms are listed.`,
     ]
       .filter(Boolean)
       .map((text) => html("li", {}, text)),
@@ -66,7 +62,7 @@ function prepare(forPrint) {
   const frame = { span: view.span([]) };
   fill(
     sheets,
-    printed.map((point) => card(null, pointTitle(point), pointSheet(point, traceOf.get(point.id), frame))),
+    printed.map((point) => card(null, pointTitle(point), pointSheet(point, traceOf.get(point.id), frame, model))),
   );
   if (forPrint)
     fill(

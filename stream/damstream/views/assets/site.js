@@ -1,5 +1,6 @@
 // A whole site, as the page and the report both show it. Each passes its own options:
-//   traces(channels)            a promise of the channels' traces, or of null if they cannot be had
+//   traces(channels, from, to)  a promise of the channels' traces, or of null if they cannot be had
+//                               `from` and `to`, where they are finite, bound the times that will be drawn
 //   alarmActions(alarm, point)  the buttons beside an alarm, if any; pointActions(point) likewise
 //   titles                      the cards' headings
 //   whole                       start the charts on the whole record, and show more rows of each list
@@ -18,6 +19,7 @@ class SiteView {
   });
   filter = null; // a legend entry that was pressed: ["state" or "region", its value]
   zoomed = null;
+  drawings = 0; // counts the calls of drawCharts, of which only the last may draw
   boxes = Object.fromEntries(
     ["legend", "map", "projections", "table", "title", "tools", "sheet", "loads"].map((name) => [
       name,
@@ -186,6 +188,14 @@ class SiteView {
     ];
   }
 
+  /** The times that the charts need. A retired point is shown up to its last reading. */
+  wanted(point) {
+    const [, latest] = extent(this.site.channels.map(({ time }) => time));
+    const end = point?.state === "retired" ? (point.time ?? latest) : latest;
+    const [from, to] = this.zoomed ?? [end - this.range, end];
+    return [from, to < latest ? to + 1 : Infinity];
+  }
+
   /** The stretch of time that all the charts share. */
   span(traces) {
     const [first, last] = this.site.period ?? extent(traces.flatMap(({ time }) => [time[0], time.at(-1)]));
@@ -202,8 +212,9 @@ class SiteView {
       site: { loads },
     } = this;
     const point = this.points.get(this.selected);
-    const traces = await this.options.traces(point ? [...loads, point] : loads);
-    if (point?.id !== this.selected || !traces) return; // another point was picked meanwhile, or contact is lost
+    const drawing = ++this.drawings;
+    const traces = await this.options.traces(point ? [...loads, point] : loads, ...this.wanted(point));
+    if (drawing !== this.drawings || !traces) return; // something else was asked for meanwhile, or contact is lost
     const reframe = (range, zoomed) => {
       Object.assign(this, { range, zoomed });
       this.drawCharts();
@@ -222,7 +233,7 @@ class SiteView {
         html("div", { class: "actions" }, this.options.pointActions(point)),
       ],
     );
-    fill(boxes.sheet, point && pointSheet(point, traces.at(-1), frame));
+    fill(boxes.sheet, point && pointSheet(point, traces.at(-1), frame, this.site.model));
   }
 }
 

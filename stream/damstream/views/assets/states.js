@@ -8,6 +8,7 @@ const STATES = {
   unread: { name: "No reading", outline: "M-5 0H5" },
   unfitted: { name: "No model yet", outline: "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0 -8 0" },
   normal: { name: "No alarm", outline: "M-5 0a5 5 0 1 0 10 0a5 5 0 1 0 -10 0" },
+  retired: { name: "Retired", outline: "M-4 4L4 -4" },
 };
 
 let alarmRules = []; // from the overview, so that a new rule needs no change here
@@ -27,7 +28,8 @@ const alarmState = (alarm) =>
 
 const needsAttention = (alarm) => alarm.level === "critical" && !alarm.acknowledged_by;
 
-function quietState(channel) {
+function quietState(channel, time) {
+  if (channel.retired != null && channel.retired <= time) return "retired";
   if (channel.out_of_service) return "out_of_service";
   if (channel.time == null) return "unread";
   return channel.role || channel.fitted ? "normal" : "unfitted";
@@ -51,7 +53,7 @@ function assess(overview) {
   const worst = new Map(alarms.toReversed().map((alarm) => [alarm.point, alarmState(alarm)]));
   const channels = overview.channels.map((channel) => ({
     ...channel,
-    state: worst.get(channel.id) ?? quietState(channel),
+    state: worst.get(channel.id) ?? quietState(channel, overview.period?.[1] ?? Date.now() / 1000),
   }));
   return {
     ...overview,

@@ -1,13 +1,14 @@
 // One channel in detail: its figures and its charts. A trace is the channel's record, as columns.
 
-const FLAG = { wild: 64, in_alarm: 128 };
+const FLAG = { wild: 64, in_alarm: 128, daily_mean: 1024 };
 const PARTS = ["hydrostatic", "thermal", "rain", "irreversible"];
 
 const combine = (left, right, rule) => left.map((a, i) => (a == null || right[i] == null ? null : rule(a, right[i])));
 
 /** Readings, marked by what the engine made of them. */
 function readingLayers(trace, values, label) {
-  const kind = (flags) => (flags & FLAG.wild ? "wild" : flags & FLAG.in_alarm ? "alarmed" : "reading");
+  const kind = (flags) =>
+    flags & FLAG.wild ? "wild" : flags & FLAG.in_alarm ? "alarmed" : flags & FLAG.daily_mean ? "mean" : "reading";
   const only = (style) => ({
     style,
     time: trace.time,
@@ -15,6 +16,7 @@ function readingLayers(trace, values, label) {
   });
   return [
     { ...only("reading"), shape: "dots", label },
+    { ...only("mean"), shape: "dashes", label: "Daily mean" },
     { ...only("alarmed"), shape: "triangles", label: label && "In alarm" },
     { ...only("wild"), shape: "crosses", label: label && "Wild", outlying: true },
   ];
@@ -93,21 +95,22 @@ function residualChart(point, trace, frame) {
 }
 
 /** Only the parts' sum has a level of its own, so each part is drawn about its median in the time shown. */
-function aboutMedian(values, parts, name, [start, end]) {
-  const middle = median(parts[name].filter((_, i) => parts.time[i] >= start && parts.time[i] <= end));
+function aboutMedian(values, { time, parts }, name, [start, end]) {
+  const middle = median(parts[name].filter((_, i) => time[i] >= start && time[i] <= end));
   return values.map((value) => (value == null ? null : value - middle));
 }
 
-const partLayer = (parts, name, span) => ({
+const partLayer = (trace, name, span) => ({
   shape: "line",
   style: name,
   label: words(name),
-  time: parts.time,
-  values: aboutMedian(parts[name], parts, name, span),
+  time: trace.time,
+  values: aboutMedian(trace.parts[name], trace, name, span),
 });
 
-function partsChart(point, { parts }, frame) {
-  const layers = PARTS.filter((name) => parts[name]?.some(Boolean)).map((name) => partLayer(parts, name, frame.span));
+function partsChart(point, trace, frame) {
+  const present = PARTS.filter((name) => trace.parts[name]?.some(Boolean));
+  const layers = present.map((name) => partLayer(trace, name, frame.span));
   return chart({ ...frame, title: "Load parts, about their medians", channel: point, layers });
 }
 
@@ -118,8 +121,8 @@ function trendChart(point, trace, frame) {
     channel: point,
     height: 130,
     layers: [
-      ...readingLayers(trace, aboutMedian(trace.corrected, trace.parts, "irreversible", frame.span), "Reading"),
-      partLayer(trace.parts, "irreversible", frame.span),
+      ...readingLayers(trace, aboutMedian(trace.corrected, trace, "irreversible", frame.span), "Reading"),
+      partLayer(trace, "irreversible", frame.span),
     ],
   });
 }
@@ -129,7 +132,21 @@ const trendOf = (point) =>
     ? UNKNOWN
     : `${signed(point.trend, point.decimals + 1)} ± ${fixed(BAND * point.trend_sd, point.decimals + 1)} ${point.unit}/year`;
 
-function pointSheet(point, trace, frame) {
+/** What a reader must know of the part of a trace that is shown. */
+function caveats({ time, flags, parts, thinned }, [start, end], model) {
+  const shown = [...time.keys()].filter((row) => time[row] >= start && time[row] <= end);
+  const lastMean = shown.findLast((row) => flags[row] & FLAG.daily_mean);
+  return [
+    lastMean !== undefined &&
+      `Up to ${dayOf(time[lastMean])} there are daily means: release 0.1.0 did not keep those days' readings.`,
+    parts &&
+      time[shown[0]] < model?.since &&
+      `The model was fitted on readings from ${dayOf(model.since)} on. Before that, its trend is carried back.`,
+    thinned && "Thinned for size: the highest and the lowest reading and residual of each stretch of time are kept.",
+  ].map((text) => text && note(text));
+}
+
+function pointSheet(point, trace, frame, model) {
   const facts = {
     [`Read ${minuteOf(point.time)}`]: point.time != null && point.value == null ? "Dry" : amount(point, point.value),
     "Expected, 95% band":
@@ -148,19 +165,26 @@ function pointSheet(point, trace, frame) {
     point.flags.length > 0 &&
       note(`The latest reading is flagged: ${point.flags.map(words).join(", ").toLowerCase()}.`),
     charts.map((draw) => draw(point, trace, frame)),
-    trace.thinned && note("Thinned for size: the highest and the lowest residual of each stretch are kept."),
+    caveats(trace, frame.span, model),
   ];
 }
 
 const pointTitle = (point) => [
   html("span", { class: "name" }, point.id),
   badge(point.state),
-  html("small", {}, `${words(point.quantity)} · ${regionName(point.region)}`),
+  html(
+    "small",
+    {},
+    `${words(point.quantity)} · ${regionName(point.region)}`,
+    point.was.length > 0 && ` · was ${point.was.join(", ")}`,
+    point.retired != null && ` · retired from ${dayOf(point.retired)}`,
+  ),
 ];
 
 function loadChart(load, trace, frame) {
   const width = Math.min(440, frame.width ?? CHART_WIDTH);
-  const [plain, ...marked] = readingLayers(trace, trace.value, load.id);
-  const layers = [{ ...plain, shape: load.role === "rainfall" ? "bars" : "line", style: "load" }, ...marked];
+  const [plain, means, ...marked] = readingLayers(trace, trace.value, load.id);
+  const [shape, label] = load.role === "rainfall" ? ["bars", "Daily total"] : ["line", means.label];
+  const layers = [{ ...plain, shape, style: "load" }, { ...means, shape, label }, ...marked];
   return chart({ ...frame, title: words(load.role), channel: load, layers, rules: limitRules(load), width });
 }
