@@ -24,6 +24,7 @@ COMMANDS = {
     "credentials": "Say who may read, send and operate.",
     "plan": "Send planned loads for the outlook.",
     "report": "Write the HTML report for a period.",
+    "export": "Write the readings to CSV, xlsx or Parquet.",
     "backup": "Save a site's whole state to a file.",
     "restore": "Load a site's whole state from a backup.",
     "simulate": "Write a simulated dam's site file and readings.",

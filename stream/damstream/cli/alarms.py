@@ -136,7 +136,9 @@ def _moment(name: str, text: str, site: NamedSite) -> datetime:
         with suppress(InputError, OverflowError):
             return clock.to_datetime(clock.wall() + clock.duration(text) * _SPAN_DIRECTIONS[name])
     try:
-        return clock.to_datetime(clock.read_time(f"--{name}", text, site.timezone, or_span))
+        return clock.to_datetime(
+            clock.read_time(f"--{name}", text, site.config.timezone if site.config else None, or_span)
+        )
     except OverflowError:
         raise InputError(f"--{name} {text} is at the edge of the calendar") from None
 

@@ -14,6 +14,7 @@ from damstream.errors import InputError
 if TYPE_CHECKING:
     from damstream.client.base import Client
     from damstream.types.commands import Command
+    from damstream.types.site import Site
 
 
 who_option = option("--who", help="Your name, if not your login. A named credential's own name replaces it.")
@@ -28,7 +29,7 @@ def login() -> str:
 
 class NamedSite(NamedTuple):
     id: str
-    timezone: str | None  # known only from a site file
+    config: "Site | None"  # known only from a site file
 
 
 def named_site(name: str) -> NamedSite:
@@ -38,7 +39,7 @@ def named_site(name: str) -> NamedSite:
     from damstream.site.file import load_site
 
     site = load_site(Path(name))
-    return NamedSite(site.id, site.timezone)
+    return NamedSite(site.id, site)
 
 
 def carry_out(client: "Client", command: "Command") -> None:

@@ -9,6 +9,7 @@ import msgspec
 from aiohttp import web
 
 from damstream.errors import InputError
+from damstream.http.archived import archive_routes
 from damstream.http.identity import IDENTITY
 from damstream.http.replies import refusal, reply
 from damstream.http.sessions import Sessions
@@ -43,7 +44,8 @@ class Api:
             web.get(f"/sites/{{site:[^/]+}}/{{log:{'|'.join(LOGS)}}}", self._records),
             web.get("/{log:rejected}", self._records),
             Sessions(self._store),
-            *page_routes(self._store),
+            *archive_routes(self._store, self._host.archive),
+            *page_routes(self._store, self._host.archive),
         ]
 
     async def _healthz(self, request: web.Request) -> web.Response:

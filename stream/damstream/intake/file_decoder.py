@@ -14,6 +14,7 @@ from damstream.errors import InputError
 from damstream.intake.cells import each_cell
 from damstream.intake.channel_map import ChannelMap, RawReadings
 from damstream.intake.column_roles import ColumnRoles, find_roles, split_unit, usual_names
+from damstream.intake.exported import exported_tags, in_force_only, is_export
 from damstream.intake.formats import Payloads, open_file
 from damstream.intake.messages import Decoder
 from damstream.intake.rejections import Reason, RejectedReading, RejectedRows, explain, reject
@@ -67,7 +68,7 @@ class FileDecoder:
             first = int(np.searchsorted(lines, new_from)) if found.by_line else 0
             return [self._messages(found.payloads[first:], lines[first:], name, now)]
         parts = []
-        for sheet in found:
+        for sheet in in_force_only(found):
             try:
                 roles = find_roles(sheet, self._site.files, self._tags.__getitem__)
             except InputError as error:
@@ -102,7 +103,10 @@ class FileDecoder:
         if roles.point is None:
             tags = np.array([found[number] for number in columns])
         else:
-            tags = np.array([self._tags[name] for name in cells.names], np.intp)
+            if is_export(sheet):
+                tags = np.array(exported_tags(self._site, self._channel_map, cells.names), np.intp)
+            else:
+                tags = np.array([self._tags[name] for name in cells.names], np.intp)
             unknown = [cells.names[each] for each in np.flatnonzero(np.bincount(cells.name)) if not tags[each]]
             notes += [f"{sheet.place}: names that feed no point: {listing(unknown)}"] * bool(unknown)
         if cells.unknown_statuses:

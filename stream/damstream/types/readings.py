@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+EXPORT_COLUMNS = ("time", "point", "value", "status", "revision")  # the first of every export, by which one is known
+
 
 class Status(IntEnum):
     MEASURED = 0

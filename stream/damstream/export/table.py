@@ -1,0 +1,63 @@
+"""The columns of an export. Its files and the HTTP API have the same ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from damstream.types import flags
+from damstream.types.readings import EXPORT_COLUMNS, Status
+from damstream.types.revisions import BAND, REVISION, Rows
+
+Places = NDArray[np.intp]
+
+PAGE_ROWS = 100_000  # in memory at a time, and in one reply
+NEXT_CURSOR = "Next-Cursor"  # the header that has a Parquet reply's `next`
+
+_TIME = pl.Datetime("us", "UTC")
+_STATUSES = {status.value: status.name.lower() for status in Status}
+
+
+def exported(frame: pl.DataFrame, *, revisions: bool) -> pl.DataFrame:
+    """An `archive.frames.Page`'s frame in the export's terms: `EXPORT_COLUMNS`, and with `revisions` all the rest."""
+    is_mean = (pl.col("flags") & flags.DAILY_MEAN > 0) & (pl.col("status") == Status.MEASURED.value)
+    status = pl.col("status").replace_strict(_STATUSES, return_dtype=pl.String)
+    frame = frame.with_columns(
+        pl.col("time", "arrived").cast(_TIME), status=pl.when(is_mean).then(pl.lit("daily_mean")).otherwise(status)
+    )
+    if not revisions:
+        return frame.select(EXPORT_COLUMNS)
+    names = {marks: " ".join(flags.names(marks)) or None for marks in [0, *frame["flags"].unique()]}
+    return frame.select(
+        *EXPORT_COLUMNS,
+        *("raw", "temperature", "source", "arrived", "note", "expected"),
+        (pl.col("expected") - BAND * pl.col("sd")).alias("lower"),
+        (pl.col("expected") + BAND * pl.col("sd")).alias("upper"),
+        *("predicted", "model"),
+        pl.col("flags").replace_strict(names, return_dtype=pl.String),
+    )
+
+
+def frames_of(
+    ids: Sequence[str], order: Places, rows_at: Callable[[Places], Rows], *, revisions: bool
+) -> Iterator[pl.DataFrame]:
+    """The export of rows that are in no archive, and so have no source or arrival. Their `channel` indexes `ids`."""
+    for first in range(0, max(len(order), 1), PAGE_ROWS):
+        rows = rows_at(order[first : first + PAGE_ROWS])
+        frame = pl.DataFrame(
+            {name: np.ascontiguousarray(rows[name]) for name in REVISION.names or ()}, nan_to_null=True
+        )
+        frame = frame.with_columns(
+            pl.Series("point", ids, pl.String).gather(rows["channel"]),
+            pl.col("model").replace(0, None),
+            source=pl.lit(None, pl.String),
+            arrived=pl.lit(None, pl.Int64),
+            note=pl.lit(None, pl.String),
+        )
+        yield exported(frame, revisions=revisions)
+
+
+def with_times_as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    """In RFC 3339, with decimals only where a time has any."""
+    return frame.with_columns(pl.col(_TIME).dt.replace_time_zone(None).dt.strftime("%FT%T%.fZ"))
