@@ -17,6 +17,7 @@ from damstream.simulate.files import write_simulation
 RELEASE = "02f9856"
 COMMANDS = "replay", "report"
 POINTS, YEARS = 300, 5
+_UNUSUAL = "_NUM_THREADS", "PYTHONDONTWRITEBYTECODE"  # in the environment
 _RELEASE_TREE = ROOT / "build" / f"release-{RELEASE}"
 _RELEASE_TIMES = _RELEASE_TREE / "times.json"
 
@@ -29,8 +30,8 @@ def _unpack_release():
 
 
 def _seconds(tree, command, dam, out, **variables):
-    """Run the command of the source in `tree`, with as many threads as the libraries choose to use."""
-    environment = {name: text for name, text in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    """Run the command of the source in `tree`, with the threads and the cached bytecode that a user would have."""
+    environment = {name: text for name, text in os.environ.items() if not name.endswith(_UNUSUAL)}
     environment |= {"PYTHONPATH": f"{tree / 'models'}:{tree / 'stream'}"} | variables
     arguments = [sys.executable, "-m", "damstream", command, dam / "site.toml", dam / "readings.csv", "--out"]
 

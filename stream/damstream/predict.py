@@ -1,12 +1,12 @@
 """Fit on a record, and give every point's expected value under loads of the caller's choice."""
 
-from collections.abc import Iterator
 from datetime import date, datetime
 from functools import cached_property
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from dammodels.data import Floats, Indices, Loads, Moments
@@ -20,9 +20,9 @@ from damstream.engine.known_loads import KnownLoads
 from damstream.engine.output import BAND
 from damstream.errors import InputError
 from damstream.refresh.regroup import regroup
-from damstream.types import flags
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Site
+from damstream.writers import frames
 
 COLUMNS = ("time", "point", "expected", "lower", "upper", "flags")
 # No model says anything of a time this far from its record, so such a time is a mistake.
@@ -40,12 +40,13 @@ class Prediction(NamedTuple):
     upper: Floats
     flags: NDArray[np.uint16]  # see `damstream.types.flags`
 
-    def rows(self) -> Iterator[tuple[str, str, float, float, float, tuple[str, ...]]]:
-        """One row of `COLUMNS` for each time and point."""
-        for time, *columns in zip(self.time.tolist(), *self[2:], strict=True):
-            stamp = rfc3339(time)
-            for point, expected, lower, upper, marks in zip(self.points, *(c.tolist() for c in columns), strict=True):
-                yield stamp, point, expected, lower, upper, flags.names(marks)
+    def frame(self, which: slice = slice(None)) -> pl.DataFrame:
+        """A row of `COLUMNS` for each of these times and each point."""
+        time, point = np.indices(self.expected[which].shape).reshape(2, -1)
+        numbers = (array[which].ravel() for array in (self.expected, self.lower, self.upper))
+        places = frames.times(self.time[which][time]), pl.Series(self.points).gather(point)
+        columns = *places, *numbers, frames.flag_names(self.flags[which].ravel())
+        return pl.DataFrame(dict(zip(COLUMNS, columns, strict=True)), nan_to_null=True)
 
 
 class Predictor:

@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from damstream.cli import main
 from damstream.clock import DAY, rfc3339
+from damstream.engine import rewinds
 from damstream.engine.forecast_json import NUMBERS
 from damstream.replay import Replay, files
+from damstream.replay.events import read_events
 from damstream.simulate import END, Fault, simulate
 from damstream.simulate.files import write_simulation
 from damstream.types.records import Forecast, Outlook
@@ -72,12 +74,27 @@ def test_a_known_past_event_ends_the_alarm_and_is_audited(dam, tmp_path):
     assert (last["state"], last["time"][:10]) == ("cleared", day)
 
 
+def test_a_void_is_rewound_however_large_and_the_refits_go_on(dam, tmp_path, monkeypatch):
+    monkeypatch.setattr(rewinds, "_SMALL", 2)
+    site, readings = replace(dam[1].site, model=ModelSettings(regions="one")), dam[1].readings
+    read, taken = (rfc3339(readings.time[0] + days * DAY) for days in (20, 100))
+    event = f'[[events]]\ntime = {taken}\nreading = {read}\naction = "void"\npoint = "level"\nwho = "A"\nwhy = "B"'
+    (tmp_path / "events.toml").write_text(event)
+    readings = readings.take(readings.time < readings.time[0] + 150 * DAY)
+    replayed = Replay(site, readings, events=read_events(site, tmp_path / "events.toml"))
+    list(replayed)
+    assert ([entry.action for entry in replayed.audit], replayed.engine.rewinds_pending) == (["void"], 0)
+    assert rfc3339(replayed.engine.version.time) > taken
+    assert read not in map(rfc3339, replayed.engine.record(0)["time"])
+
+
 @pytest.mark.parametrize(
     ("event", "complaint"),
     [
         ('action = "accept"', "`time` must be a date"),
         ('time = 2024-01-01\naction = "accept"\npoint = "x"\nwho = "A"', "why"),
         ('time = 2024-01-01\naction = "accept"\npoint = "x"\nwho = "A"\nwhy = "B"', "the site has no 'x'"),
+        ('time = 2024-01-01\naction = "void"\npoint = "level"\nwho = "A"\nwhy = "B"', "field `reading`"),
         ("time = ", "not TOML"),
     ],
 )

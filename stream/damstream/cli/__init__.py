@@ -1,5 +1,7 @@
 """The `damstream` command. Each subcommand is the `command` of the module with its name."""
 
+import atexit
+import gc
 from importlib import import_module
 
 import click
@@ -51,6 +53,10 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> object:
+        # The libraries' objects last until the end. Searching them for cycles, as they are imported and again
+        # on the way out, would take much of a short command's time.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except InputError as error:

@@ -1,16 +1,21 @@
 import sys
+from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 import click
 
 from damstream import clock
 from damstream.cli.files import protect_inputs, read_and_report
+from damstream.cli.terminal import ProgressBar
 from damstream.errors import InputError, writing_to
 from damstream.predict import COLUMNS, Prediction, Predictor
 from damstream.site.file import load_site
 from damstream.types import flags
-from damstream.writers.csv import CsvWriter, write_csv
+from damstream.writers.csv import CsvWriter
+from damstream.writers.frames import csv_rows
 
+_ROWS_AT_ONCE = 200_000
 _CAUTIONS = {
     flags.UNFITTED: "have too few readings for a model, and their cells are empty",
     flags.EXTRAPOLATED: "are predicted under loads outside those they were fitted on",
@@ -43,15 +48,25 @@ def command(
     site = load_site(site_file)
     predictor = Predictor(site, read_and_report(site, files).readings)
     if level is not None:
-        prediction = predictor.what_if(level, predictor.time_of(span, at))
+        predict = partial(predictor.what_if, level, predictor.time_of(span, at))
     elif loads_file:
-        prediction = predictor.predict(read_and_report(site, [loads_file], clock.FOREVER).readings)
+        predict = partial(predictor.predict, read_and_report(site, [loads_file], clock.FOREVER).readings)
+    with ProgressBar("Fitting"):
+        prediction = predict()
     _caution(prediction)
     if not out:
-        CsvWriter(sys.stdout, COLUMNS).write(prediction.rows())
+        _write(prediction, sys.stdout, ProgressBar(""))  # a bar would get in among the rows
         return
-    with writing_to(out):
-        write_csv(out, COLUMNS, prediction.rows())
+    with writing_to(out), out.open("w", encoding="utf-8", newline="") as file, ProgressBar("Writing") as progress:
+        _write(prediction, file, progress)
+
+
+def _write(prediction: Prediction, file: TextIO, progress: ProgressBar) -> None:
+    CsvWriter(file, COLUMNS)
+    progress.total, step = len(prediction.time), max(_ROWS_AT_ONCE // len(prediction.points), 1)
+    for start in range(0, len(prediction.time), step):
+        file.write(csv_rows(prediction.frame(slice(start, start + step))).decode())
+        progress.done += step
 
 
 def _caution(prediction: Prediction) -> None:

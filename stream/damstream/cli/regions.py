@@ -11,6 +11,7 @@ from dammodels.regions.features import most_similar
 from dammodels.regions.partition import METHODS, Partition, Survey, partition
 from dammodels.regions.series import prepare
 from damstream.cli.files import protect_inputs, read_and_report
+from damstream.cli.terminal import ProgressBar
 from damstream.engine.history import history_of
 from damstream.errors import InputError, writing_to
 from damstream.refresh.regroup import method_of, survey_of
@@ -53,11 +54,14 @@ def command(
     count = count or site.model.region_count or (len(prior) if prior else None)
     method = method or method_of(site)
     protect_inputs([site_file, *files], [out / "partition.csv", out / "methods.csv"])
-    with writing_to(out):
+    with writing_to(out), ProgressBar("Step 1 of 3, partitioning") as progress:
         out.mkdir(parents=True, exist_ok=True)
         drawn = partition(survey, method, count=count, prior=prior)
+        progress.label = "Step 2 of 3, drawing the map"
         _write_partition(out, site, survey, drawn)
-        _compare_methods(out, survey, count, drawn)
+        progress.label = "Step 3 of 3, comparing the methods"
+        comparison = _compare_methods(out, survey, count, drawn)
+    Console().print(comparison)
     click.echo(f"Regions by {method}: {len(set(drawn.label))}. See {out / 'partition.csv'} and {out / 'map.png'}.")
     if placed := np.count_nonzero(~drawn.core):
         click.echo(f"Points too short or constant to shape a region, and only placed in one: {placed}.")
@@ -72,7 +76,7 @@ def _write_partition(out: Path, site: Site, survey: Survey, drawn: Partition) ->
     draw_map(out / "map.png", site, drawn.label, prepare(survey.readings))
 
 
-def _compare_methods(out: Path, survey: Survey, count: int | None, drawn: Partition) -> None:
+def _compare_methods(out: Path, survey: Survey, count: int | None, drawn: Partition) -> Table | str:
     from dammodels.regions.comparison import compare
 
     comparison = compare(survey, count, weights=drawn.weights)
@@ -84,7 +88,7 @@ def _compare_methods(out: Path, survey: Survey, count: int | None, drawn: Partit
     write_csv(
         out / "methods.csv", ("method", "regions", "smallest", "largest", "silhouette", "calinski_harabasz"), rows
     )
-    Console().print(table if rows else "Too few points have a usable series to compare the methods.")
+    return table if rows else "Too few points have a usable series to compare the methods."
 
 
 def _list_similar(site: Site, survey: Survey, point: str) -> None:

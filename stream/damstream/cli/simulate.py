@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from damstream.cli.terminal import ProgressBar
 from damstream.errors import InputError, writing_to
 from damstream.simulate import KINDS, simulate
 from damstream.simulate.files import write_simulation
@@ -36,7 +37,8 @@ def command(
         if (out / name).exists() and not (out / "truth.csv").exists() and not force:
             raise InputError(f"{out / name} was not simulated and would be lost; choose another --out, or add --force")
     kinds = KINDS if "all" in faults else faults
-    dam = simulate(points, years, seed, every=every, faults=kinds, flood=flood, gaps=gaps)
-    with writing_to(out):
+    with ProgressBar("Simulating", points) as bar:
+        dam = simulate(points, years, seed, every=every, faults=kinds, flood=flood, gaps=gaps, on_point=bar.advance)
+    with writing_to(out), ProgressBar("Writing"):
         write_simulation(dam, out)
     click.echo(f"Wrote {dam.readings.size:,} readings of {points} points in {dam.regions.max() + 1} regions to {out}")

@@ -51,6 +51,9 @@ class ProgressBar:
         self._ended.set()
         self._thread.join()
 
+    def advance(self) -> None:
+        self.done += 1
+
     def _state(self) -> str:
         taken, done, total = time.monotonic() - self._began, self.done, self.total
         if not total or not 0 < done < total:

@@ -15,12 +15,13 @@ from damstream.library.inputs import FileOrFrame, InputWarning, read_sources
 from damstream.library.model import FittedModel
 from damstream.replay import Replay, records_of
 from damstream.replay.events import read_events
-from damstream.replay.frames import Gathered, times
+from damstream.replay.frames import Gathered
 from damstream.types.readings import Status
 from damstream.types.records import Rejection
 from damstream.types.results import RESULTS
 from damstream.types.site import Site
 from damstream.views.report import write_report
+from damstream.writers.frames import times
 
 
 @dataclass(frozen=True, repr=False, eq=False)

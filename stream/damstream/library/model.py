@@ -12,11 +12,11 @@ from damstream.engine.output import BAND
 from damstream.errors import InputError
 from damstream.intake.spelling import did_you_mean
 from damstream.library.inputs import FileOrFrame, InputWarning, read_sources
-from damstream.predict import Prediction, Predictor
-from damstream.replay.frames import flag_names, times
+from damstream.predict import Predictor
 from damstream.types.listing import listing
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Site
+from damstream.writers.frames import times
 
 
 class FittedModel:
@@ -51,7 +51,7 @@ class FittedModel:
 
     def predict(self, loads: FileOrFrame) -> pl.DataFrame:
         """`time, point, expected, lower, upper, flags` at each time in `loads`, which continue the record's loads."""
-        return _frame(self._predictor.predict(read_sources(self.site, [loads], FOREVER).readings))
+        return self._predictor.predict(read_sources(self.site, [loads], FOREVER).readings).frame()
 
     def what_if(self, level: float, *, after: str | None = None, at: str | date | None = None) -> pl.DataFrame:
         """The same columns for one time, by which the reservoir has moved steadily to `level`.
@@ -62,7 +62,7 @@ class FittedModel:
             raise InputError(f"the level must be a number, not a {type(level).__name__}")
         if (after is None) == (at is None):
             raise InputError('give one of `after` and `at`, as in what_if(236, after="7d")')
-        return _frame(self._predictor.what_if(level, self._predictor.time_of(after, at)))
+        return self._predictor.what_if(level, self._predictor.time_of(after, at)).frame()
 
     def parts(self, point: str, loads: "FileOrFrame | None" = None) -> pl.DataFrame:
         """A point's `expected` value, and the `hydrostatic`, `thermal`, `rain` and `irreversible` parts that sum to it.
@@ -83,16 +83,3 @@ class FittedModel:
             time, read = np.unique(planned.time), {}
         parts = self._predictor.parts(ids.index(point), planned, time)
         return pl.DataFrame({"time": times(time), **read, "expected": sum(parts.values()), **parts}, nan_to_null=True)
-
-
-def _frame(prediction: Prediction) -> pl.DataFrame:
-    time, point = np.indices(prediction.expected.shape).reshape(2, -1)
-    columns = {
-        "time": times(prediction.time[time]),
-        "point": pl.Series(prediction.points).gather(point),
-        "expected": prediction.expected.ravel(),
-        "lower": prediction.lower.ravel(),
-        "upper": prediction.upper.ravel(),
-        "flags": flag_names(prediction.flags.ravel()),
-    }
-    return pl.DataFrame(columns, nan_to_null=True)

@@ -1,4 +1,4 @@
-"""Run a record through the engine as if live: the clock is the readings' own time, and refreshes run inline."""
+"""Run a record through the engine as if live, by the readings' own time. Refreshes and rewinds run inline."""
 
 import logging
 from collections.abc import Generator, Iterator, Sequence
@@ -74,8 +74,7 @@ class Replay:
         if len(times):  # the last scan ends only after a pause
             yield from self._before(int(times[-1]) + PAUSE + 1)
         while self._events:
-            time, command = self._events.pop(0)
-            yield engine.command(command, time)
+            yield from self._carry_out(*self._events.pop(0))
 
     def _next_event(self) -> int:
         return self._events[0][0] if self._events else FOREVER
@@ -86,9 +85,17 @@ class Replay:
             if tick < self._next_event():
                 yield self.engine.tick(tick)
             else:
-                when, command = self._events.pop(0)
-                yield self.engine.command(command, when)
+                yield from self._carry_out(*self._events.pop(0))
         return tick
+
+    def _carry_out(self, now: int, command: Command) -> Iterator[Output]:
+        yield self.engine.command(command, now)
+        yield from self._rewinds(now)
+
+    def _rewinds(self, now: int) -> Iterator[Output]:
+        """Those that a live host would run beside its scoring."""
+        if self.engine.rewinds_pending:
+            yield self.engine.settle(now)
 
     def _end_of_day(self, now: int) -> Iterator[Output]:
         engine = self.engine
@@ -96,7 +103,8 @@ class Replay:
             why = f"the alarm had stood for {self._accept_after / DAY:g} days"
             for point in engine.alarms.overdue(now, self._accept_after):
                 id = f"accept/{point}/{to_datetime(now):%Y-%m-%d}"
-                yield engine.command(Accept(site=engine.site.id, id=id, who="replay", why=why, point=point), now)
+                yield from self._carry_out(now, Accept(site=engine.site.id, id=id, who="replay", why=why, point=point))
+        yield from self._rewinds(now)
         if now >= self._retry_at and engine.refresh_due():
             try:
                 version = refresh(engine)

@@ -31,10 +31,12 @@ def _event(site: Site, table: dict[str, object], where: str) -> tuple[int, Comma
     moment = fields.pop("time", None)
     if not isinstance(moment, datetime):
         raise InputError(f"{where}: `time` must be a date without quotes, as in time = 2008-09-15")
+    if "reading" in fields:  # which a void or a note calls its `time`
+        fields["time"] = fields.pop("reading")
     try:
         action: Command = msgspec.convert({"site": site.id, "id": where} | fields, Command)
     except msgspec.ValidationError as error:
-        raise InputError(f"{where}: {error}") from None
+        raise InputError(f"{where}: {error}".replace("`time`", "`reading`").replace("$.time", "$.reading")) from None
     if not isinstance(action, Action):
         raise InputError(f"{where}: {table['action']!r} is not an operator's action")
     if isinstance(point := table.get("point"), str) and point not in site.index:

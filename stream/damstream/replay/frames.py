@@ -11,8 +11,8 @@ from dammodels.data import Indices
 from damstream.clock import DAY
 from damstream.engine.forecast_json import NUMBERS
 from damstream.engine.output import ForecastColumns, Labels, OutlookColumns, Output, forecast_numbers, outlook_numbers
-from damstream.types import flags
 from damstream.types.records import Forecast, Outlook
+from damstream.writers.frames import flag_names, times
 
 
 class Gathered:
@@ -34,16 +34,6 @@ class Gathered:
             yield "forecasts", _forecasts(self._forecasts).select(Forecast.__struct_fields__[:-1])
         if self._outlooks:
             yield "outlook", _outlooks(self._outlooks).select(Outlook.__struct_fields__[:-1])
-
-
-def times(micros: Indices) -> pl.Series:
-    return pl.Series(micros).cast(pl.Datetime("us", "UTC"))
-
-
-def flag_names(bits: NDArray[np.uint16]) -> pl.Series:
-    distinct = np.flatnonzero(np.bincount(bits))
-    names = pl.Series([" ".join(flags.names(each)) for each in distinct.tolist()], dtype=pl.String)
-    return names.gather(distinct.searchsorted(bits))
 
 
 def _forecasts(blocks: Sequence[ForecastColumns]) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """Put a dam, its loads, its noise and its faults together into a record."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,12 +52,14 @@ def simulate(
     flood: float | None = None,
     flood_onset: int | None = None,
     gaps: float = 0.04,
+    on_point: Callable[[], None] = lambda: None,
 ) -> Simulation:
     """Simulate an arch dam up to `END`. A seed gives the same dam whatever the sampling, faults and flood.
 
     `every` is the time between readings; loads are read at least daily. `faults` holds `Fault`s or names of kinds.
     `flood` is how far a flood tops every earlier level, as a share of their range; it starts at `flood_onset`
     (default: 45 days before the end) and peaks 8 to 12 days later. `gaps` is the share of points' readings lost.
+    `on_point` is called as each point's values have been worked out.
     """
     step = duration(every)
     _check(points, years, seed, step, flood, gaps)
@@ -77,7 +79,7 @@ def simulate(
 
     table = np.full((len(site.channels), len(times)), np.nan)
     table[: len(_LOADS)] = _read_loads(climate, times / DAY, min(step / DAY, 1), noise_rng.spawn(1)[0])
-    values, trend, spread, noise = _read_points(geometry, climate, times[read] / DAY, dam_rng, noise_rng)
+    values, trend, spread, noise = _read_points(geometry, climate, times[read] / DAY, dam_rng, noise_rng, on_point)
 
     planted = resolve(faults, [point.id for point in site.points], geometry, spread, times[read], fault_rng)
     for number, point in enumerate(site.points):
@@ -144,6 +146,7 @@ def _read_points(
     time: Floats,
     dam_rng: np.random.Generator,
     noise_rng: np.random.Generator,
+    on_point: Callable[[], None],
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Healthy values (points, times), and each point's trend, spread and noise."""
     points = len(geometry.region)
@@ -164,6 +167,7 @@ def _read_points(
             movement = reversible(own, climate, time) + own.trend * age + unexplained
             values[point] = offset[point] + spread[point] * movement
             trend[point] = spread[point] * own.trend
+            on_point()
     return values, trend, spread, spread * np.linalg.norm(noise, axis=1)
 
 

@@ -1,11 +1,24 @@
-"""Frames as CSV, cell for cell as `writers.csv` writes records."""
+"""Columns of results as frames, and frames as CSV, cell for cell as `writers.csv` writes records."""
 
 from io import BytesIO
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from damstream.clock import rfc3339
+from damstream.types import flags
 from damstream.writers.csv import as_text
+
+
+def times(micros: NDArray[np.int64]) -> pl.Series:
+    return pl.Series(micros).cast(pl.Datetime("us", "UTC"))
+
+
+def flag_names(bits: NDArray[np.uint16]) -> pl.Series:
+    distinct = np.flatnonzero(np.bincount(bits))
+    names = pl.Series([" ".join(flags.names(each)) for each in distinct.tolist()], dtype=pl.String)
+    return names.gather(distinct.searchsorted(bits))
 
 
 def csv_rows(frame: pl.DataFrame) -> bytes:
