@@ -30,6 +30,7 @@ def main(rounds, seed):
         models = len({(each["site"], each["model"]) for each in evidence.forecasts})
         click.echo(
             f"{name}: {due:,} values of points, {len(evidence.forecasts):,} forecasts by {models} models; "
+            f"{len(evidence.archive):,} revisions, {len(sent.voided):,} voids; "
             f"{len(sent.bad):,} bad messages; {len(sent.breaches):,} breaches, {len(evidence.alarm_log):,} alarm "
             f"changes, {len(evidence.deliveries['webhook']):,} webhook calls; {len(complaints):,} complaints"
         )

@@ -1,9 +1,8 @@
 """Compares what came out with what was sent. It imports nothing of damstream, and knows only what the docs promise."""
 
-import json
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
@@ -23,14 +22,17 @@ class Evidence(NamedTuple):
     alarm_log: list  # in the store
     standing: list  # in the store
     windows: dict  # by site and channel
+    archive: list  # its rows: site, channel, time in seconds, revision, value and status
+    archived_alarms: list
 
 
 def complaints(sent, evidence):
-    refused = _refused_as_too_old(evidence)
     return [
-        *_of_forecasts(sent, evidence, refused),
+        *_of_forecasts(sent, evidence),
         *_of_rejections(sent, evidence),
-        *_of_windows(sent, evidence, refused),
+        *_of_windows(sent, evidence),
+        *_of_archive(sent, evidence),
+        *_of_outages(evidence),
         *_of_alarms_due(sent, evidence),
         *_of_damaged_sites(sent, evidence),
         *_of_alarm_lives(evidence),
@@ -42,17 +44,11 @@ def _reading(record):
     return record["site"], record["point"], int(datetime.fromisoformat(record["time"]).timestamp())
 
 
-def _refused_as_too_old(evidence):
-    """A reading with no key can be overtaken by more than a window holds."""
-    named = {_reading(json.loads(each["input"])) for each in evidence.rejected if each["reason"] == "too_old"}
-    return named and named - set(map(_reading, evidence.forecasts))
-
-
-def _of_forecasts(sent, evidence, refused):
+def _of_forecasts(sent, evidence):
     found = defaultdict(set)
     for forecast in evidence.forecasts:
         found[_reading(forecast)].add((forecast["revision"], forecast["value"]))
-    for reading in sent.to_forecast - refused:
+    for reading in sent.to_forecast:
         due = set(enumerate(sent.values[reading]))
         if missing := due - found[reading]:
             yield f"no forecast or rejection: {reading}, revision and value {missing}"
@@ -69,7 +65,7 @@ def _of_rejections(sent, evidence):
             set_aside.add(_reading(rejection))
             continue
         named.update(words := re.findall(r"bad\d{6}", rejection["input"]))
-        if not words and rejection["reason"] != "too_old":
+        if not words:
             yield f"good input was rejected: {rejection}"
     for word in set(sent.bad) - named:
         yield f"no rejection: {word}"
@@ -77,10 +73,10 @@ def _of_rejections(sent, evidence):
         yield f"not kept, and its sender was not told: {reading}"
 
 
-def _of_windows(sent, evidence, refused):
+def _of_windows(sent, evidence):
     wild = {_reading(forecast) for forecast in evidence.forecasts if "wild" in forecast["flags"]}
     series = defaultdict(list)
-    for reading in sorted(sent.values.keys() - refused):
+    for reading in sorted(sent.values.keys() - sent.voided):
         series[reading[:2]].append((reading[2], sent.values[reading][-1]))
     for channel, readings in series.items():
         raw, days = evidence.windows[channel]
@@ -97,6 +93,34 @@ def _of_windows(sent, evidence, refused):
                 yield f"miscounted: day {day} of {channel} had {len(values)} readings; {seen} seen and {used} used"
             elif used == seen and not math.isclose(mean, sum(values.values()) / seen, rel_tol=1e-6):
                 yield f"a wrong mean: day {day} of {channel} has {mean}"
+
+
+def _of_archive(sent, evidence):
+    held = defaultdict(list)
+    for site, channel, time, *revision in sorted(evidence.archive):
+        held[site, channel, time].append(tuple(revision))
+    for reading in sent.values.keys() | held.keys():
+        due = [(number, value, "measured") for number, value in enumerate(sent.values.get(reading, ()))]
+        if reading in sent.voided:
+            due.append((len(due), due[-1][1], "void"))
+        if held[reading] != due:
+            yield f"not each revision once: the archive has {held[reading]} of {reading}, where {due} was due"
+
+    def identities(changes):
+        """A stand-in's alarms are not archived."""
+        kept = (each for each in changes if _is_of_engine(each) and each["site"] not in sent.damaged)
+        return Counter((each["site"], each["id"], each["seq"]) for each in kept)
+
+    stored, archived = identities(evidence.alarm_log), identities(evidence.archived_alarms)
+    for identity in (stored - archived) | (archived - stored):
+        yield f"the archive and the store differ on the alarm change {identity}"
+
+
+def _of_outages(evidence):
+    last = {each["id"]: each for each in evidence.alarm_log if each["kind"] == "outage"}
+    for change in last.values():
+        if change["state"] != "cleared":
+            yield f"the archive is back, but its alarm stands: {change}"
 
 
 def _is_breach(change):
@@ -128,8 +152,8 @@ def _of_damaged_sites(sent, evidence):
 
 
 def _is_of_engine(change):
-    """An alarm about a sink is in no site's state, and a kill may lose or repeat a record of it."""
-    return change["kind"] != "delivery"
+    """An alarm about a sink or an outage is in no site's state, and a kill may lose or repeat a record of it."""
+    return change["kind"] not in ("delivery", "outage")
 
 
 def _lives(changes):

@@ -1,6 +1,7 @@
-"""Reads what a store holds into plain lists, for the checker."""
+"""Reads what a store and its archive hold into plain lists, for the checker."""
 
 import json
+from contextlib import closing
 
 from msgspec import to_builtins
 
@@ -15,7 +16,8 @@ def log_of(store, sites, log):
     return [json.loads(line) for site in sites for _, line in store.read_log(site, log)]
 
 
-def gather(store, sites, *, forecasts, rejected, deliveries):
+def gather(store, archive, sites, *, sql, forecasts, rejected, deliveries):
+    """`sql` is a connection of the database's own driver, by which the readings are read."""
     standing, windows = [], {}
     for site in sites:
         entries = store.snapshot(site).items()
@@ -23,7 +25,11 @@ def gather(store, sites, *, forecasts, rejected, deliveries):
         standing += to_builtins(engine.alarms.standing())
         held = Windows(engine.site, State.restore(entries))
         windows |= {(site, channel): _window(held, number) for channel, number in engine.site.index.items()}
-    return Evidence(forecasts, rejected, deliveries, log_of(store, sites, "alarms"), standing, windows)
+    query = "SELECT site, point, micros / 1000000, revision, value, status FROM reading_revisions"
+    with closing(sql):
+        rows = sql.execute(query).fetchall()
+    archived = [json.loads(line) for site in sites for _, line in archive.site(site).log("alarms")]
+    return Evidence(forecasts, rejected, deliveries, log_of(store, sites, "alarms"), standing, windows, rows, archived)
 
 
 def _window(windows, channel):

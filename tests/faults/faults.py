@@ -27,9 +27,9 @@ def _busy(rig, random):
     return random.choice(eventually(lambda: list(filter(_sites, rig.running())), PATIENCE))
 
 
-def _kill_after(step, rig, random):
+def _kill_at(moment, rig, random):
     victim = _busy(rig, random)
-    victim.arm(f"crash-after-step-{step}")
+    victim.arm(f"crash-{moment}")
     assert victim.ended() == -signal.SIGKILL
     victim.start()
 
@@ -80,6 +80,13 @@ def freeze(rig, random):
 def freeze_within_a_commit(rig, random):
     victim = _busy(rig, random)
     victim.arm(f"freeze-after-step-{random.randint(1, 3)}")
+    _wake_when_replaced(rig, victim)
+
+
+def freeze_at_the_archive(rig, random):
+    """On waking, it must neither write over its successor's rows nor have its own taken for committed."""
+    victim = _busy(rig, random)
+    victim.arm(f"freeze-{random.choice(['before', 'after'])}-archive")
     _wake_when_replaced(rig, victim)
 
 
@@ -200,6 +207,7 @@ def damaged_site(rig, random):
     def restored():
         if store.snapshot(FRAIL)["layout"] == layout:  # or a restore that seemed to fail would be made twice
             assert store.snapshot(FRAIL) == damaged, "the damaged state was written to"
+            rig.archive.release(FRAIL)
             store.load(FRAIL, backup)
         return True
 
@@ -223,8 +231,9 @@ def damaged_site(rig, random):
     await_alarms(2, "limit", "cleared")
 
 
-def _kills_after_each_step(count):
-    return {f"kill -9 after step {step}": (partial(_kill_after, step), count) for step in (1, 2, 3, 4)}
+def _kills_within_a_commit(count):
+    moments = [*(f"after step {step}" for step in (1, 2, 3, 4)), "before archive", "after archive"]
+    return {f"kill -9 {moment}": (partial(_kill_at, moment.replace(" ", "-")), count) for moment in moments}
 
 
 _OF_ANY_PROCESS = {
@@ -240,11 +249,12 @@ _OF_ANY_PROCESS = {
 # Each lane's faults by name, with how many of each a round has. The lanes run side by side.
 LANES = {
     "worker": _OF_ANY_PROCESS
-    | _kills_after_each_step(2)
+    | _kills_within_a_commit(2)
     | {
         "joins or leaves": (join_or_leave, 4),
         "frozen at any moment": (freeze, 1),
         "frozen within a commit": (freeze_within_a_commit, 3),
+        "frozen at the archive's write": (freeze_at_the_archive, 2),
         "frozen while loading": (freeze_while_loading, 1),
     },
     "server": {
@@ -254,8 +264,10 @@ LANES = {
         "Redis killed": (partial(_restart, "redis", "kill"), 3),
         "Redis stopped": (partial(_restart, "redis", "stop"), 1),
         "Redis out of memory": (redis_out_of_memory, 4),
+        "PostgreSQL killed": (partial(_restart, "postgres", "kill"), 3),
+        "PostgreSQL stopped": (partial(_restart, "postgres", "stop"), 1),
         "webhook down": (webhook_down, 2),
     },
     # It is back within a second, where workers wait for a rebalance.
-    "serve": _OF_ANY_PROCESS | _kills_after_each_step(11) | {"disk full": (disk_full, 2)},
+    "serve": _OF_ANY_PROCESS | _kills_within_a_commit(8) | {"disk full": (disk_full, 2)},
 }

@@ -2,12 +2,14 @@
 
 import asyncio
 import random
+import sqlite3
 import threading
 import time
 import zlib
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
+import psycopg
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
@@ -16,7 +18,7 @@ from damstream.store.base import NO_SITE
 from tests.faults import evidence
 from tests.faults.traffic import Traffic
 from tests.faults.victim import Victim
-from tests.servers import KafkaServer, RedisServer
+from tests.servers import KafkaServer, PostgresServer, RedisServer
 from tests.servers.damstream import eventually
 from tests.servers.receiver import Receiver
 from tests.service.dams import site_file
@@ -96,7 +98,7 @@ class Rig(ExitStack):
 
 
 class Fleet(Rig):
-    """Workers on Apache Kafka and Redis. Three run at first. Without `shared_topics` it starts its own Kafka."""
+    """Workers on Apache Kafka, Redis and PostgreSQL. Three run at first. It starts Kafka unless given `shared_topics`."""
 
     shared_topics = None
 
@@ -106,17 +108,20 @@ class Fleet(Rig):
         self.topics = self.shared_topics or Topics(self.kafka.address, "dam")
         self.redis = self.enter_context(RedisServer(self.folder / "redis"))
         self.store = self.enter_context(open_store(self.redis.url, self.topics.prefix))
+        self.postgres = self.enter_context(PostgresServer(self.folder / "postgres"))
+        self.archive = self.enter_context(self.store.archive(self.postgres.url))
+        stores = "--redis", self.redis.url, "--archive", self.postgres.url
         for _ in range(4):
-            self._add_victim("worker", *self.topics.options, "--redis", self.redis.url, "--partitions", PARTITIONS)
+            self._add_victim("worker", *self.topics.options, *stores, "--partitions", PARTITIONS)
         for victim in self.victims[:3]:
             victim.start()
 
     def send(self, messages):
         """One at a time, until Kafka has it."""
 
-        def sent(key, payload):
+        def sent(key, payload, topic):
             with suppress(KafkaError):
-                self.topics.send([payload], key=key.encode())
+                self.topics.send([payload], topic, key=key.encode())
                 return True
 
         for message in messages:
@@ -139,18 +144,24 @@ class Fleet(Rig):
             for messages, corrections in self.hours():
                 await asyncio.gather(*[await self._queue(producer, *message) for message in messages + corrections])
 
-    async def _queue(self, producer, key, payload):
+    async def _queue(self, producer, key, payload, topic):
         """Half of the sites use the partitioner of the Java client, and half that of librdkafka."""
         partition = None if key else self.random.randrange(PARTITIONS)
         if key and self.sites.index(key.split("/")[0]) % 2:
             partition = zlib.crc32(key.encode()) % PARTITIONS
-        return await producer.send(f"{self.topics.prefix}.readings", payload, key and key.encode(), partition)
+        return await producer.send(f"{self.topics.prefix}.{topic}", payload, key and key.encode(), partition)
 
     def evidence(self):
         forecasts, rejected, alarms = map(self.topics.read, ["forecasts", "rejected", "alarms"])
         deliveries = {"topic": alarms, "webhook": list(self.webhook.bodies)}
         return evidence.gather(
-            self.store, self.traffic.points, forecasts=forecasts, rejected=rejected, deliveries=deliveries
+            self.store,
+            self.archive,
+            self.traffic.points,
+            sql=psycopg.connect(self.postgres.url),
+            forecasts=forecasts,
+            rejected=rejected,
+            deliveries=deliveries,
         )
 
 
@@ -159,13 +170,16 @@ class Solo(Rig):
 
     def _start(self):
         self.store = self.enter_context(open_store(self.folder / "data"))
+        self.archive = self.store.archive()
         self._add_victim("serve", "--data", self.folder / "data")
         self.victims[0].start()
 
     def send(self, messages):
         """Again and again until it is stored or rejected, as the docs tell a sender to."""
-        body, serve = b"\n".join(message.payload for message in messages), self.victims[0]
+        body, serve = b"\n".join(each.payload for each in messages if each.topic == "readings"), self.victims[0]
         eventually(lambda: not body or serve.ask("/readings", body, Content_Type="application/x-ndjson") in (200, 422))
+        for command in (each.payload for each in messages if each.topic == "commands"):
+            eventually(lambda command=command: serve.ask("/commands", command) in (200, 422))
 
     @contextmanager
     def ready_for_restore(self):
@@ -185,7 +199,9 @@ class Solo(Rig):
     def evidence(self):
         return evidence.gather(
             self.store,
+            self.archive,
             self.traffic.points,
+            sql=sqlite3.connect(self.archive.address),
             forecasts=evidence.log_of(self.store, self.traffic.points, "forecasts"),
             rejected=evidence.log_of(self.store, [NO_SITE], "rejected"),
             deliveries={"webhook": list(self.webhook.bodies)},

@@ -13,16 +13,17 @@ from tests.service.topics import Topics
 # Kafka's restarts take too long for this form; tests/service/test_failures.py has one.
 PLAN = {
     "worker": [
-        "kill -9 after step 2",
-        "frozen within a commit",
+        "kill -9 after archive",
+        "frozen at the archive's write",
         "joins or leaves",
         "kill -9 after step 3",
         "alarm storm",
         "damaged site",
     ],
-    "server": ["Redis out of memory", "Redis killed"],
+    "server": ["Redis out of memory", "PostgreSQL killed", "Redis killed"],
     "serve": [
         *(f"kill -9 after step {step}" for step in (1, 2, 3, 4)),
+        "kill -9 after archive",
         "disk full",
         "refresh crashes",
         "refresh hangs",
@@ -42,7 +43,7 @@ def outcomes(tmp_path_factory, kafka):
 def test_nothing_is_lost_or_counted_twice(outcomes, rig):
     sent, evidence, found = outcomes[rig]
     assert found == []
-    assert sent.breaches and sent.bad and sent.set_aside
+    assert sent.breaches and sent.bad and sent.set_aside and sent.voided
     assert all(forecast["model"] for forecast in evidence.forecasts if forecast["site"] not in (LARGE, FRAIL))
 
 
@@ -148,7 +149,20 @@ def miss_an_alarm_of_the_damaged_site(kind, state):
     return lambda evidence: forget(evidence, a_change(evidence, kind, state, FRAIL), "id", "seq")
 
 
+def archive_a_revision_again(evidence):
+    site, channel, time, _, *rest = evidence.archive[0]
+    evidence.archive.append((site, channel, time, 9, *rest))
+
+
+def lose_a_void(evidence):
+    evidence.archive.remove(next(row for row in evidence.archive if row[-1] == "void"))
+
+
 HARMS = {
+    "not each revision once": archive_a_revision_again,
+    "'void')] was due": lose_a_void,
+    "the archive and the store differ": lambda evidence: evidence.archived_alarms.append(a_breach(evidence, "raised")),
+    "its alarm stands": lambda evidence: evidence.alarm_log.append(a_breach(evidence, "raised") | {"kind": "outage"}),
     "its sender was not told": drop_readings_of_a_damaged_site_silently,
     "service alarms were raised at []": miss_an_alarm_of_the_damaged_site("service", "raised"),
     "service alarms were cleared at []": miss_an_alarm_of_the_damaged_site("service", "cleared"),

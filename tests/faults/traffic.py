@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-from tests.service.dams import START
+from damstream.clock import SECOND, rfc3339
+from tests.service.dams import START, action
 
 HOUR, DAY = 3600, 86_400
 LOAD = "level"
@@ -16,6 +17,7 @@ SCATTERED = "P4"  # has no key, and so no order
 POINTS = (*IN_ORDER, SCATTERED)
 # Two more sites, which are read only when a fault calls for it.
 LARGE, FRAIL = "large", "frail"  # one has the storms, and the other's state gets damaged
+_HISTORY = 60  # days
 _BREACH = 120  # the limit is 100, and ordinary values are near 50
 _CALM = 20  # scans after a breach, by when its alarm must have ended
 _RECOVERY, _STEP = 13, 360  # calm scans, and seconds between them, that are sure to end an alarm
@@ -24,13 +26,15 @@ _RECOVERY, _STEP = 13, 360  # calm scans, and seconds between them, that are sur
 class Message(NamedTuple):
     key: str | None
     payload: bytes
+    topic: str = "readings"
 
 
 @dataclass
 class Sent:
     """Readings are known by site, channel and time in seconds."""
 
-    values: dict = field(default_factory=dict)  # each reading's value, and then its correction if it has one
+    values: dict = field(default_factory=dict)  # each reading's value, and then its corrections
+    voided: set = field(default_factory=set)
     to_forecast: set = field(default_factory=set)
     breaches: dict = field(default_factory=dict)  # the readings past their limit, and whether each is a point's last
     set_aside: set = field(default_factory=set)  # the readings sent while their site's state was damaged
@@ -51,11 +55,11 @@ class Traffic:
 
     def history(self, site):
         """Enough days to fit a model on."""
-        scans = [self._scan(site, time, self._values(time)) for time in range(START - 60 * DAY, START, DAY)]
+        scans = [self._scan(site, time, self._values(time)) for time in range(START - _HISTORY * DAY, START, DAY)]
         return _message(site, [scan | {"history": True} for scan in scans])
 
     def next_hour(self, *, breaches=0.05, last=False):
-        """The next scan of every site, and corrections to be sent after it."""
+        """The next scan of every site, and corrections, late readings and voids to be sent after it."""
         time, chance = START + self._scans * HOUR, self._random.random
         messages, corrections = [], []
         for site in self.sites:
@@ -76,10 +80,28 @@ class Traffic:
                 long_ago = START - (300 + self._scans // 20) * DAY
                 self.sent.to_forecast.add((site, SCATTERED, long_ago))
                 messages.append(_message(None, self._scan(site, long_ago, {SCATTERED: values[SCATTERED]})))
+            if self._scans % 5 == 0:
+                corrections += self._amendments(site)
             if chance() < 0.05:
                 messages.append(self._bad_message(site, time))
         self._scans += 1
         return messages, corrections
+
+    def _amendments(self, site):
+        """A reading between two past scans, a correction of a past one, and a void of one in the history."""
+        point, past = self._random.choice(["P1", "P2"]), START + self._random.randrange(self._scans + 1) * HOUR
+        found = []
+        if (late := (site, point, past - HOUR // 2)) not in self.sent.values:
+            self.sent.to_forecast.add(late)
+            found.append(_message(site, self._scan(site, late[2], {point: self._values(late[2])[point]})))
+        if (value := self.sent.values[site, point, past][-1]) != _BREACH:
+            found.append(_message(site, self._scan(site, past, {point: round(value + 0.1, 3)})))
+        void = site, point, START - self._random.randrange(1, _HISTORY, 3) * DAY
+        if void not in self.sent.voided:
+            self.sent.voided.add(void)
+            command = action("void", site, id=str(void), point=point, time=rfc3339(void[2] * SECOND))
+            found.append(Message(site, json.dumps(command).encode(), "commands"))
+        return found
 
     def last_hours(self):
         """Calm until every alarm has ended, and then breaches that are to stand."""

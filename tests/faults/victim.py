@@ -1,6 +1,7 @@
 """`worker` or `serve` in a process of its own, which can be given a fault while it runs."""
 
 import os
+import re
 import resource
 import signal
 from http.client import HTTPException
@@ -23,7 +24,7 @@ class Victim(Service):
     fault = None  # one of `faulty`, to have from its start
 
     def start(self):
-        """As a supervisor would: it ends at once if Redis is down, and is then started again."""
+        """As a supervisor would: it ends at once if Redis or PostgreSQL is down, and is then started again."""
         self.log.touch()
         self._log_start = self.log.stat().st_size
         while True:
@@ -35,7 +36,7 @@ class Victim(Service):
             if process.is_alive():
                 self.process = process
                 return self
-            assert "Redis" in self.output().splitlines()[-1], self.output()[-3000:]
+            assert re.search("Redis|PostgreSQL", self.output().splitlines()[-1]), self.output()[-3000:]
 
     def ask(self, path, *body, **headers):
         """The status, or None if there is no answer."""
