@@ -12,11 +12,12 @@ import redis
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 
+from damstream.archive import open_archive
 from damstream.kafka.connection import Kafka, consuming, home
 from damstream.service import backup
 from damstream.store import StoreError, Write, open_store
 from tests.faults.victim import Victim
-from tests.servers import KafkaServer, RedisServer
+from tests.servers import KafkaServer, PostgresServer, RedisServer
 from tests.servers.damstream import damstream, eventually
 from tests.service.dams import START, identities, is_limit, reading, site_file
 from tests.service.topics import Topics
@@ -223,6 +224,32 @@ def test_redis_failures_are_ridden_out_and_losses_are_said(tmp_path, worker, top
     eventually(lambda: service.metric('damstream_warning{kind="state_lost"}'))
     assert "CRITICAL" in next(line for line in service.output().splitlines() if "Redis has lost commits" in line)
     eventually(lambda: [*filter(is_limit, service.request("/sites/weir/alarms")[1].get("records", []))])  # read again
+
+
+def test_an_archive_that_is_down_loses_nothing_and_hides_no_breach(tmp_path, worker, topics):
+    def outage(count):
+        return topics.await_records("alarms", count, lambda alarm: alarm["kind"] == "outage")[-1]
+
+    with PostgresServer(tmp_path / "postgres") as postgres:
+        service = worker(site_file(tmp_path), "--archive", postgres.url, "--stall-timeout", "2s")
+        postgres.kill()
+        eventually(lambda: "the archive has not answered" in str(service.request("/healthz")[1]["problems"]))
+        assert service.metric("damstream_archive_up") == 0
+
+        topics.send([reading(0), reading(1, 120)], partition=1 - HOME)
+        alarm = eventually(lambda: "beyond a limit" in (latest := outage(1))["message"] and latest)
+        assert alarm["level"] == "critical" and "P1" in alarm["message"]
+
+        postgres.start()
+        assert topics.await_records("alarms", 1, is_limit)[0]["value"] == 120
+        assert outage(1)["state"] == "cleared"
+        with open_archive(postgres.url) as archive:
+            assert archive.site("weir").between(["P1"])[["revision", "value"]].tolist() == [(0, 50), (0, 120)]
+        eventually(lambda: service.request("/healthz")[0] == 200)
+        assert service.stop() == 0
+
+    refused = damstream(*service.arguments, "--archive", tmp_path / "other.sqlite", timeout=120)
+    assert refused.returncode == 2 and "the same --archive" in refused.stderr
 
 
 def test_a_redis_that_is_loading_is_not_called_unsafe(own_redis):

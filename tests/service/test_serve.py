@@ -38,12 +38,12 @@ def test_the_sender_is_told_what_was_rejected(service):
 
 def test_many_senders_at_once_each_get_their_own_receipt(service):
     def post(size):
-        # Each has a point of its own: of one point, a sender that was overtaken by a whole window would be too old.
         readings = [reading(n, site="crowd", point=f"P{size}") for n in range(size)]
-        return service.request("/readings", readings)[1]["readings"]
+        receipt = service.request("/readings", readings + readings[: size % 3])[1]
+        return receipt["new"], receipt["duplicate"]
 
     with ThreadPoolExecutor(20) as senders:
-        assert list(senders.map(post, range(1, 41))) == list(range(1, 41))
+        assert list(senders.map(post, range(1, 41))) == [(size, size % 3) for size in range(1, 41)]
     assert len(identities(service.records("/sites/crowd/forecasts"))) == sum(range(1, 41))
 
 

@@ -13,6 +13,7 @@ from damstream.backoff import Backoff
 from damstream.engine import Engine, Output
 from damstream.service.commit import Step
 from damstream.service.lease import Lease
+from damstream.service.metrics import Metrics
 from damstream.service.service_alarms import CLEAR, alarm
 from damstream.service.transaction import Transaction
 
@@ -24,20 +25,21 @@ _FAILURES_TO_ALARM = 3  # in a row; one may be no more than a restart of a serve
 
 
 class BackgroundWork(ABC):
-    """`retries` are the first and the longest wait after a failure, in seconds."""
-
     subject: str  # what the work is called, in the log and as the subject of its alarm
 
-    def __init__(self, lease: Lease, commit: Commit, retries: tuple[float, float]) -> None:
-        self._lease, self._commit = lease, commit
+    def __init__(self, lease: Lease, commit: Commit, timeout: float, metrics: Metrics) -> None:
+        self._lease, self._commit, self._timeout, self._metrics = lease, commit, timeout, metrics
         self._due: dict[str, float] = {}  # when each site's may start, on the monotonic clock
-        self._backoffs: dict[str, Backoff] = defaultdict(lambda: Backoff(*retries))
+        self._backoffs: dict[str, Backoff] = defaultdict(self._new_backoff)
         self._failures: Counter[str] = Counter()
         self._wake = asyncio.Event()
 
     @abstractmethod
     def consider(self, site: str) -> None:
         """Note whether a site wants this work. Call it straight after a commit, before the next can begin."""
+
+    @abstractmethod
+    def _new_backoff(self) -> Backoff: ...
 
     @abstractmethod
     async def _work_on(self, site: str) -> None:

@@ -10,9 +10,8 @@ from contextlib import suppress
 
 import msgspec
 
-from damstream.service.background import BackgroundWork, Commit
-from damstream.service.lease import Lease
-from damstream.service.metrics import Metrics
+from damstream.backoff import Backoff
+from damstream.service.background import BackgroundWork
 from damstream.service.refresh_process import HEADER, Job
 from damstream.service.service_alarms import WARNING
 
@@ -28,11 +27,10 @@ class RefreshFailed(Exception):
 
 class Refresher(BackgroundWork):
     subject = "refresh"
+    _process: asyncio.subprocess.Process | None = None
 
-    def __init__(self, lease: Lease, commit: Commit, timeout: float, metrics: Metrics) -> None:
-        super().__init__(lease, commit, (FIRST_RETRY, LAST_RETRY))
-        self._timeout, self._metrics = timeout, metrics
-        self._process: asyncio.subprocess.Process | None = None
+    def _new_backoff(self) -> Backoff:
+        return Backoff(FIRST_RETRY, LAST_RETRY)
 
     def consider(self, site: str) -> None:
         engine = self._lease.engines[site]

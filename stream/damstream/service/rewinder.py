@@ -5,10 +5,9 @@ import logging
 import time
 
 from damstream import clock
+from damstream.backoff import Backoff
 from damstream.engine import RewindJob
-from damstream.service.background import BackgroundWork, Commit
-from damstream.service.lease import Lease
-from damstream.service.metrics import Metrics
+from damstream.service.background import BackgroundWork
 from damstream.service.service_alarms import CRITICAL
 from damstream.store import StoreError
 
@@ -23,9 +22,8 @@ class Rewinder(BackgroundWork):
 
     subject = "rewind"
 
-    def __init__(self, lease: Lease, commit: Commit, timeout: float, metrics: Metrics) -> None:
-        super().__init__(lease, commit, (FIRST_RETRY, LAST_RETRY))
-        self._timeout, self._metrics = timeout, metrics
+    def _new_backoff(self) -> Backoff:
+        return Backoff(FIRST_RETRY, LAST_RETRY)
 
     def consider(self, site: str) -> None:
         if site not in self._due and self._lease.engines[site].rewinds_pending:
