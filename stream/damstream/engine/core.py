@@ -137,6 +137,12 @@ class Engine:
         self._join.postpone(now)
         self.alarms.resume(now)
 
+    def warm_up(self) -> None:
+        """Work out the lags and load the model's compiled loops, which the first reading would otherwise wait for."""
+        if self._outlook_columns():
+            entries = warm_up_entries(self._windows, np.array([len(self.site.loads)]))
+            self._pipeline.scorer.score(entries, self._pipeline.filters.copy())
+
     # Readings and time
 
     def step(self, readings: Readings, now: int, *, history: bool = False, source: str = "") -> Output:

@@ -44,6 +44,7 @@ class SiteEngines:
         if site not in self._loader.set_aside:
             self._catch_up(site, transaction)
         call(partial(Engine.resume, now=now))
+        call(Engine.warm_up)
         call(alarm("timers", CLEAR, f"{site} has been loaded again, and its timers are tried afresh", now))
         outage_alarm.end(self._store, site, transaction)
         self.report_warnings([site], transaction)
