@@ -98,7 +98,7 @@ class Rig(ExitStack):
 
 
 class Fleet(Rig):
-    """Workers on Apache Kafka, Redis and PostgreSQL. Three run at first. It starts Kafka unless given `shared_topics`."""
+    """Workers on Apache Kafka, Redis and PostgreSQL. Three run at first. Kafka is its own, or `shared_topics`."""
 
     shared_topics = None
 

@@ -88,16 +88,20 @@ class Traffic:
         return messages, corrections
 
     def _amendments(self, site):
-        """A reading between two past scans, a correction of a past one, and a void of one in the history."""
-        point, past = self._random.choice(["P1", "P2"]), START + self._random.randrange(self._scans + 1) * HOUR
-        found = []
+        """A reading between two past scans, a correction of a past one, and a void of one in the history.
+
+        A change to what a model was fitted on calls for a refit, so only one site at a time has those, and seldom.
+        """
+        far_back = self._scans % 50 == 0 and site == self.sites[self._scans // 50 % len(self.sites)]
+        scan = self._random.randint(0 if far_back else max(self._scans - 10, 0), self._scans)
+        point, past, found = self._random.choice(["P1", "P2"]), START + scan * HOUR, []
         if (late := (site, point, past - HOUR // 2)) not in self.sent.values:
             self.sent.to_forecast.add(late)
             found.append(_message(site, self._scan(site, late[2], {point: self._values(late[2])[point]})))
         if (value := self.sent.values[site, point, past][-1]) != _BREACH:
             found.append(_message(site, self._scan(site, past, {point: round(value + 0.1, 3)})))
-        void = site, point, START - self._random.randrange(1, _HISTORY, 3) * DAY
-        if void not in self.sent.voided:
+        void = site, point, START - self._random.randrange(1, _HISTORY) * DAY
+        if far_back and void not in self.sent.voided:
             self.sent.voided.add(void)
             command = action("void", site, id=str(void), point=point, time=rfc3339(void[2] * SECOND))
             found.append(Message(site, json.dumps(command).encode(), "commands"))
