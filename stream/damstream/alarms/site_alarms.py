@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from damstream.alarms.action_log import ActionLog
 from damstream.alarms.actions import Actions
+from damstream.alarms.decommissioning import Decommissioning
 from damstream.alarms.departure import departures
 from damstream.alarms.fields import Fields, Rows, Slot, dtype_of
 from damstream.alarms.fit_restrictions import FitRestrictions, PastDepartures
@@ -66,6 +67,7 @@ class SiteAlarms:
         self._retirements = Retirements(context, self._judged)
         self._scan = state.get("alarms/scan", Scan) or Scan()
         self._follows_site = False
+        self.decommissioning = Decommissioning(context)
         # For checkpoints and rewinds.
         self.on_arrival, self.on_scoring, self.past = context.on_arrival, context.on_scoring, context.past
         self.action_log = ActionLog(state)
@@ -196,6 +198,8 @@ class SiteAlarms:
                 rule.adopt(change)
 
     def tick(self, now: int) -> None:
+        if self.decommissioning.sentence:
+            return
         self._follow_site(now)
         if now >= self._retirements.next_tick:
             self._retirements.follow(now)
@@ -211,12 +215,18 @@ class SiteAlarms:
             self._ledger.unshelve_due(now)
 
     def next_tick(self) -> int:
+        if self.decommissioning.sentence:
+            return FOREVER
         own = self._ledger.next_unshelving, self._scan.due, self._retirements.next_tick
         return min(*own, *[rule.next_tick() for rule in self._ticking])
 
     def act(self, action: commands.Action, now: int, watermark: int) -> str:
         """Carry out an action and say what was done, or raise InputError. `watermark` is the latest event time."""
         self._follow_site(now)
+        if isinstance(action, commands.Retire):
+            return self.decommissioning.retire(action, now)
+        if isinstance(action, commands.Recommission):
+            return self.decommissioning.recommission(action, now)
         return self._actions.take(action, now, watermark)
 
     @property
@@ -250,7 +260,7 @@ class SiteAlarms:
 
     def drain(self) -> list[AlarmChange]:
         """The changes since the last call."""
-        return self._ledger.drain()
+        return self.decommissioning.drain()
 
     def standing(self) -> list[AlarmChange]:
         """Each standing alarm's latest change, oldest alarm first."""

@@ -27,8 +27,9 @@ COMMANDS = {
     "plan": "Send planned loads for the outlook.",
     "report": "Write the HTML report for a period.",
     "export": "Write the readings to CSV, xlsx or Parquet.",
-    "backup": "Save a site's whole state to a file.",
-    "restore": "Load a site's whole state from a backup.",
+    "retire": "Stop watching a site, and keep its record.",
+    "backup": "Save a site's state and archive to a file.",
+    "restore": "Load a site's state and archive from a backup.",
     "simulate": "Write a simulated dam's site file and readings.",
 }
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TextIO, TypeVar
 import click
 
 from damstream import clock
-from damstream.cli.operating import NamedSite, carry_out, login, named_site, who_option
+from damstream.cli.operating import NamedSite, carry_out, login, named_site, who_option, why_option
 from damstream.cli.options.client import client_options, http_client_options
 from damstream.cli.options.notify import notify_options
 from damstream.cli.terminal import printable
@@ -112,8 +112,6 @@ def _action(name: str, kind: type[commands.Action], subject: str, summary: str, 
             for key, text in given.items()
             if text is not None
         }
-        if not why.strip():
-            raise InputError("--why is empty; the audit trail needs a reason")
         carry_out(client, kind(site=named.id, id=uuid.uuid4().hex, who=who or login(), why=why, **fields))  # type: ignore[arg-type]
 
     decorators: list[Callable] = [
@@ -121,7 +119,7 @@ def _action(name: str, kind: type[commands.Action], subject: str, summary: str, 
         click.argument("site"),
         click.argument(subject),
         *options,
-        click.option("--why", required=True, help="The reason, for the audit trail."),
+        why_option,
         who_option,
         client_options,
     ]

@@ -42,6 +42,15 @@ def named_site(name: str) -> NamedSite:
     return NamedSite(site.id, site)
 
 
+def _check_why(context: click.Context, parameter: click.Parameter, why: str) -> str:
+    if not why.strip():
+        raise InputError("--why is empty; the audit trail needs a reason")
+    return why
+
+
+why_option = click.option("--why", required=True, callback=_check_why, help="The reason, for the audit trail.")
+
+
 def carry_out(client: "Client", command: "Command") -> None:
     import msgspec
 

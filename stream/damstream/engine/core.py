@@ -27,7 +27,18 @@ from damstream.engine.version import Version
 from damstream.engine.windows import LoadColumns
 from damstream.errors import InputError
 from damstream.state import Changes, DamagedState, Recall, Records, State, decoding, renaming
-from damstream.types.commands import Action, Answer, Command, Configure, EndHistory, Note, Plan, Reinstate, Void
+from damstream.types.commands import (
+    Action,
+    Answer,
+    Command,
+    Configure,
+    EndHistory,
+    Note,
+    Plan,
+    Recommission,
+    Reinstate,
+    Void,
+)
 from damstream.types.flags import HISTORY
 from damstream.types.readings import Readings
 from damstream.types.records import Outlook, Rejection
@@ -135,7 +146,8 @@ class Engine:
     def resume(self, now: int) -> None:
         """To be called when a host takes the site over: the pause was not the instruments' doing."""
         self._join.postpone(now)
-        self.alarms.resume(now)
+        if not self.retired:
+            self.alarms.resume(now)
 
     def warm_up(self) -> None:
         """Work out the lags and load the model's compiled loops, which the first reading would otherwise wait for."""
@@ -184,7 +196,8 @@ class Engine:
 
     def reject(self, rejections: Sequence[Rejection], now: int) -> Output:
         """Hear of the site's input that was turned away, after the readings that came with it."""
-        self.alarms.reject(rejections, now)
+        if not self.retired:
+            self.alarms.reject(rejections, now)
         return self._finish(Output())
 
     def service_alarm(self, subject: str, level: int, message: str, now: int) -> Output:
@@ -268,6 +281,8 @@ class Engine:
 
     def _carry_out(self, command: Command, now: int, out: Output) -> str | None:
         status = self.status
+        if self.retired and not isinstance(command, Recommission):
+            raise InputError(f"{self.retired}; to watch it again, run `damstream retire --undo`")
         match command:
             case Action():
                 message = self._act(command, now)
@@ -341,7 +356,7 @@ class Engine:
 
     def refresh_due(self) -> bool:
         status = self.status
-        if status.first_point == FOREVER or self._rewinds.pending:
+        if status.first_point == FOREVER or self._rewinds.pending or self.retired:
             return False
         return self._asked_for() or (not status.loading and status.overdue(self._refit_every))
 
@@ -406,6 +421,11 @@ class Engine:
     @property
     def version(self) -> Version | None:
         return self._pipeline.scorer.version
+
+    @property
+    def retired(self) -> str | None:
+        """If the site is retired, a sentence that says by whom, when and why. Give it no readings then."""
+        return self.alarms.decommissioning.sentence
 
     @property
     def regions(self) -> Indices:

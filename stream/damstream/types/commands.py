@@ -77,6 +77,14 @@ class Note(Action, tag="note"):
     time: Moment
 
 
+class Retire(Action, tag="retire"):
+    """Watch the site no longer. Its alarms clear, its readings are rejected, and its record stays."""
+
+
+class Recommission(Action, tag="recommission"):
+    """Watch a retired site again."""
+
+
 class EndHistory(_Command, tag="end_history"):
     """The past has been sent: fit on it, and list what departs from the fit."""
 
@@ -96,7 +104,7 @@ class Plan(_Command, tag="plan"):
 
 
 _AlarmAction = Acknowledge | Shelve | TakeOutOfService | ReturnToService | Accept | Replace
-Command = _AlarmAction | Void | Reinstate | Note | EndHistory | Configure | Plan
+Command = _AlarmAction | Void | Reinstate | Note | Retire | Recommission | EndHistory | Configure | Plan
 
 
 class Answer(Struct):
