@@ -14,13 +14,13 @@ from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 
 from damstream.archive import open_archive
 from damstream.kafka.connection import Kafka, consuming, home
-from damstream.service import backup
 from damstream.store import StoreError, Write, open_store
 from tests.faults.victim import Victim
 from tests.servers import KafkaServer, PostgresServer, RedisServer
 from tests.servers.damstream import damstream, eventually
 from tests.service.dams import START, identities, is_limit, reading, site_file
 from tests.service.topics import Topics
+from tests.terminal import run
 
 HOME = home("weir", 2)
 
@@ -162,7 +162,7 @@ def test_a_damaged_site_stops_no_other_and_a_restore_brings_it_back(tmp_path, wo
 
     service = worker(site_file(tmp_path), site_file(tmp_path, "sound"))
     with open_store(redis_url, topics.prefix) as store:
-        backup.write(backup.take(store, "weir"), tmp_path / "weir.backup")
+        run("backup", "weir", tmp_path / "weir.backup", "--redis", redis_url, "--prefix", topics.prefix)
         assert service.stop() == 0
         store.commit([], {"weir": Write({"layout": b"junk"})})
     service.start()
@@ -221,9 +221,8 @@ def test_redis_failures_are_ridden_out_and_losses_are_said(tmp_path, worker, top
     eventually(lambda: "noeviction" in warnings(service) and "appendfsync always" in warnings(service))
 
     own_redis.client.flushall()
-    eventually(lambda: service.metric('damstream_warning{kind="state_lost"}'))
-    assert "CRITICAL" in next(line for line in service.output().splitlines() if "Redis has lost commits" in line)
-    eventually(lambda: [*filter(is_limit, service.request("/sites/weir/alarms")[1].get("records", []))])  # read again
+    eventually(lambda: service.metric('damstream_site_set_aside{site="weir"}'))
+    assert "run `damstream rebuild`" in warnings(service)
 
 
 def test_an_archive_that_is_down_loses_nothing_and_hides_no_breach(tmp_path, worker, topics):

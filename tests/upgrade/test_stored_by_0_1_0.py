@@ -2,15 +2,12 @@
 
 import hashlib
 import json
-import tarfile
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
-import redis
 
 from damstream.clock import MINUTE
 from damstream.engine import Engine
@@ -22,37 +19,18 @@ from damstream.store import Write, catalog, open_store
 from damstream.types.readings import Readings
 from tests.servers.damstream import Service, eventually
 from tests.servers.receiver import Receiver
-from tests.terminal import run
+from tests.upgrade.stored import unpack
 
 SITE = "simulated"
 
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("stored-0.1.0.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpack("stored-0.1.0.tar.xz", tmp_path)
 
 
 @pytest.fixture
-def expected(stored):
-    return json.loads((stored / "expected.json").read_bytes())
-
-
-@pytest.fixture(params=["sqlite", "redis", "backup"])
-def store(request, stored, prefix):
-    address = stored / "data"
-    if request.param == "backup":
-        run("restore", stored / "site.backup", "--data", address := stored / "restored")
-    elif request.param == "redis":
-        with redis.Redis.from_url(address := request.getfixturevalue("redis_url")) as client:
-            for key, kind, content in msgspec.msgpack.decode((stored / "redis.msgpack").read_bytes()):
-                key = prefix.encode() + key.removeprefix(b"dam")
-                if kind == b"hash":
-                    client.hset(key, mapping=content)
-                else:
-                    for id, fields in content:
-                        client.xadd(key, fields, id)
+def store(address, prefix):
     with open_store(address, prefix) as store:
         yield store
 

@@ -1,6 +1,6 @@
 """The archive of all sites, on either database."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -70,6 +70,14 @@ class Archive:
         for part in parts:
             with self._database.transaction(write=True) as db:
                 transfer.load(SiteQueries(db, ownership.release(db, site)), part)
+
+    def replace_logs(self, site: str, logs: Mapping[str, Sequence[bytes]]) -> None:
+        """For a restore or a rebuild, which may find earlier records than the archive has. Releases the site."""
+        with self._database.transaction(write=True) as db:
+            number = ownership.release(db, site)
+            db.execute("DELETE FROM archive_logs WHERE site = ?", number)
+            rows = [(number, log, n, each.decode()) for log in logs for n, each in enumerate(logs[log], 1)]
+            db.execute_many("INSERT INTO archive_logs VALUES (?, ?, ?, 0, ?)", rows)
 
     def forget(self, site: str) -> None:
         """Delete all that is kept of a site, and fence off its owner."""

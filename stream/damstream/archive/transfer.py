@@ -13,6 +13,7 @@ from damstream.errors import InputError
 
 _READINGS, _RECORDS = 25_000, 5_000  # in a part
 _ROW = np.dtype([field for field in SETTLED.descr if field[0] != "site"]).newbyteorder("<")
+DUMPED_REVISION_BYTES = _ROW.itemsize
 _KEY = np.dtype([("time", "i8"), ("revision", "i4")])
 
 

@@ -30,6 +30,7 @@ COMMANDS = {
     "retire": "Stop watching a site, and keep its record.",
     "backup": "Save a site's state and archive to a file.",
     "restore": "Load a site's state and archive from a backup.",
+    "rebuild": "Make a site's lost or damaged state again from the archive.",
     "simulate": "Write a simulated dam's site file and readings.",
 }
 

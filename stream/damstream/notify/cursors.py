@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 2
 BEFORE_START = 0  # in `pending`: the standing alarms that are older than the log
-_URL_KINDS = ("alertmanager", "webhook", "notify")
+URL_KINDS = ("alertmanager", "webhook", "notify")
 
 
 class Cursor(Struct, omit_defaults=True):
@@ -38,7 +38,7 @@ class _Format1Cursor(Struct):
     ledger: _Format1Alerts
 
 
-def _decode(stored: bytes, site: str, key: str) -> Cursor:
+def decode_cursor(stored: bytes, site: str, key: str) -> Cursor:
     try:
         if stored.isdigit():
             return Cursor(FORMAT, int(stored))
@@ -68,9 +68,9 @@ def enrol(outbox: Outbox, routes: Sequence[Route]) -> dict[str, Cursor]:
     standing alarms and all that was waiting for the URLs of its kind that have just gone.
     """
     store, site = outbox
-    stored = {key: _decode(value, site, key) for key, value in store.cursors(site).items()}
+    stored = {key: decode_cursor(value, site, key) for key, value in store.cursors(site).items()}
     end, keys = outbox.end(), {route.key for route in routes}
-    gone = {key: old for key, old in stored.items() if key not in keys and _kind(key) in _URL_KINDS and not old.retired}
+    gone = {key: old for key, old in stored.items() if key not in keys and _kind(key) in URL_KINDS and not old.retired}
     cursors, standing = {}, None
     for route in routes:
         cursor = stored.get(route.key)

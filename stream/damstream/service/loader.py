@@ -71,7 +71,7 @@ class SiteLoader:
         if site.id not in self._new_stand_ins and (first := next(entries, None)):
             return Engine.restore(chain([first], entries), recall, name, archive=archive)
         if name == site.id and self._store.revision(name):
-            message = f"The state of {name} has gone from the store: restore it from a backup"
+            message = f"The state of {name} has gone from the store, and the archive has none: restore a backup"
             self._health.warn("state_lost", message, name)
         return Engine.create(site, recall, name, archive=archive)
 

@@ -76,7 +76,7 @@ class Metrics:
         self.healthy = gauge("healthy", "1 while /healthz passes.")
         self._rejections = counter("rejections", "Rejected input.", ["reason"])
         # Prometheus sees no increase in a series that starts at 1.
-        for reason in (*(reason.name.lower() for reason in Reason), "engine_fault", "site_set_aside"):
+        for reason in (*(reason.name.lower() for reason in Reason), "engine_fault", "site_set_aside", "site_retired"):
             self._rejections.labels(reason)
 
     def count(self, site: str, outcomes: Mapping[str, int]) -> None:
@@ -95,6 +95,8 @@ class Metrics:
         """The series that are read from the engines. Call it on the engine thread."""
         families: dict[str, list[str]] = {name: [] for name in _FAMILIES}
         for engine in self._engines():
+            if engine.retired:  # no alarms must not read as all is well
+                continue
             outcomes = {"accepted": 0, **self._outcomes.get(engine.site.id, {})}
             of_site = _of_site(engine, outcomes, engine.site.id in set_aside)
             for name, labels, values in (*of_site, *_of_alarms(engine), *_of_channels(engine)):

@@ -2,7 +2,7 @@
 
 The damaged state is left as it is. A stand-in takes the site's place: a new engine with no past and no model, stored
 under another name. It raises a critical alarm, and applies the rules that need no model, such as the limits. What it
-takes in is not kept, so each reading is also rejected, to be sent again once the site is restored.
+takes in is not kept, so each reading is also rejected, to be sent again once the site is back.
 """
 
 import hashlib
@@ -43,7 +43,7 @@ def fingerprint(entries: Iterable[tuple[str, bytes]]) -> str:
 def rejected_readings(site: Site, readings: Readings) -> list[Rejection]:
     message = (
         f"{site.id} is set aside, as its stored state cannot be used. This reading was checked against its limits, but "
-        "not kept: send it again once the site is restored."
+        "not kept: send it again once the site is back. Workers do that by themselves."
     )
     return rejections(site, readings, REASON, message)
 

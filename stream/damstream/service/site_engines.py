@@ -11,7 +11,7 @@ from damstream.engine import Engine, Output
 from damstream.intake.messages import SiteBatch
 from damstream.service import outage_alarm, service_alarms, set_aside
 from damstream.service.archiving import Archiving
-from damstream.service.fault_isolation import FaultIsolation
+from damstream.service.fault_isolation import FaultIsolation, rejections
 from damstream.service.health import Health
 from damstream.service.loader import SiteLoader
 from damstream.service.receipts import Taken, runs, share_out
@@ -85,9 +85,15 @@ class SiteEngines:
             site, history, *_ = batches[run[0]]
             parts = [batches[index].readings for index in run]
             readings = Readings.join(parts) if len(parts) > 1 else parts[0]
-            whole = self._isolation.step(site, transaction, readings, history=history, source=source)
-            if site in self._loader.set_aside:
-                rejected = set_aside.rejected_readings(self._engines[site].site, readings)
+            engine, rejected = self._engines[site], None
+            if engine.retired:
+                message = f"{engine.retired}, so this reading was not kept. See `damstream retire --undo`."
+                rejected = rejections(engine.site, readings, "site_retired", message)
+            else:
+                whole = self._isolation.step(site, transaction, readings, history=history, source=source)
+                if site in self._loader.set_aside:
+                    rejected = set_aside.rejected_readings(engine.site, readings)
+            if rejected is not None:
                 whole = Taken(np.full(readings.size, Outcome.REJECTED, np.uint8), rejected)
                 transaction.rejected += rejected
             taken.update(zip(run, share_out(self._engines[site].site, whole, parts), strict=True))
@@ -127,8 +133,8 @@ class SiteEngines:
             # A stand-in has had its site's readings already.
             if rejection.site and rejection.site in self._engines and rejection.reason != set_aside.REASON:
                 by_site[rejection.site].append(rejection)
-        for site, rejections in by_site.items():
-            self.call(site, transaction, partial(Engine.reject, rejections=rejections, now=transaction.now))
+        for site, rejected in by_site.items():
+            self.call(site, transaction, partial(Engine.reject, rejections=rejected, now=transaction.now))
 
     def report_warnings(self, sites: Iterable[str], transaction: Transaction) -> None:
         """Make the sites' alarms match the warnings of this process."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from damstream.errors import Unreachable
 
-RESTORE = "restore the site from a backup"
+REBUILD = "run `damstream rebuild`, or restore the site from a backup"
 
 
 class DamagedState(Exception):
@@ -14,7 +14,7 @@ class DamagedState(Exception):
     It is no `InputError`, so that it is never taken for a fault of the reading or command that came upon it.
     """
 
-    def __init__(self, site: str, reason: str, fix: str = RESTORE) -> None:
+    def __init__(self, site: str, reason: str, fix: str = REBUILD) -> None:
         super().__init__(site, reason, fix)
         self.site, self.reason, self.fix = site, reason, fix
 
@@ -23,7 +23,7 @@ class DamagedState(Exception):
 
 
 @contextmanager
-def decoding(site: str, what: str, fix: str = RESTORE) -> Iterator[None]:
+def decoding(site: str, what: str, fix: str = REBUILD) -> Iterator[None]:
     """Raise `DamagedState` for a failure to decode `what`. Wrong bytes can trip any exception in a decoder."""
     try:
         yield

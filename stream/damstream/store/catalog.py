@@ -51,7 +51,7 @@ def sites(store: Store) -> dict[str, Site]:
 
 
 def decode(name: str, stored: bytes) -> _Entry:
-    with decoding(name, "its configuration", "start with its site file, or restore the site from a backup"):
+    with decoding(name, "its configuration", "start with its site file, or run `damstream rebuild`"):
         entry = msgspec.json.decode(stored, type=_Entry)
         if entry.site.id != name:
             raise ValueError(f"it is that of {entry.site.id}")

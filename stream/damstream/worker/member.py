@@ -25,6 +25,7 @@ from damstream.worker.lag import LagMonitor
 from damstream.worker.polling import PolledBatch, Poller, batch_readings
 from damstream.worker.position import Position
 from damstream.worker.results import KafkaOutput
+from damstream.worker.resuming import archived_positions
 from damstream.worker.routing import Router
 from damstream.worker.topic_checks import TopicChecks
 
@@ -191,6 +192,9 @@ class GroupMember(ConsumerRebalanceListener):
 
     async def _read(self, lease: Lease) -> NoReturn:
         router = Router(lease, self._kafka, self._partitions["readings"])
+        unknown = [partition for partition, claim in lease.claims.items() if not claim.position]
+        archive, prefix = self._host.archive, self._kafka.prefix
+        router.positions |= await asyncio.to_thread(archived_positions, archive, prefix, unknown, lease.home)
         poller = Poller(
             router, lease, self._kafka, self._consumer, self._probe, self._host.health, lambda: self._checks.blind
         )

@@ -83,15 +83,19 @@ class Poller:
         starts, ends = await self._probe.starts(everything), await self._probe.stable_ends(everything)
         for partition, inputs in self.inputs.items():
             position = self._router.positions[partition]
+            position.go_back_for_returned(self._lease.loader.set_aside)
+            # Then the position is the archive's, and a site that has still to be rebuilt has an alarm of its own.
+            from_archive = position.offsets and not self._lease.claims[partition].position
             offsets = {}
             for name, source in inputs.items():
                 stored, in_kafka = position.offsets.get(name), await self._consumer.committed(source)
-                if in_kafka and in_kafka > (stored or 0):
+                reached = max(stored or 0, position.again_until if name == "readings" else 0)
+                if in_kafka and in_kafka > reached and not from_archive:
                     await self._lease.check_claim(partition)  # or they are a later owner's commits
                     self._health.warn(
                         "state_lost",
                         "Redis has lost commits: it was emptied, or restarted without `appendfsync always`. What Kafka "
-                        "still holds is read again. For older history, models and alarms, restore a backup",
+                        "still holds is read again. A site that is set aside needs `damstream rebuild`",
                     )
                 offsets[name] = self._first_to_read(source, position, stored, range(starts[source], ends[source] + 1))
                 self._consumer.seek(source, offsets[name])
@@ -107,6 +111,7 @@ class Poller:
         else:
             message = f"{where} ends before the stored offset {stored}: it was cut or made anew, and is read afresh"
             position.offset_resets += 1
+            position.set_aside, position.again, position.again_until = {}, {}, 0
             for command in position.waiting:
                 command.after["readings"] = 0
         self._health.warn("input_lost", message)

@@ -1,6 +1,6 @@
 """How far a partition's input has been taken in. It is stored with the state, in the same commit."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple, Self
 
 import msgspec
@@ -35,10 +35,21 @@ class Position(msgspec.Struct, rename={"offset_resets": "era", "last_forwarded":
     # For each partition that has forwarded to this one: its `offset_resets` and offset at the last such message.
     last_forwarded: dict[int, tuple[int, int]] = {}
     waiting: list[EndHistory] = []  # commands that wait for the readings that were sent before them
+    set_aside: dict[str, int] = {}  # by site: the offset of `readings` from which it has kept nothing
+    # The same, for sites that are back in service. Up to `again_until`, the messages are read again for these alone.
+    again: dict[str, int] = {}
+    again_until: int = 0
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
         return msgspec.json.decode(stored, type=cls) if stored else cls()
+
+    def go_back_for_returned(self, set_aside: Container[str]) -> None:
+        """Arrange to read again what was turned away at the sites that are no longer set aside."""
+        for site in [site for site in self.set_aside if site not in set_aside]:
+            first = self.set_aside.pop(site)
+            self.again[site], self.again_until = first, max(self.again_until, self.offsets["readings"])
+            self.offsets["readings"] = min(self.offsets["readings"], first)
 
     def is_new(self, origin: ForwardHeader) -> bool:
         """Note a forwarded message, and say whether it is seen for the first time."""

@@ -1,5 +1,6 @@
 """Step 1 of a worker's commit: give each message to its site's engine, or forward it to the site's partition."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -8,6 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 from aiokafka import ConsumerRecord
 
 from damstream.errors import InputError
@@ -51,14 +53,30 @@ class Router:
 
     async def take(self, partition: int, poll: Poll, transaction: Transaction) -> None:
         position = self.positions[partition]
-        for sender, records in _by_sender(poll.readings):
+        for site in self._lease.loader.set_aside:
+            if home(site, self._partitions) == partition:
+                position.set_aside.setdefault(site, position.offsets["readings"])
+        if repeats := bisect_left(poll.readings, position.again_until, key=attrgetter("offset")):
+            await self._lease.compute(self._take_again, partition, poll.readings[:repeats], transaction)
+        for sender, records in _by_sender(poll.readings[repeats:]):
             await self._take_readings(partition, records, sender, transaction)
         position.offsets = poll.offsets
+        if position.offsets["readings"] >= position.again_until:
+            position.again.clear()
         for record in poll.commands:
             await self._take_command(partition, record, poll.history_end, transaction)
         while position.waiting and position.waiting[0].after["readings"] <= position.offsets["readings"]:
             await self._lease.command(position.waiting.pop(0), transaction)
         transaction.positions[partition] = msgspec.json.encode(position)
+
+    def _take_again(self, partition: int, records: Sequence[ConsumerRecord], transaction: Transaction) -> None:
+        """Only for the sites that were set aside. These messages have had their rejections, forwards and receipts."""
+        again, offsets = self.positions[partition].again, np.array([record.offset for record in records])
+        batches = []
+        for batch in self._decode(partition, records, transaction.now).batches:
+            if batch.site in again and (missed := offsets[batch.message] >= again[batch.site]).any():
+                batches.append(batch._replace(readings=batch.readings.take(missed), message=batch.message[missed]))
+        self._lease.site_engines.step(batches, transaction, "kafka")
 
     async def _take_readings(
         self, partition: int, records: Sequence[ConsumerRecord], sender: str | None, transaction: Transaction
