@@ -1,7 +1,7 @@
 from damstream.clock import DAY, SECOND, wall
 from damstream.engine import Engine
 from damstream.site.file import load_site
-from damstream.types.commands import Reinstate, Retire
+from damstream.types.commands import Recommission, Retire
 from damstream.types.readings import Readings
 from tests.servers.damstream import damstream, eventually
 from tests.servers.receiver import Receiver
@@ -41,7 +41,7 @@ def test_a_retired_site_is_quiet_keeps_its_record_and_can_come_back(host, tmp_pa
     assert (again["state"], again["point"], again["since"]) == ("raised", "P1", raised["since"])
     assert again["id"] != raised["id"] and not send(2, 121).stderr
     trail = [(each["action"], each["who"], each["why"]) for each in table("alarms", "audit", "--url", service.url)]
-    assert trail == [("retire", "Ana", "Demolished"), ("reinstate", "Ben", "Wrong dam")]
+    assert trail == [("retire", "Ana", "Demolished"), ("recommission", "Ben", "Wrong dam")]
 
 
 def test_neither_silence_nor_a_rewind_nor_the_service_raises_an_alarm_at_a_retired_site(tmp_path):
@@ -52,6 +52,6 @@ def test_neither_silence_nor_a_rewind_nor_the_service_raises_an_alarm_at_a_retir
     engine.rewind_all(now)
     outputs = engine.settle(now), engine.tick(now + DAY), engine.service_alarm("timers", 2, "failed", now)
     assert not any(out.alarms for out in outputs) and not engine.alarms.standing()
-    assert [each.kind for each in engine.command(Reinstate(id="2", **by), now + DAY).alarms] == ["limit"]
+    assert [each.kind for each in engine.command(Recommission(id="2", **by), now + DAY).alarms] == ["limit"]
     assert not engine.tick(now + DAY).alarms  # the instruments have their time to be heard again
     assert [each.kind for each in engine.tick(now + 2 * DAY).alarms] == ["stale", "stale"]

@@ -64,7 +64,7 @@ class Overview(Struct):
     timezone: str
     held: tuple[int, int] | None  # the times of the first and the latest reading
     model: ModelSummary | None
-    problem: str | None  # why the last refresh gave no new model
+    problem: str | None  # that the site is retired, or why the last refresh gave no new model
     alarms: list[AlarmChange]
     channels: list[ChannelSummary]
     acceptable: list[str] = []  # the ids of the alarms that `accept` would end
@@ -101,7 +101,7 @@ def overview_of(engine: Engine) -> Overview:
         site.timezone,
         None if status.watermark == NEVER else (status.first // SECOND, status.watermark // SECOND),
         _model(engine),
-        status.last_problem,
+        f"{engine.retired}, and is not watched." if engine.retired else status.last_problem,
         engine.alarms.standing(),
         rows,
         engine.alarms.acceptable(),

@@ -32,6 +32,7 @@ class SiteSummary(msgspec.Struct):
     alarms: int | None = None
     problem: str | None = None
     set_aside: bool = False
+    retired: bool = False
 
 
 class StoredViews:
@@ -56,7 +57,8 @@ class StoredViews:
                 return SiteSummary(self._site, problem="no worker has loaded it yet")
             alarms, model = engine.alarms.standing(), engine.version.number if engine.version else None
             problem = _why_set_aside(alarms) if set_aside else engine.status.last_problem
-            return SiteSummary(self._site, len(engine.site.points), model, len(alarms), problem, set_aside)
+            points, retired = len(engine.site.points), bool(engine.retired)
+            return SiteSummary(self._site, points, model, len(alarms), problem, set_aside, retired)
 
         return self._read(read, lambda alarm: SiteSummary(self._site, alarms=1, problem=alarm.message))
 
