@@ -133,9 +133,17 @@ def refit(results):
     return _table(("Fit", "CPU, s", "Over the cold fit", "Over the warm fit"), rows)
 
 
+def _by_size(found, unit):
+    rows = [(name, took, found["tenfold"][name]) for name, took in found["usual"].items()]
+    return _table(("", f"30 points, {unit}", f"300 points, {unit}"), rows)
+
+
 def commands(results):
-    usual, tenfold = results["commands"]["usual"], results["commands"]["tenfold"]
-    return _table(("", "30 points, s", "300 points, s"), [(name, usual[name], tenfold[name]) for name in usual])
+    return _by_size(results["commands"], "s")
+
+
+def routes(results):
+    return _by_size(results["routes"], "ms")
 
 
 def machine(results):
@@ -145,7 +153,7 @@ def machine(results):
 def tables(results):
     """Each table that there are figures for, by name."""
     makers = machine, backtests, cold_start, race, vs_fastest_peer, wrong_keys, scale, storm, latency, core_share
-    makers += memory, soak, refresh, refit, commands
+    makers += memory, soak, refresh, refit, commands, routes
     return {make.__name__: make(results) for make in makers if make.__name__ in results}
 
 
