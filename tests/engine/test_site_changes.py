@@ -283,6 +283,12 @@ def test_a_unit_is_refused_if_the_record_or_a_bound_would_be_left_in_the_old_one
     assert dam.engine.site == written(before)
 
 
+def test_a_wrong_label_that_the_record_does_not_have_is_refused_and_converts_nothing():
+    dam, answer = reconfigured('unit = "mm"', 'unit = "m"; mislabelled = "cm"')
+    assert not answer.ok and "its record is labelled 'mm'" in answer.message
+    assert dam.engine.archived(["P"])["value"].tolist() == [12.3]
+
+
 def test_readings_in_the_new_unit_raise_no_alarm(host, simulated):
     name = next(each.id for each in host.site.points if each.id != departure(host).point)
     site = changed(host.site, name, unit="mm")

@@ -109,7 +109,7 @@ from damstream.http.readings import readings_route
 from damstream.intake.messages import Decoder
 from tests.intake.dam import NOW, dam
 
-async def take(payloads, source, received, together, live_only):
+async def take(payloads, source, received, together, live_only, origin):
     return Decoder({"dam": dam()}).decode(payloads, NOW, source, received=received, together=together)
 
 @middleware

@@ -121,6 +121,11 @@ def _renames(before: Site, after: Site, in_use: InUse) -> dict[str, str]:
 def _effects(before: Channel, after: Channel) -> Iterator[str]:
     """What becomes of the channel's record. Raises InputError if that cannot be known."""
     unit, spans = unit_change(before, after), list(stretches(before, after))
+    if after.mislabelled not in (None, before.mislabelled, before.unit):
+        raise InputError(
+            f"{after.id} has mislabelled = {_toml(after.mislabelled)}, but its record is labelled {before.unit!r}. If "
+            "that record was converted by mistake, first put the old unit back alone, which converts it back"
+        )
     if unit != SAME:
         _check_unit(before, after, unit, spans)
         _check_bounds(before, after, unit)

@@ -24,7 +24,7 @@ class _Names(NamedTuple):
     """What each reading is sent under."""
 
     name: NDArray[np.object_]
-    thermometer: NDArray[np.object_]  # empty if it has none
+    thermometer: NDArray[np.object_]  # None or empty if it has none
     is_raw: NDArray[np.bool_]
 
 
@@ -36,8 +36,7 @@ def encode(site: Site, readings: Readings, *, history: bool = False) -> Iterator
     """
     if not readings.size:
         return
-    names = _names(site, readings)
-    widest = sum(max(map(len, map(msgspec.json.encode, set(each)))) for each in ([site.id], *names[:2]))
+    names, widest = _names(site, readings)
     for rows in parts_of(readings, max(1, _ENCODED_BYTES // (widest + _BESIDES_NAMES))):
         part = _Names._make(column[rows] for column in names)
         yield msgspec.json.encode(list(_messages(site.id, readings.take(rows), part, history)))
@@ -61,7 +60,8 @@ def encode_rejections(site: str, rejected: list[Rejection]) -> Iterator[bytes]:
         yield msgspec.json.encode(GatewayRejections(site, rejected[start : start + step]))
 
 
-def _names(site: Site, readings: Readings) -> _Names:
+def _names(site: Site, readings: Readings) -> tuple[_Names, int]:
+    """Also the most bytes that one reading's names can take."""
     numbers, which = np.unique(readings.channel, return_inverse=True)
     channels = [site.channels[number] for number in numbers.tolist()]
     table = [
@@ -77,10 +77,13 @@ def _names(site: Site, readings: Readings) -> _Names:
     for number, channel in enumerate(channels):
         if len(channel.feeds) > 1:
             entry[which == number] += feed_numbers(channel, readings.time[which == number])
-    id, source, thermometer = np.array(table, object).T
-    is_raw = source.astype(bool)[entry] & ~np.isnan(readings.raw)
-    has_temperature = is_raw & ~np.isnan(readings.temperature)
-    return _Names(np.where(is_raw, source[entry], id[entry]), np.where(has_temperature, thermometer[entry], ""), is_raw)
+    names = np.array(table, object)
+    is_raw = names[:, 1].astype(bool)[entry] & ~np.isnan(readings.raw)
+    corrected = np.flatnonzero(is_raw & ~np.isnan(readings.temperature))
+    thermometer = np.empty(readings.size, object)
+    thermometer[corrected] = names[entry[corrected], 2]
+    widest = max(map(len, map(msgspec.json.encode, table))) + len(msgspec.json.encode(site.id))
+    return _Names(names.ravel().take(3 * entry + is_raw), thermometer, is_raw), widest
 
 
 def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> Iterator[Message]:
@@ -92,13 +95,13 @@ def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> 
     times = np.datetime_as_string(readings.time[starts].astype("M8[us]"), timezone="UTC").tolist()
     in_1970 = ((readings.time[starts] > -DAY) & (readings.time[starts] < YEAR)).tolist()
     names, values = sent_as.name.tolist(), np.where(is_raw, readings.raw, readings.value).tolist()
-    thermometers, temperatures = sent_as.thermometer.tolist(), readings.temperature.tolist()
+    corrected = not np.isnan(readings.temperature).all()
 
-    def scan(start: int, end: int) -> dict[str, float]:
-        found = dict(zip(names[start:end], values[start:end], strict=True))
-        if any(thermometers[start:end]):
-            found |= {thermometers[row]: temperatures[row] for row in range(start, end) if thermometers[row]}
-        return found
+    def with_temperatures(scan: dict[str, float], start: int, end: int) -> dict[str, float]:
+        if corrected:
+            pairs = zip(sent_as.thermometer[start:end].tolist(), readings.temperature[start:end].tolist(), strict=True)
+            scan |= {name: temperature for name, temperature in pairs if name}
+        return scan
 
     for (start, end), time, clock_set in zip(pairwise([*starts.tolist(), readings.size]), times, in_1970, strict=True):
         time = time.replace(".000000", "")
@@ -106,16 +109,20 @@ def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> 
         if no_value[start]:
             message.point, message.status = names[start], "dry" if readings.status[start] == Status.DRY else "not_read"
             yield message
-        elif _fit_one_scan(names[start:end], values[start:end], readings.channel[start:end]):
-            message.values = scan(start, end)
+            continue
+        scan = dict(zip(names[start:end], values[start:end], strict=True))
+        if len(scan) == end - start or _only_shared(
+            scan, names[start:end], values[start:end], readings.channel[start:end]
+        ):
+            message.values = with_temperatures(scan, start, end)
             yield message
         else:
-            yield from (msgspec.structs.replace(message, values=scan(row, row + 1)) for row in range(start, end))
+            for row in range(start, end):
+                yield msgspec.structs.replace(
+                    message, values=with_temperatures({names[row]: values[row]}, row, row + 1)
+                )
 
 
-def _fit_one_scan(names: list[str], values: list[float], channel: NDArray[np.int32]) -> bool:
-    """A name may come twice because it feeds two points. A channel that comes twice is corrected, or repeated."""
-    distinct = len(set(names))
-    return distinct == len(names) or (
-        len(set(channel.tolist())) == len(names) and len(set(zip(names, values, strict=True))) == distinct
-    )
+def _only_shared(scan: dict[str, float], names: list[str], values: list[float], channel: NDArray[np.int32]) -> bool:
+    """Whether a name comes twice only because it feeds two points, and not as a correction or a repeat."""
+    return len(set(channel.tolist())) == len(names) and [scan[name] for name in names] == values
