@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from damstream.archive import open_archive
@@ -20,18 +22,11 @@ def owner(archive):
     return Owner(archive)
 
 
+def run_query(archive, text):
+    with archive._database.transaction() as db:
+        return db.query(text)
+
+
 @pytest.fixture
 def sql(archive):
-    """Runs a query."""
-
-    def query(text, *values):
-        with archive._database.transaction(write=True) as db:
-            return db.query(text, *values)
-
-    return query
-
-
-@pytest.fixture
-def quick_settling(monkeypatch):
-    """A few rows are enough to be moved to the settled table."""
-    monkeypatch.setattr("damstream.archive.writer.SETTLE", 4)
+    return partial(run_query, archive)

@@ -30,7 +30,7 @@ def a_batch(chance, ids, kept, now):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_every_way_of_reading_gives_what_was_committed(archive, sql, quick_settling, seed):
+def test_every_way_of_reading_gives_what_was_committed(archive, sql, seed):
     chance, kept, entries, log = random.Random(seed), {}, {}, []
     ids = [f"P{number}" for number in range(20)]
     owner, neighbour = Owner(archive), Owner(archive, "other")
@@ -52,7 +52,6 @@ def test_every_way_of_reading_gives_what_was_committed(archive, sql, quick_settl
 
     site = archive.site("dam")
     assert site.log("audit") == list(enumerate(log, 1))
-    assert all(sql(f"SELECT count(*) FROM archive_{table} WHERE site = 1")[0][0] for table in ("recent", "settled"))
     every = [(ids[channel], hour, value, n) for (channel, hour, n), (value, _) in sorted(kept.items())]
     top = {row[:2]: row for row in every}
     standing = [row for row in top.values() if kept[ids.index(row[0]), row[1], row[3]][1] != Status.VOID]

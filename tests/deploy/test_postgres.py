@@ -78,7 +78,7 @@ def test_a_long_record_is_thinned_and_keeps_its_spike(grafana, chart):
 
 @pytest.mark.parametrize(
     "statement",
-    ["DELETE FROM archive_recent", "UPDATE archive_sites SET id = ''", "DROP VIEW points", "CREATE TEMP TABLE t ()"],
+    ["DELETE FROM archive_revisions", "UPDATE archive_sites SET id = ''", "DROP VIEW points", "CREATE TEMP TABLE t ()"],
 )
 def test_grafana_can_change_nothing(grafana, statement):
     with pytest.raises(psycopg.errors.InsufficientPrivilege):

@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
 
-import numpy as np
-
 from damstream.archive import ownership, schema, transfer
 from damstream.archive.database import Database
 from damstream.archive.queries import SiteQueries
 from damstream.archive.reader import SiteArchive
-from damstream.archive.writer import ADVANCE, Batch, SiteWriter
-from damstream.errors import Fenced
+from damstream.archive.writer import Batch, SiteWriter, write
 
 
 class Archive:
@@ -44,21 +41,14 @@ class Archive:
         with self._database.transaction(write=True) as db:
             owned = ownership.take_over(db, site)
             if (in_store := committed()) == owned.follows:
-                ownership.take_back(db, owned.site, owned.batch)
-                owned = owned._replace(batch=owned.batch - 1)
+                owned = owned._replace(batch=ownership.take_back(db, owned.site, owned.batch))
             return SiteWriter(self._database, db, site, owned, in_store)
 
     def write(self, batches: Mapping[SiteWriter, Batch]) -> None:
         """Durably store all of the batches, or none. The store's commit must then take each writer's `batch`."""
-        if not batches:
-            return
-        writers = sorted(batches, key=lambda writer: writer.site)  # one order of locks, so no deadlock
-        with self._database.transaction(write=True) as db:
-            if db.execute_many(ADVANCE, [writer.advance(final=self._in_store) for writer in writers]) < len(writers):
-                sites = " or ".join(writer.site for writer in writers)
-                raise Fenced(f"the archive of {sites} has been claimed again")
-            rows = [writer.add(db, batches[writer]) for writer in writers]
-            db.insert("archive_recent", np.concatenate(rows, dtype=schema.RECENT))
+        if batches:
+            with self._database.transaction(write=True) as db:
+                write(db, batches, final=self._in_store)
 
     def release(self, site: str) -> None:
         """Fence off the site's owner, and make its last batch final. Call it before the store's state is replaced."""

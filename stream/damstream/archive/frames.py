@@ -1,23 +1,21 @@
 """A site's readings for people: as polars frames, in the order of time, point and revision, a page at a time."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from damstream.archive.queries import SiteQueries, in_force, places_in
+from damstream.archive.queries import SiteQueries, in_force, places_in, ranges
 from damstream.archive.reader import SiteArchive
-from damstream.archive.schema import SETTLED
+from damstream.archive.schema import READ
 from damstream.clock import FOREVER, NEVER
 from damstream.errors import InputError
 from damstream.types.readings import Status
 from damstream.types.revisions import Rows
 
-_ROW = np.dtype([field for field in SETTLED.descr if field[0] != "site"])
 _COLUMNS = "time point revision raw temperature value status source arrived note expected sd predicted model flags"
 # The time, point and revision of the last row given.
 _Cursor = tuple[Annotated[int, msgspec.Meta(ge=NEVER, le=FOREVER)], str, Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
@@ -43,24 +41,24 @@ def page(
     """Up to `limit` readings from `start` until before `end`: those in force and not voided, or all `revisions`."""
     after = _decode(cursor) if cursor is not None else (NEVER, "", 0)
     with archive.queries() as queries:
-        known = queries.channel_numbers()
-        ids = np.array(sorted(known.keys() if points is None else known.keys() & set(points)), object)
-        numbers = np.array([known[each] for each in ids], np.int32)
-        parts, count = [np.empty(0, _ROW)], 0
-        for rows in _stretches(queries, numbers, max(start, after[0]), end - 1, limit + 1):
-            rows["channel"] = places_in(numbers, rows["channel"])
+        names, channels = queries.channels()
+        asked = set(names if points is None else points)
+        chosen = np.array([name in asked for name in names], bool)
+        ids, channels = np.array(names, object)[chosen], channels[chosen]
+
+        def to_give(rows: Rows) -> Rows:
+            rows["channel"] = places_in(channels["channel"], rows["channel"])
             if not revisions:
                 rows = in_force(rows)
                 rows = rows.compress(rows["status"] != Status.VOID)
             # A reading that was corrected between two pages is not given a second time as one in force.
             same_point = (ids == after[1])[rows["channel"]] & (rows["revision"] > after[2]) & revisions
-            parts.append(rows.compress((rows["time"] > after[0]) | (ids > after[1])[rows["channel"]] | same_point))
-            if (count := count + len(parts[-1])) > limit:
-                break
-        rows = np.concatenate(parts)
-        rows = rows.take(np.lexsort((rows["revision"], rows["channel"], rows["time"]))[:limit])
+            return rows.compress((rows["time"] > after[0]) | (ids > after[1])[rows["channel"]] | same_point)
+
+        found = _earliest(queries, ranges(channels), max(start, after[0]), end - 1, limit + 1, to_give)
+        rows = found.take(np.lexsort((found["revision"], found["channel"], found["time"]))[:limit])
         frame = _frame(rows, ids.tolist(), queries.origins(np.unique(rows["origin"])))
-    return Page(frame, _encode(frame.select("time", "point", "revision").row(-1)) if count > limit else None)
+    return Page(frame, _encode(frame.select("time", "point", "revision").row(-1)) if len(found) > limit else None)
 
 
 def pages(
@@ -81,29 +79,32 @@ def pages(
             return
 
 
-def _stretches(queries: SiteQueries, numbers: NDArray[np.int32], first: int, last: int, wanted: int) -> Iterator[Rows]:
-    """All revisions of these channels, one stretch of time after another, so that few more than `wanted` are read.
+def _earliest(
+    queries: SiteQueries, channels: Rows, first: int, last: int, wanted: int, keep: Callable[[Rows], Rows]
+) -> Rows:
+    """The `wanted` earliest rows that `keep` leaves, and maybe some more, in any order.
 
-    A stretch ends where the busiest channel has given its share. If the others give less, the share grows.
+    In each round, the channels that have not been read up to `last` share a quota of rows. Once there are enough
+    rows, `last` becomes the time of the last one wanted.
     """
-    even = share = wanted // max(len(numbers), 1) + 2
-    missing = wanted
-    while first <= last and len(numbers):
-        until = int(queries.horizon(numbers, first, last, share).min())
-        if share > even and queries.count(numbers, first, until) > 2 * wanted:  # the others have become busy
-            share = max(even, share // 4)
-            continue
-        rows = queries.revisions(numbers, first, until, _ROW)
-        yield rows
-        # The caller drops replaced revisions, so it may go on after `wanted`.
-        first, missing = until + 1, max(missing - len(rows), wanted // 8)
-        share = min(4 * share, share * missing // max(len(rows), 1) + 2)
+    rows, reached = np.empty(0, READ), np.full(len(channels), first - 1)
+    while (going := reached < last).any():
+        sizes = (channels["last_channel"] - channels["channel"] + 1)[going].astype(np.int64)
+        quota = max(wanted - len(rows), wanted // 4)
+        more, reached[going] = queries.leading(
+            channels[going], reached[going] + 1, last, sizes * (quota // sizes.sum() + 2), READ
+        )
+        rows = np.concatenate([rows, keep(more)], dtype=READ)
+        if len(rows) >= wanted:
+            last = int(np.partition(rows["time"], wanted - 1)[wanted - 1])
+            rows = rows.compress(rows["time"] <= last)
+    return rows
 
 
 def _frame(rows: Rows, ids: list[str], origins: list[tuple[int, str, str | None]]) -> pl.DataFrame:
     named = pl.DataFrame(origins, {"origin": pl.Int32, "source": pl.String, "note": pl.String}, orient="row")
     return (
-        pl.DataFrame({name: np.ascontiguousarray(rows[name]) for name in _ROW.names or ()}, nan_to_null=True)
+        pl.DataFrame({name: np.ascontiguousarray(rows[name]) for name in READ.names or ()}, nan_to_null=True)
         .with_columns(pl.Series("point", ids, pl.String).gather(rows["channel"]), pl.col("model").replace(0, None))
         .join(named, "origin", "left", maintain_order="left")
         .select(_COLUMNS.split())

@@ -3,7 +3,13 @@
 import secrets
 from typing import NamedTuple
 
+import numpy as np
+
 from damstream.archive.database import Connection
+from damstream.archive.schema import batch_mark
+from damstream.types.revisions import Rows
+
+_WRITTEN = np.dtype([("channel_group", "<i4"), ("first", "<i8"), ("last", "<i8")])
 
 
 class Ownership(NamedTuple):
@@ -21,7 +27,7 @@ def take_over(db: Connection, site: str) -> Ownership:
     while not db.execute("UPDATE archive_sites SET owner = ? WHERE id = ?", owner, site):
         # Another process may take the same number for another site. `WHERE 1 = 1` is for SQLite's parser.
         db.execute(
-            """INSERT INTO archive_sites SELECT coalesce(max(site), 0) + 1, ?, 0, 0, NULL FROM archive_sites
+            """INSERT INTO archive_sites (site, id) SELECT coalesce(max(site), 0) + 1, ? FROM archive_sites
             WHERE 1 = 1 ON CONFLICT DO NOTHING""",
             site,
         )
@@ -35,10 +41,28 @@ def release(db: Connection, site: str) -> int:
     return number
 
 
-def take_back(db: Connection, site: int, batch: int) -> None:
-    """Undo the last batch. A forecast that it filled in stays, since that had been published."""
-    for table in ("archive_recent", "archive_entries", "archive_logs"):
+def written(rows: Rows) -> bytes:
+    """The span of each group in a batch's rows, which are in the order of the key. It lets `take_back` find them."""
+    groups, starts, counts = np.unique(rows["channel_group"], return_index=True, return_counts=True)
+    spans = np.empty(len(groups), _WRITTEN)
+    spans["channel_group"], spans["first"], spans["last"] = (
+        groups,
+        rows["time"][starts],
+        rows["time"][starts + counts - 1],
+    )
+    return spans.tobytes()
+
+
+def take_back(db: Connection, site: int, batch: int) -> int:
+    """Undo the last batch, and return the one before. A forecast that it filled in was published, and so stays."""
+    [(spans, previous)] = db.query("SELECT written, previous FROM archive_sites WHERE site = ?", site)
+    db.execute_many(
+        "DELETE FROM archive_revisions WHERE site = ? AND batch = ? AND channel_group = ? AND time BETWEEN ? AND ?",
+        [(site, batch_mark(batch), *span) for span in np.frombuffer(spans, _WRITTEN).tolist()],
+    )
+    for table in ("archive_entries", "archive_logs"):
         db.execute(f"DELETE FROM {table} WHERE site = ? AND batch = ?", site, batch)
     db.execute("UPDATE archive_entries SET removed = NULL WHERE site = ? AND removed = ?", site, batch)
     db.execute("UPDATE archive_channels SET id = was, renamed = NULL WHERE site = ? AND renamed = ?", site, batch)
-    db.execute("UPDATE archive_sites SET batch = batch - 1, follows = NULL WHERE site = ?", site)
+    db.execute("UPDATE archive_sites SET batch = previous, follows = NULL WHERE site = ?", site)
+    return previous

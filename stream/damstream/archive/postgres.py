@@ -25,8 +25,7 @@ _DEFAULTS = {
     "keepalives_count": "4",
     "tcp_user_timeout": "30000",
 }
-# Every statement here follows a key. The planner's statistics on the recent rows are always out of date, and with
-# them it would choose otherwise.
+# Every statement here follows a key. A plan that was made while a table was small would read all of it.
 _SETTINGS = """
 SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET lock_timeout = '30s';
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
@@ -35,7 +34,7 @@ SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('sync
 _BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '20s'"
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 # Waiting does not mend these. libpq gives no code for a failure to connect.
-_REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "does not exist")
+_REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "does not exist", "bad value", "invalid ")
 
 
 class _ArrayDumper(Dumper):
@@ -59,6 +58,20 @@ def _type_of(column: Column | Sequence[str]) -> str:
 def _unnested(columns: Mapping[str, Column | Sequence[str]]) -> str:
     """A query that turns the columns, given as parameters, into rows."""
     return "SELECT " + ", ".join(f"unnest(%s::{_type_of(column)}[]) AS {name}" for name, column in columns.items())
+
+
+def _copy_data(rows: Rows) -> bytes:
+    """Rows in COPY's binary format. An unsigned field is for a SMALLINT, and any other for a column of its own size."""
+    names = rows.dtype.names or ()
+    fields = [("count", ">i2")]
+    for name in names:
+        kind = rows.dtype[name]
+        fields += (f"{name} length", ">i4"), (name, ">i2" if kind.kind == "u" else f">{kind.kind}{kind.itemsize}")
+    tuples = np.empty(len(rows), fields)
+    tuples["count"] = len(names)
+    for name in names:
+        tuples[f"{name} length"], tuples[name] = tuples[name].itemsize, rows[name]
+    return b"PGCOPY\n\xff\r\n\0" + bytes(8) + tuples.tobytes() + b"\xff\xff"
 
 
 class PostgresConnection(Connection):
@@ -98,16 +111,20 @@ class PostgresConnection(Connection):
         for name in given:
             query = query.replace(f":{name}", f"given.{name}")
         # OFFSET keeps the planner from turning it into a join.
-        joined = f"SELECT found.* FROM ({_unnested(given)}) AS given, LATERAL ({query} OFFSET 0) AS found"
+        joined = f"""SELECT found.* FROM ({_unnested(given)}) AS given,
+            LATERAL (SELECT * FROM ({query}) AS one OFFSET 0) AS found"""
         columns = [column if isinstance(column, np.ndarray) else list(column) for column in given.values()]
         found = self._cursor.execute(joined, columns, binary=True).fetchall()
         return np.fromiter(found, dtype, len(found))
 
     def insert(self, table: str, rows: Rows, on_conflict: str = "") -> None:
-        if len(rows):
-            columns = {name: rows[name] for name in rows.dtype.names or ()}
+        columns = {name: rows[name] for name in rows.dtype.names or ()}
+        if len(rows) and on_conflict:
             statement = f"INSERT INTO {table} ({', '.join(columns)}) {_unnested(columns)} {on_conflict}"
             self._cursor.execute(statement, list(columns.values()))
+        elif len(rows):
+            with self._cursor.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT BINARY)") as copy:
+                copy.write(_copy_data(rows))
 
     def close(self) -> None:
         self._db.close()
@@ -134,7 +151,7 @@ class PostgresDatabase(Database):
                 [(encoding,)] = db.query("SHOW server_encoding")
         except StoreError as error:
             if any(refusal in str(error) for refusal in _REFUSALS):
-                raise InputError(f"{error}; check the user, password and database in the archive's URL") from None
+                raise InputError(f"{error}; check the archive's URL") from None
             raise
         if encoding not in ("UTF8", "SQL_ASCII"):
             self.close()

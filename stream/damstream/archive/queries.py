@@ -1,4 +1,4 @@
-"""The queries on one site's rows. A channel is its number in the archive, and a span includes both of its ends."""
+"""The queries on one site's rows. A span of time includes both of its ends."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from damstream.archive.database import Column, Connection
-from damstream.archive.schema import KEYS, rows_of
+from damstream.archive.schema import GROUP
 from damstream.clock import FOREVER, NEVER
 from damstream.types.revisions import REVISION, Rows
 
-_CHANNEL_TIME = np.dtype([("channel", "i4"), ("time", "i8")])
+# Channels of one group, numbered from `channel` to `last_channel`. They have no rows outside `since` to `until`.
+CHANNELS = np.dtype([("channel", "i4"), ("last_channel", "i4"), ("since", "i8"), ("until", "i8")])
+_ONE_CHANNEL = "channel, channel, since, until FROM archive_channels"
 
 
 def site_number(db: Connection, site: str) -> int:
@@ -36,21 +38,33 @@ def in_force(rows: Rows) -> Rows:
     return rows.compress(last)
 
 
+def ranges(channels: Rows) -> Rows:
+    """Single channels, with neighbours in a group joined, so that the group's rows are gone through only once."""
+    channels = np.sort(channels, order="channel")
+    starts = np.flatnonzero((np.diff(channels["channel"], prepend=-2) != 1) | (channels["channel"] % GROUP == 0))
+    joined = channels[starts]
+    for field, choose in ("last_channel", np.maximum), ("since", np.minimum), ("until", np.maximum):
+        joined[field] = choose.reduceat(channels[field], starts)
+    return joined
+
+
 class SiteQueries:
     def __init__(self, db: Connection, site: int) -> None:
         self.db, self.site = db, site
 
-    def channel_numbers(self) -> dict[str, int]:
-        return dict(self.db.query("SELECT id, channel FROM archive_channels WHERE site = ?", self.site))
+    def channels(self) -> tuple[list[str], Rows]:
+        """The ids of all channels in order, and each one as `CHANNELS`."""
+        found = sorted(self.db.query(f"SELECT id, {_ONE_CHANNEL} WHERE site = ?", self.site))
+        return [row[0] for row in found], np.array([row[1:] for row in found], CHANNELS)
 
-    def numbers_of(self, ids: Sequence[str]) -> NDArray[np.int32]:
-        """The number of each of these channels, or -1, which no row has."""
-        query = f"SELECT :place, channel FROM archive_channels WHERE site = {self.site} AND id = :wanted"
+    def named(self, ids: Sequence[str]) -> Rows:
+        """Each of these as `CHANNELS`. One that is not known has the number -1, and no rows."""
+        query = f"SELECT :place, {_ONE_CHANNEL} WHERE site = {self.site} AND id = :wanted"
         given: dict[str, Column | list[str]] = {"place": np.arange(len(ids)), "wanted": list(map(storable, ids))}
-        found = self.db.query_each(query, given, np.dtype([("place", "i8"), ("channel", "i4")]))
-        numbers = np.full(len(ids), -1, np.int32)
-        numbers[found["place"]] = found["channel"]
-        return numbers
+        found = self.db.query_each(query, given, np.dtype([("place", "i8"), *CHANNELS.descr]))
+        channels = np.full(len(ids), np.array((-1, -1, FOREVER, NEVER), CHANNELS))
+        channels[found["place"]] = found[list(CHANNELS.names or ())]
+        return channels
 
     def origins(self, numbers: NDArray[np.int32]) -> list[tuple[int, str, str | None]]:
         """The number, source and note of each."""
@@ -69,54 +83,74 @@ class SiteQueries:
     def last_batch(self) -> int:
         return self.db.query("SELECT coalesce(max(batch), 0) FROM archive_sites WHERE site = ?", self.site)[0][0]
 
-    def revisions(self, channel: ArrayLike, first: ArrayLike, last: ArrayLike, dtype: np.dtype = REVISION) -> Rows:
+    def revisions(self, channels: Rows, first: ArrayLike, last: ArrayLike, dtype: np.dtype = REVISION) -> Rows:
         """Every revision in each of these spans, in any order."""
-        return self._each(f"SELECT {', '.join(dtype.names or ())} {{rows}}", channel, first, last, dtype)
+        return self._each(", ".join(dtype.names or ()), "", channels, first, last, dtype)
 
-    def count(self, channel: ArrayLike, first: ArrayLike, last: ArrayLike) -> int:
-        """The number of revisions in all of these spans."""
-        return int(self._each("SELECT count(*) {rows}", channel, first, last, np.dtype([("n", "i8")]))["n"].sum())
+    def leading(
+        self, channels: Rows, first: ArrayLike, last: int, most: ArrayLike, dtype: np.dtype = REVISION
+    ) -> tuple[Rows, NDArray[np.int64]]:
+        """The first `most` revisions in each span, and any others of the same time as the last of those.
 
-    def holds(self, table: str, rows: Rows) -> NDArray[np.bool_]:
-        """Whether the table has a row with each one's channel, time and revision."""
-        query = f"""SELECT :place FROM {table}
-            WHERE {rows_of(table, self.site, ":number")} AND time = :at AND revision = :nth"""
-        places = np.arange(len(rows))
-        given = {"place": places, "number": rows["channel"], "at": rows["time"], "nth": rows["revision"]}
-        return np.isin(places, self.db.query_each(query, given, np.dtype([("place", "i8")]))["place"])
+        Also returns the time up to which each span has been read. No channel may be given twice.
+        """
+        rows = self._each(", ".join(dtype.names or ()), "ORDER BY time LIMIT :most", channels, first, last, dtype, most)
+        span = places_in(channels["channel"], rows["channel"])
+        cut = np.bincount(span, minlength=len(channels)) >= most
+        reached = np.full(len(channels), NEVER)
+        np.maximum.at(reached, span, rows["time"])
+        edges = self.revisions(channels[cut], reached[cut], reached[cut], dtype)
+        reached[~cut] = last
+        inner = rows.compress(~cut[span] | (rows["time"] < reached[span]))
+        return np.concatenate([inner, edges], dtype=dtype), reached
 
-    def horizon(self, channel: NDArray[np.int32], first: ArrayLike, last: int, readings: int) -> NDArray[np.int64]:
-        """For each distinct channel, a time by which it has that many readings or up to double, or else `last`."""
-        select = f"SELECT DISTINCT channel, time {{rows}} ORDER BY time LIMIT 1 OFFSET {readings - 1:d}"
-        return _reduced(np.minimum, last, channel, self._each(select, channel, first, last, _CHANNEL_TIME))
+    def count(self, channels: Rows) -> int:
+        return int(self._each("count(*)", "", channels, NEVER, FOREVER, np.dtype([("count", "i8")]))["count"].sum())
 
-    def earliest(self, channel: NDArray[np.int32]) -> NDArray[np.int64]:
-        """The time of each distinct channel's first reading, or FOREVER."""
-        return self.horizon(channel, NEVER, FOREVER, 1)
+    def earliest(self, channels: Rows) -> NDArray[np.int64]:
+        """The time of each single channel's first reading, or FOREVER."""
+        return self._edge("ASC", channels, FOREVER)
 
-    def latest(self, channel: NDArray[np.int32]) -> NDArray[np.int64]:
-        """The time of each distinct channel's last reading, or NEVER."""
-        select = "SELECT channel, time {rows} ORDER BY time DESC LIMIT 1"
-        return _reduced(np.maximum, NEVER, channel, self._each(select, channel, NEVER, FOREVER, _CHANNEL_TIME))
+    def latest(self, channels: Rows) -> NDArray[np.int64]:
+        """The time of each single channel's last reading, or NEVER."""
+        return self._edge("DESC", channels, NEVER)
 
-    def _each(self, select: str, channel: ArrayLike, first: ArrayLike, last: ArrayLike, dtype: np.dtype) -> Rows:
-        """Run a SELECT on both tables for each span. Its FROM and WHERE go in the place of `{rows}`."""
-        selects = [
-            select.format(rows=f"FROM {t} WHERE {rows_of(t, self.site, ':number')} AND time BETWEEN :low AND :high")
-            for t in KEYS
-        ]
-        query = " UNION ALL ".join(f"SELECT * FROM ({each}) AS part" for each in selects)
-        number, low, high = np.broadcast_arrays(np.atleast_1d(channel), first, last)
-        return self.db.query_each(query, {"number": number, "low": low, "high": high}, dtype)
+    def _edge(self, order: str, channels: Rows, default: int) -> NDArray[np.int64]:
+        dtype = np.dtype([("channel", "i4"), ("time", "i8")])
+        found = self._each("channel, time", f"ORDER BY time {order} LIMIT 1", channels, NEVER, FOREVER, dtype)
+        times = np.full(len(channels), default, np.int64)
+        times[places_in(channels["channel"], found["channel"])] = found["time"]
+        return times
+
+    def _each(
+        self,
+        columns: str,
+        ending: str,
+        channels: Rows,
+        first: ArrayLike,
+        last: ArrayLike,
+        dtype: np.dtype,
+        most: ArrayLike | None = None,
+    ) -> Rows:
+        given = {
+            "bottom": channels["channel"],
+            "top": channels["last_channel"],
+            # Without the channel's own bounds, a retired one would be sought among all that its group has had since.
+            "start": np.maximum(channels["since"], first),
+            "stop": np.minimum(channels["until"], last),
+        }
+        if most is not None:
+            given["most"] = np.broadcast_to(most, len(channels))
+        possible = given["start"] <= given["stop"]
+        if not possible.any():
+            return np.empty(0, dtype)
+        query = f"""SELECT {columns} FROM archive_revisions WHERE site = {self.site}
+            AND channel_group = :bottom / {GROUP} AND time BETWEEN :start AND :stop AND channel BETWEEN :bottom AND :top
+            {ending}"""
+        return self.db.query_each(query, {name: column[possible] for name, column in given.items()}, dtype)
 
 
-def places_in(channel: NDArray[np.int32], numbers: NDArray[np.int32]) -> NDArray[np.intp]:
-    """Where in `channel` each of the numbers is."""
-    order = np.argsort(channel)
-    return order[np.searchsorted(channel, numbers, sorter=order)]
-
-
-def _reduced(choose: np.ufunc, default: int, channel: NDArray[np.int32], found: Rows) -> NDArray[np.int64]:
-    times = np.full(len(channel), default, np.int64)
-    choose.at(times, places_in(channel, found["channel"]), found["time"])
-    return times
+def places_in(listed: NDArray[np.int32], numbers: NDArray[np.int32]) -> NDArray[np.intp]:
+    """Where in `listed` each of the numbers is, or else the nearest below it."""
+    order = np.argsort(listed)
+    return order[np.searchsorted(listed, numbers, "right", sorter=order) - 1]

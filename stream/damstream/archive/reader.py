@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from damstream.archive import transfer
 from damstream.archive.database import Database
-from damstream.archive.queries import SiteQueries, in_force, places_in, site_number
+from damstream.archive.queries import SiteQueries, in_force, places_in, ranges, site_number
 from damstream.clock import FOREVER, NEVER
-from damstream.types.revisions import Rows
+from damstream.types.revisions import REVISION, Rows
 
 
 class ChannelSpan(NamedTuple):
@@ -39,31 +39,35 @@ class SiteArchive:
         used, places = np.unique(channel, return_inverse=True)
         order = np.lexsort((time, channel))  # so that each page is visited once
         with self.queries() as queries:
-            numbers = queries.numbers_of([channels[each] for each in used])
-            rows = queries.revisions(numbers[places[order]], time[order], time[order])
-        return _renumbered(rows, numbers, used)
+            wanted = queries.named([channels[each] for each in used])
+            rows = queries.revisions(wanted[places[order]], time[order], time[order])
+        return _renumbered(rows, wanted, used)
 
     def after(self, channels: Sequence[str], channel: NDArray[np.int32], time: NDArray[np.int64], most: int) -> Rows:
         with self.queries() as queries:
-            numbers = queries.numbers_of([channels[each] for each in channel])
-            rows = queries.revisions(numbers, time + 1, queries.horizon(numbers, time + 1, FOREVER, max(most, 1)))
-        rows = _renumbered(rows, numbers, channel)
-        return rows.compress(np.arange(len(rows)) - np.searchsorted(rows["channel"], rows["channel"]) < most)
+            wanted = queries.named([channels[each] for each in channel])
+            first, missing, parts = time + 1, np.full(len(channel), most), [np.empty(0, REVISION)]
+            # A second round is for channels in which some of the rows read were replaced revisions.
+            while (going := (missing > 0) & (first <= FOREVER)).any():
+                rows, reached = queries.leading(wanted[going], first[going], FOREVER, missing[going])
+                parts.append(rows := in_force(rows))
+                first[going] = reached + 1
+                missing -= np.bincount(places_in(wanted["channel"], rows["channel"]), minlength=len(channel))
+        return _renumbered(np.concatenate(parts, dtype=REVISION), wanted, channel)
 
     def between(self, channels: Sequence[str], start: int = NEVER, end: int = FOREVER) -> Rows:
         """The readings of these distinct channels from `start` until before `end`, by channel and time."""
         with self.queries() as queries:
-            numbers = queries.numbers_of(channels)
-            rows = queries.revisions(numbers, start, end - 1)
-        return _renumbered(rows, numbers, np.arange(len(channels), dtype=np.int32))
+            wanted = queries.named(channels)
+            rows = queries.revisions(ranges(wanted), start, end - 1)
+        return _renumbered(rows, wanted, np.arange(len(channels), dtype=np.int32))
 
     def channels(self) -> list[ChannelSpan]:
         """Every channel that has a reading, retired ones too, by id."""
         with self.queries() as queries:
-            known = queries.channel_numbers()
-            numbers = np.fromiter(known.values(), np.int32)
-            spans = map(ChannelSpan, known, queries.earliest(numbers).tolist(), queries.latest(numbers).tolist())
-        return sorted(span for span in spans if span.first <= span.last)
+            ids, known = queries.channels()
+            spans = map(ChannelSpan, ids, queries.earliest(known).tolist(), queries.latest(known).tolist())
+        return [span for span in spans if span.first <= span.last]
 
     def entries(self) -> dict[str, bytes]:
         """The part of the site's state that cannot be worked out again from its readings."""
@@ -87,7 +91,7 @@ class SiteArchive:
     def count(self) -> int:
         """The number of revisions. It reads them all."""
         with self.queries() as queries:
-            return queries.count(np.fromiter(queries.channel_numbers().values(), np.int32), NEVER, FOREVER)
+            return queries.count(ranges(queries.channels()[1]))
 
     def dump(self) -> Iterator[bytes]:
         """All of the site as of one moment, for `Archive.load` on either database, in parts of a few megabytes."""
@@ -95,7 +99,7 @@ class SiteArchive:
             yield from transfer.dump(SiteQueries(db, site_number(db, self.site)))
 
 
-def _renumbered(rows: Rows, numbers: NDArray[np.int32], indices: NDArray[np.int32]) -> Rows:
+def _renumbered(rows: Rows, wanted: Rows, indices: NDArray[np.int32]) -> Rows:
     """The rows in force, with each of the archive's channel numbers replaced by the caller's index."""
-    rows["channel"] = indices[places_in(numbers, rows["channel"])]
+    rows["channel"] = indices[places_in(wanted["channel"], rows["channel"])]
     return in_force(rows)

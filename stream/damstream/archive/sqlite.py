@@ -18,6 +18,12 @@ FILE = "damstream.sqlite"  # in a data folder: the store of `serve`, and its arc
 OLDEST = (3, 24)  # the first with ON CONFLICT (columns) DO UPDATE
 _LOCK_WAIT = 30  # seconds
 _MOST_PARAMETERS = 999  # of a statement, before SQLite 3.32
+_SETTINGS = """
+PRAGMA synchronous=FULL;  -- with anything less, a power cut can undo a commit that was acknowledged
+PRAGMA wal_autocheckpoint=4000;  -- pages. Most are written many times over, and then copied only once
+PRAGMA journal_size_limit=67108864;
+PRAGMA cache_size=-8000;  -- KiB: the pages that a scan of 10,000 points changes
+"""
 
 
 def require_sqlite() -> None:
@@ -34,8 +40,7 @@ class SqliteConnection(Connection):
         self._db = sqlite3.connect(path, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False)
         try:
             self._use_wal()
-            # With anything less than FULL, a power cut can undo a commit that was acknowledged.
-            self._db.executescript("PRAGMA synchronous=FULL; PRAGMA journal_size_limit=67108864")
+            self._db.executescript(_SETTINGS)
         except sqlite3.Error:
             self.close()
             raise
@@ -73,13 +78,22 @@ class SqliteConnection(Connection):
         return np.fromiter(chain.from_iterable(results), dtype)  # NULL becomes NaN
 
     def insert(self, table: str, rows: Rows, on_conflict: str = "") -> None:
-        # Many rows a statement. `executemany` gives up the GIL for each row, and then waits for any busy thread.
+        if not len(rows):
+            return
+        # Many rows a statement: `executemany` gives up the GIL for each row, and then waits for any busy thread.
+        # And a column that is the same in all rows, as most are, is bound only once.
         names = rows.dtype.names or ()
-        size, marks = _MOST_PARAMETERS // len(names), f"({','.join('?' * len(names))})"
-        for start in range(0, len(rows), size):
-            part = rows[start : start + size].tolist()
-            statement = f"INSERT INTO {table} ({','.join(names)}) VALUES {','.join([marks] * len(part))} {on_conflict}"
-            self._db.execute(statement, list(chain.from_iterable(part)))  # NaN becomes NULL
+        varying = [name for name in names if rows[name].tobytes() != rows[name][:1].tobytes() * len(rows)] or names[:1]
+        same = {name: rows[name][0].item() for name in names if name not in varying}
+        values: list[object] = [None] * (len(rows) * len(varying))
+        for place, name in enumerate(varying):
+            values[place :: len(varying)] = rows[name].tolist()  # SQLite takes NaN as NULL
+        start = f"INSERT INTO {table} ({','.join([*same, *varying])}) SELECT {'?,' * len(same)} * FROM (VALUES"
+        marks, size = f"({','.join('?' * len(varying))})", (_MOST_PARAMETERS - len(same)) // len(varying) * len(varying)
+        for first in range(0, len(values), size):
+            part = values[first : first + size]
+            statement = f"{start} {','.join([marks] * (len(part) // len(varying)))}) WHERE 1 {on_conflict}"
+            self._db.execute(statement, [*same.values(), *part])
 
     def close(self) -> None:
         self._db.close()

@@ -6,15 +6,14 @@ import msgspec
 import numpy as np
 
 from damstream.archive.numbering import Numbering
-from damstream.archive.queries import SiteQueries, ordered, places_in
-from damstream.archive.schema import SETTLED
+from damstream.archive.queries import SiteQueries, places_in
+from damstream.archive.schema import KEY, READ
 from damstream.clock import FOREVER, NEVER
 from damstream.errors import InputError
 
 _READINGS, _RECORDS = 25_000, 5_000  # in a part
-_ROW = np.dtype([field for field in SETTLED.descr if field[0] != "site"]).newbyteorder("<")
+_ROW = READ.newbyteorder("<")
 DUMPED_REVISION_BYTES = _ROW.itemsize
-_KEY = np.dtype([("time", "i8"), ("revision", "i4")])
 
 
 class _ChannelPart(msgspec.Struct, tag="readings"):
@@ -36,11 +35,12 @@ class _StatePart(msgspec.Struct, tag="state"):
 
 
 def dump(queries: SiteQueries) -> Iterator[bytes]:
-    for channel, number in queries.channel_numbers().items():
-        numbers, last = np.array([number], np.int32), NEVER
-        while last < FOREVER:
-            first, last = last + 1, int(queries.horizon(numbers, last + 1, FOREVER, _READINGS)[0])
-            if len(rows := ordered(queries.revisions(numbers, first, last, _ROW))):
+    ids, channels = queries.channels()
+    for place, channel in enumerate(ids):
+        reached = NEVER
+        while reached < FOREVER:
+            rows, [reached] = queries.leading(channels[place : place + 1], reached + 1, FOREVER, _READINGS, _ROW)
+            if len(rows):
                 origins = queries.origins(np.unique(rows["origin"]))
                 yield msgspec.msgpack.encode(_ChannelPart(channel, origins, rows.tobytes()))
     query = "SELECT number, record FROM archive_logs WHERE site = ? AND log = ? AND number > ? ORDER BY number LIMIT ?"
@@ -78,12 +78,8 @@ def load(queries: SiteQueries, encoded: bytes) -> None:
 def _load_readings(queries: SiteQueries, part: _ChannelPart) -> None:
     db, numbering = queries.db, Numbering(queries)
     given = np.frombuffer(part.rows, _ROW)
-    rows = np.empty(len(given), SETTLED)
-    rows[list(_ROW.names or ())], rows["site"] = given, queries.site
-    rows["channel"] = numbering.number_channels(db, [part.channel], np.zeros(1, np.int32))
-    there = queries.revisions(rows["channel"][0], rows["time"][0], rows["time"][-1], _KEY)
-    if len(rows := rows.compress(~np.isin(rows[["time", "revision"]].astype(_KEY), there))):
-        theirs = np.array([number for number, _, _ in part.origins], np.int32)
-        ours = np.array([numbering.number_origin(db, source, note) for _, source, note in part.origins])
-        rows["origin"] = ours[places_in(theirs, rows["origin"])]
-        db.insert("archive_settled", rows)
+    rows = numbering.stored(db, [part.channel], given, np.zeros(len(given), np.int32))
+    theirs = np.array([number for number, _, _ in part.origins], np.int32)
+    ours = np.array([numbering.origin(db, source, note) for _, source, note in part.origins])
+    rows["origin"] = ours[places_in(theirs, given["origin"])]
+    db.insert("archive_revisions", rows, f"ON CONFLICT ({KEY}) DO NOTHING")
