@@ -12,7 +12,7 @@ from damstream.clock import DAY, FOREVER, NEVER
 from damstream.types.revisions import Rows
 
 _MOST_ORIGINS = 1000  # that are remembered; one that is forgotten only gets a second number
-_SLACK = 30 * DAY  # a channel's `until` is put this far ahead, so that few readings have to move it
+_SLACK = 30 * DAY  # a channel's bounds are put this far out, so that few readings have to move them
 
 
 class Numbering:
@@ -54,7 +54,7 @@ class Numbering:
         """Make the channels' bounds hold these times."""
         since, until = self.channels["since"], self.channels["until"]
         if (outside := (time < since[channel]) | (time > until[channel])).any():
-            np.minimum.at(since, channel[outside], time[outside])
+            np.minimum.at(since, channel[outside], time[outside] - _SLACK)
             np.maximum.at(until, channel[outside], time[outside] + _SLACK)
             db.execute_many(
                 f"UPDATE archive_channels SET since = ?, until = ? WHERE site = {self._site} AND channel = ?",

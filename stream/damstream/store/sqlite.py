@@ -45,7 +45,7 @@ class SqliteStore(Store):
 
     def archive(self, address: str | None = None, *, create: bool = True) -> Archive:
         """The archive in the same file. Write it inside `transaction`. It is closed with the store."""
-        return Archive(self._database, in_store=True)
+        return Archive(self._database, create=create, in_store=True)
 
     def transaction(self) -> AbstractContextManager[Connection]:
         return self._database.transaction(write=True)
