@@ -1,5 +1,6 @@
 """Pages, views and copies. `test_any_history.py` checks what they hold; these are the edges."""
 
+import re
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,6 +13,7 @@ from damstream.clock import HOUR
 from damstream.errors import Fenced, InputError
 from damstream.types.readings import Status
 from tests.archive.rows import START, Owner, readings
+from tests.pages import DOCS
 
 
 def test_what_the_archive_does_not_know_is_empty(archive, owner):
@@ -67,6 +69,12 @@ def test_the_views_give_times_statuses_and_bands_as_people_read_them(owner, sql)
         datetime(1969, 12, 31, 23, 59, 58, 500_000, UTC),
         datetime(2023, 11, 14, 22, 13, 20, tzinfo=UTC),
     ]
+
+
+def test_the_manuals_query_runs(owner, sql):
+    owner.commit(readings(("P1", -1, 1.0), ("P1", 0, 2.0), ("P1", 0, 3.0, 1), ("P2", 0, 4.0)))
+    [query] = re.findall(r"```sql\n(.*?)```", (DOCS / "archive.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert [row[1] for row in sql(query)] == [3.0]
 
 
 def everything(archive, site="dam"):
