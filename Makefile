@@ -4,7 +4,7 @@ TORCH ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo programs test test-records test-faults test-lowest lint servers bench soak bench-alarms bench-forecasts bench-gateway bench-intake bench-regions
+.PHONY: demo programs test test-records test-faults test-lowest lint servers bench soak bench-alarms bench-archive bench-forecasts bench-gateway bench-intake bench-regions
 
 demo: $(INSTALLED)
 	$(BIN)/damstream demo
@@ -38,6 +38,9 @@ soak: $(INSTALLED)
 
 bench-alarms: $(INSTALLED)
 	$(BIN)/python -m benchmarks.alarms
+
+bench-archive: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.archive $(ARGS)
 
 bench-intake: $(INSTALLED)
 	POLARS_MAX_THREADS=1 $(BIN)/python -m benchmarks.intake

@@ -30,8 +30,8 @@ class InMemory:
 
 
 class InDatabase:
-    def __init__(self, archive):
-        self._archive, self._committed = archive, 0
+    def __init__(self, archive, site="dam"):
+        self._archive, self._site, self._committed = archive, site, 0
         self.reopen()
 
     def write(self, revisions, renames):
@@ -40,7 +40,7 @@ class InDatabase:
             self._committed = self.reader.batch
 
     def reopen(self):
-        self.reader = self._archive.claim("dam", lambda: self._committed)
+        self.reader = self._archive.claim(self._site, lambda: self._committed)
 
 
 class Host:
