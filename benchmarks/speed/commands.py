@@ -102,6 +102,9 @@ def _with_serve(files):
         _settled(serve)
         seconds["backup"] = _run("backup", site, out / "backup", *data)
         seconds["restart of serve"] = _restart(serve)
+        seconds["retire"] = _run("retire", site, *why, *url)
+        _run("retire", site, "--undo", *why, *url)
+    seconds["rebuild"] = _run("rebuild", site, "--replace", *data)
     seconds["restore"] = _run("restore", out / "backup", "--data", out / "restored")
     return seconds, routes
 

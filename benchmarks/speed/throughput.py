@@ -69,9 +69,9 @@ def keys(rig):
 
 
 def scale(rig):
-    """A million readings or more for each size, so the largest fleet has the fewest scans to spread a commit over."""
+    """A million readings or more, and enough scans that the archive moves each point's rows together at least once."""
     dam, results = fitted_dam(), {}
-    for sites, scans in ((2, 1000), (20, 100), (200, 20)):
+    for sites, scans in ((2, 1000), (20, 100), (200, 100)):
         with rig.run() as run:
             results[sites * POINTS] = _ours(run, dam, sites, scans, dam.messages(sites, range(scans), 1))
     return {"scale": results}
