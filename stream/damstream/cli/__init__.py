@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from importlib import import_module
 
 import click
@@ -35,6 +36,17 @@ COMMANDS = {
 }
 
 
+def _set_up_process() -> None:
+    """Before a command's module, and with it NumPy, is imported."""
+    # The fits' matrices are small, so more threads only wait for one another. On a busy machine they wait for long.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    # The libraries' objects last until the end. Searching them for cycles, as they are imported and again on the way
+    # out, would take much of a short command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 class _BadInputExit(click.ClickException):
     exit_code = 2
 
@@ -47,6 +59,7 @@ class _Commands(click.Group):
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _set_up_process()
         refuse_stray_urls(self, ctx, args)
         return super().parse_args(ctx, args)
 
@@ -55,10 +68,6 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> object:
-        # The libraries' objects last until the end. Searching them for cycles, as they are imported and again
-        # on the way out, would take much of a short command's time.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except InputError as error:
