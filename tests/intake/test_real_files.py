@@ -26,7 +26,7 @@ def test_the_icold_workbook_replays_to_the_same_forecasts(shared, tmp_path):
     folder, site = shared / "dams/icold-arch", tmp_path / "site.toml"
     site.write_text((folder / "site.toml").read_text() + '[model]\nregions = "one"\nrefit_every = "4y"')  # for speed
     for name, file in (("clean", folder / "readings.csv"), ("book", shared / "files/ThemeA_data_fmt03.xlsx")):
-        result = CliRunner().invoke(main, ["replay", str(site), str(file), "--out", tmp_path / name])
+        result = CliRunner().invoke(main, ["replay", str(site), str(file), "--out", str(tmp_path / name)])
         assert result.exit_code == 0, result.output
     clean, book = ((tmp_path / name / "forecasts.csv").read_text().splitlines() for name in ("clean", "book"))
     assert len(clean) > 4000
