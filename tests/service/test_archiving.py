@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from damstream.archive import Archive
-from damstream.engine import Engine, RewindJob, rewinds
+from damstream.engine import Engine, RewindJob, rewind_queue
 from damstream.service import rewinder
 from damstream.store import StoreError, open_store
 from damstream.store.redis import RedisStore
@@ -129,7 +129,7 @@ async def test_an_archive_that_takes_the_place_of_a_lost_one_starts_from_the_win
 
 @pytest.fixture
 def every_rewind_is_large(monkeypatch):
-    monkeypatch.setattr(rewinds, "_SMALL", 0)
+    monkeypatch.setattr(rewind_queue, "_SMALL", 0)
     monkeypatch.setattr(rewinder, "FIRST_RETRY", 0.01)
 
 

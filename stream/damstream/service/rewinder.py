@@ -8,7 +8,7 @@ from damstream import clock
 from damstream.backoff import Backoff
 from damstream.engine import RewindJob
 from damstream.service.background import BackgroundWork
-from damstream.service.service_alarms import CRITICAL
+from damstream.service.service_alarms import CLEAR, CRITICAL
 from damstream.store import StoreError
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,15 @@ class Rewinder(BackgroundWork):
 
     async def _work_on(self, site: str) -> None:
         lease, started = self._lease, time.monotonic()
+        cleared = f"The changed readings of {site} can be taken in again"
+        if not await lease.compute(lambda: lease.engines[site].rewinds_pending):
+            del self._due[site]
+            if site in self._failures:  # what failed here has since been done within a batch
+                self._succeeded(site)
+                await self._alarm(site, CLEAR, cleared)
+            return
         try:
             async with lease.lock:
-                if not lease.engines[site].rewinds_pending:
-                    del self._due[site]
-                    return
                 job = await lease.compute(self._plan, site)
             if job is None:
                 self._schedule(site, _POLL)
@@ -49,7 +53,6 @@ class Rewinder(BackgroundWork):
                 log.exception("%s: a fault in a rewind", site)
             why = f"{type(error).__name__}: {error}"[:200]
         else:
-            cleared = f"The changed readings of {site} can be taken in again"
             why = await self._commit_call(site, lambda engine, now: engine.finish_rewind(job, now), cleared)
         self._metrics.rewind_seconds.observe(time.monotonic() - started)
         if not why:

@@ -46,6 +46,7 @@ class SiteEngines:
         call(partial(Engine.resume, now=now))
         call(Engine.warm_up)
         call(alarm("timers", CLEAR, f"{site} has been loaded again, and its timers are tried afresh", now))
+        call(alarm("rewind", CLEAR, f"{site} has been loaded again, and its rewinds are tried afresh", now))
         outage_alarm.end(self._store, site, transaction)
         self.report_warnings([site], transaction)
         if why := self._loader.set_aside.get(site):

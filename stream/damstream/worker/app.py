@@ -40,6 +40,8 @@ from damstream.worker.topic_checks import TopicChecks
 
 log = logging.getLogger(__name__)
 
+_ARCHIVE_WAIT = 5  # seconds, after which an archive that hangs counts as down
+
 
 class _AgentsOnly(BootStrategy):
     enable_kafka = False
@@ -157,8 +159,11 @@ class Worker:
         """With no input there is no commit to find an outage, and the next reading may be a breach."""
         host = self._host
         host.health.trouble("archive", "the archive has not answered")
+        asking = asyncio.create_task(asyncio.to_thread(host.archive.sites))
+        if not (await asyncio.wait([asking], timeout=_ARCHIVE_WAIT))[0]:
+            host.archive_answers = False
         try:
-            await asyncio.to_thread(host.archive.sites)
+            await asking
         except StoreError as error:
             host.health.trouble("archive", f"the archive has not answered ({error})")
             host.archive_answers = False
