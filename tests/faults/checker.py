@@ -75,6 +75,7 @@ def _of_rejections(sent, evidence):
 
 def _of_windows(sent, evidence):
     wild = {_reading(forecast) for forecast in evidence.forecasts if "wild" in forecast["flags"]}
+    wild |= sent.breaches.keys()  # a rewind may find one wild, though its forecast stays as it was issued
     series = defaultdict(list)
     for reading in sorted(sent.values.keys() - sent.voided):
         series[reading[:2]].append((reading[2], sent.values[reading][-1]))

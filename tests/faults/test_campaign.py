@@ -42,7 +42,7 @@ def outcomes(tmp_path_factory, kafka):
 @pytest.mark.parametrize("rig", [0, 1], ids=["workers", "serve"])
 def test_nothing_is_lost_or_counted_twice(outcomes, rig):
     sent, evidence, found = outcomes[rig]
-    assert found == []
+    assert not found, "\n".join(found[:20])
     assert sent.breaches and sent.bad and sent.set_aside and sent.voided
     assert all(forecast["model"] for forecast in evidence.forecasts if forecast["site"] not in (LARGE, FRAIL))
 
