@@ -36,7 +36,7 @@ def share_out(site: Site, taken: Taken, parts: Sequence[Readings]) -> list[Taken
     records = {(each.point, each.time): each for each in taken.rejected}
     shares, ends = [], np.cumsum([part.size for part in parts])
     for part, outcomes in zip(parts, np.split(taken.outcomes, ends[:-1]), strict=True):
-        rows = np.flatnonzero(outcomes == Outcome.REJECTED) if records else []
+        rows = np.flatnonzero(outcomes == Outcome.REJECTED)
         keys = [(site.channels[part.channel[row]].id, rfc3339(int(part.time[row]))) for row in rows]
         shares.append(Taken(outcomes, [records[key] for key in keys if key in records]))
     return shares
@@ -52,8 +52,8 @@ def stored(decoded: Decoded, taken: Iterable[Taken]) -> Decoded:
             batches.append(batch)
         elif kept.any():
             batches.append(batch._replace(readings=batch.readings.take(kept), message=batch.message[kept]))
-    outcomes = {each.name.lower(): int(counts[each]) for each in Outcome if each != Outcome.REJECTED}
-    return decoded._replace(batches=batches, rejected=rejected, outcomes=outcomes)
+    named = {each.name.lower(): int(counts[each]) for each in Outcome if each != Outcome.REJECTED}
+    return decoded._replace(batches=batches, rejected=rejected, outcomes=named)
 
 
 def receipt(decoded: Decoded) -> Receipt:

@@ -37,6 +37,12 @@ class Transaction:
         self.rejected += output.rejected
         self.answers += [(site, answer) for answer in output.answers]
 
+    @property
+    def urgent(self) -> bool:
+        """Whether it has an alarm or an answer, or what may lead to an alarm once it is committed."""
+        alarms = any(output.alarms for outputs in self.outputs.values() for output in outputs)
+        return bool(alarms or self.answers or self.rejected or self.forwards)
+
     def records(self, site: str, kind: str) -> list[bytes]:
         """A site's forecasts, outlook, regions, alarms or audit entries, as JSON."""
         records: list[bytes] = []

@@ -103,7 +103,7 @@ class Worker:
             # A failed commit has ended its lease. `GroupMember` reports why, and loads the sites again.
             with suppress(StoreError, KafkaError):
                 transaction = await self._host.commit(batch.lease, batch.step, batch.arrived if batch.polls else None)
-                self._host.metrics.messages.inc(sum(len(poll.readings) for poll in batch.polls.values()))
+                self._host.metrics.messages.inc(sum(len(poll.readings) for poll in batch.polls))
                 self._host.metrics.forwarded.inc(sum(1 for group in transaction.forwards for _ in group.values))
                 del transaction
             batch.polls.clear()  # Faust keeps its last event, and it would sit in memory beside the next

@@ -66,6 +66,11 @@ class GroupMember(ConsumerRebalanceListener):
         """Raises `KafkaError` when the clients should be made anew."""
         async with AsyncExitStack() as stack:
             self._publisher = await stack.enter_async_context(Publisher(self._kafka))
+            # A producer has one request to a broker under way, and an alarm must not queue behind forecasts.
+            alarms = await stack.enter_async_context(Publisher(self._kafka))
+            self._host.notifier.add(
+                topic_route(KafkaOutput(self._host, self._kafka, alarms, self._partitions).send_alarms)
+            )
             await stack.enter_async_context(self._probe)
             self._consumer = await stack.enter_async_context(consuming(self._group_consumer()))
             stack.push_async_callback(self._stop)
@@ -146,7 +151,6 @@ class GroupMember(ConsumerRebalanceListener):
         backoff, outage = Backoff(0.5, 5), ArchiveOutage(host, self._kafka, self._probe, assigned, count)
         while True:
             self._host_output = host_output = KafkaOutput(host, self._kafka, self._publisher, self._partitions)
-            host.notifier.add(topic_route(host_output.send_alarms))
             lease = None
             try:
                 await self._check_partitions()

@@ -4,12 +4,14 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from damstream.kafka.connection import INPUTS, Kafka
 from damstream.kafka.offsets import OffsetProbe
+from damstream.service.commit import Step
 from damstream.service.health import Health
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
@@ -22,6 +24,7 @@ _LONGEST_POLL = 1.0  # seconds. A new model can bring the next tick forward mean
 _LOOK_AHEAD = 0.003  # seconds between looks at the consumer during a commit
 _SLICE = 32  # messages taken from the consumer at first
 _MOST_AHEAD = 200  # readings. Any more are a backlog, which can wait in Kafka
+_LINGER = 0.05  # seconds for which forecasts may wait for more readings to share their commit
 _FRESH = 2.0  # seconds for which the ends of the partitions, as last fetched, are believed
 
 
@@ -37,16 +40,9 @@ class PolledBatch(NamedTuple):
     """One event for the agent. If its lease has ended meanwhile, as in a rebalance, the commit refuses it."""
 
     lease: Lease
-    router: Router
-    polls: dict[int, Poll]
-    behind: set[int]  # the partitions that have more to read
+    step: Step
+    polls: list[Poll]  # the step may add to them
     arrived: float
-
-    async def step(self, transaction: Transaction) -> None:
-        for partition, poll in self.polls.items():
-            await self.router.take(partition, poll, transaction)
-        if time.monotonic() - self.arrived < _FRESH:
-            await self.lease.tick(transaction, self.behind)
 
 
 class Poller:
@@ -74,6 +70,7 @@ class Poller:
         self._polled = 0.0
         self._fetched: dict[TopicPartition, list[ConsumerRecord]] = defaultdict(list)  # for the next batch
         self._messages = self._bytes = 0  # in `_fetched`
+        self._stepping = False  # a batch's step is using the consumer
 
     async def seek(self) -> None:
         """Go to the stored offsets, and warn if Kafka's own offsets show that input or state was lost."""
@@ -122,21 +119,53 @@ class Poller:
         while True:
             # The floor keeps a tick that must wait for unread input from spinning.
             floor = _LONGEST_POLL if self._blind() else 0.01
-            records = await self._poll(min(max(self._lease.seconds_to_tick(), floor), _LONGEST_POLL))
-            polls = {}
-            for partition, inputs in self.inputs.items():
-                offsets = {name: await self._consumer.position(source) for name, source in inputs.items()}
-                if offsets != self._router.positions[partition].offsets:
-                    readings, commands = (records.get(source, ()) for source in inputs.values())
-                    end = (await self._probe.ends([inputs["readings"]]))[inputs["readings"]] if commands else 0
-                    polls[partition] = Poll(readings, commands, offsets, end)
+            await self._fill(min(max(self._lease.seconds_to_tick(), floor), _LONGEST_POLL))
+            small, polls = 0 < self._readings() < _MOST_AHEAD, await self._take_polls()
             arrived, fresh = time.monotonic(), time.monotonic() - self._polled < _FRESH
-            self._polled = arrived
+            self._polled, behind = arrived, set(self.inputs)
             if not self._lease.seconds_to_tick():
-                behind = await self._behind(ask=not (records and fresh))
-                return PolledBatch(self._lease, self._router, polls, behind, arrived)
-            if polls:
-                return PolledBatch(self._lease, self._router, polls, set(self.inputs), arrived)
+                behind = await self._behind(ask=not (fresh and any(poll.readings for poll in polls)))
+            elif not polls:
+                continue
+            self._stepping = True
+            return PolledBatch(self._lease, partial(self._step, polls, behind, arrived, small), polls, arrived)
+
+    async def _step(
+        self, polls: list[Poll], behind: set[int], arrived: float, linger: bool, transaction: Transaction
+    ) -> None:
+        """Take the polls in. To `linger` is to add what follows to the same commit, until something in it is urgent.
+
+        A commit takes several times as long as a small step. If each had its own, one would nearly always be under
+        way when a breach arrives, and its alarm would have to wait for two.
+        """
+        for poll in polls:
+            await self._router.take(poll, transaction)
+        if time.monotonic() - arrived < _FRESH:
+            await self._lease.tick(transaction, behind)
+        while linger and not transaction.urgent and (wait := arrived + _LINGER - time.monotonic()) > 0:
+            try:
+                async with asyncio.timeout(wait):  # in a rebalance, the consumer would wait for this commit
+                    await self._fill(_LONGEST_POLL)
+            except TimeoutError:
+                break
+            if self._readings() >= _MOST_AHEAD:
+                break
+            for poll in await self._take_polls():
+                polls.append(poll)
+                await self._router.take(poll, transaction)
+        self._stepping = False
+
+    async def _take_polls(self) -> list[Poll]:
+        """What has been fetched, for each partition that has moved."""
+        records, self._fetched, self._messages, self._bytes = self._fetched, defaultdict(list), 0, 0
+        polls = []
+        for partition, inputs in self.inputs.items():
+            offsets = {name: await self._consumer.position(source) for name, source in inputs.items()}
+            if offsets != self._router.positions[partition].offsets:
+                readings, commands = (records.get(source, ()) for source in inputs.values())
+                end = (await self._probe.ends([inputs["readings"]]))[inputs["readings"]] if commands else 0
+                polls.append(Poll(partition, readings, commands, offsets, end))
+        return polls
 
     async def read_ahead(self, commit: asyncio.Task[None]) -> None:
         """Take in what arrives until `commit` is done.
@@ -145,16 +174,15 @@ class Poller:
         message that came during a commit, and those behind it would have to wait for two more.
         """
         while not (await asyncio.wait([commit], timeout=_LOOK_AHEAD))[0] and self._readings() < _MOST_AHEAD:
-            await self._fetch(0, _SLICE)
+            if not self._stepping:
+                await self._fetch(0, _SLICE)
         await commit
 
-    async def _poll(self, wait: float) -> dict[TopicPartition, list[ConsumerRecord]]:
-        """All that has been fetched, up to a batch. It is taken in growing slices, as messages may be of any size."""
+    async def _fill(self, wait: float) -> None:
+        """Take what the consumer has, up to a batch. It is taken in growing slices, as messages may be of any size."""
         wanted, most = _SLICE, self._batch_readings()
         while wanted > 0 and await self._fetch(0 if self._messages else wait, wanted) == wanted:
             wanted = min(2 * wanted, 1024, (most - self._readings()) * self._messages // self._readings())
-        records, self._fetched, self._messages, self._bytes = self._fetched, defaultdict(list), 0, 0
-        return records
 
     async def _fetch(self, wait: float, most: int) -> int:
         """Add up to `most` messages to the next batch, and say how many there were."""

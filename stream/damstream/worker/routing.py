@@ -28,6 +28,7 @@ from damstream.worker.position import ForwardHeader, Position
 class Poll(NamedTuple):
     """What the consumer has read of one partition."""
 
+    partition: int
     readings: Sequence[ConsumerRecord]
     commands: Sequence[ConsumerRecord]
     offsets: dict[str, int]  # where it now stands
@@ -51,8 +52,8 @@ class Router:
         self._lease, self._kafka, self._partitions = lease, kafka, partitions
         self.positions = {partition: Position.decode(claim.position) for partition, claim in lease.claims.items()}
 
-    async def take(self, partition: int, poll: Poll, transaction: Transaction) -> None:
-        position = self.positions[partition]
+    async def take(self, poll: Poll, transaction: Transaction) -> None:
+        partition, position = poll.partition, self.positions[poll.partition]
         for site in self._lease.loader.set_aside:
             if home(site, self._partitions) == partition:
                 position.set_aside.setdefault(site, position.offsets["readings"])
