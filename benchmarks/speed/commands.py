@@ -150,8 +150,9 @@ def _with_kafka(run, files):
     site, seconds = files.site, {}
     with run.worker(site) as worker:
         seconds["send --history, to Kafka"] = _run("send", site, files.history, *run.options, "--history")
+        seconds["send, to Kafka, until the worker has it"] = _run("send", site, files.live, *run.options)
+        _settled(worker)
         seconds["restart of worker"] = _restart(worker)
-    seconds["send, to Kafka"] = _run("send", site, files.live, *run.options)
     with Service(run.folder / "gateway", "gateway", site, "--data", run.folder / "spool", *run.options) as gateway:
         sending = _run("send", site, files.live, "--url", gateway.url)
         seconds["send, through gateway"] = sending + _until(
