@@ -39,6 +39,7 @@ COMMANDS = {
 def _set_up_process() -> None:
     """Before a command's module, and with it NumPy, is imported."""
     # The fits' matrices are small, so more threads only wait for one another. On a busy machine they wait for long.
+    # The refresh process inherits this, and so leaves scoring a core of its own.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
     # The libraries' objects last until the end. Searching them for cycles, as they are imported and again on the way

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import os
 import sys
 import time
 from contextlib import suppress
@@ -71,12 +70,8 @@ class Refresher(BackgroundWork):
 
     async def _ask_process(self, site: str) -> bytes:
         if not self._process:
-            # One thread, unless the user says otherwise: scoring needs a core of its own.
-            threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
             pipe = asyncio.subprocess.PIPE
-            self._process = await asyncio.create_subprocess_exec(
-                *COMMAND, stdin=pipe, stdout=pipe, env=threads | os.environ
-            )
+            self._process = await asyncio.create_subprocess_exec(*COMMAND, stdin=pipe, stdout=pipe)
         process, store = self._process, self._lease.store
         assert process.stdin and process.stdout
         # Through the pipe, because a command line is public and the address may hold a password.
