@@ -10,10 +10,10 @@ from dammodels.flags import EXTRAPOLATED
 from dammodels.forecast.forecaster import STATE_WIDTH
 from damstream.clock import DAY, rfc3339
 from damstream.engine.history import history_of
-from damstream.engine.output import BAND
 from damstream.predict import fitted
 from damstream.replay import Replay
 from damstream.simulate import simulate
+from damstream.types.revisions import BAND
 
 SEEDS = range(101, 106)
 FIRST_SCORED_YEAR = "2006"  # of icold-arch

@@ -17,10 +17,10 @@ from dammodels.hst import LEVEL
 from damstream.clock import DAY, YEAR, duration, from_datetime, rfc3339
 from damstream.engine.history import History, history_of
 from damstream.engine.known_loads import KnownLoads
-from damstream.engine.output import BAND
 from damstream.errors import InputError
 from damstream.refresh.regroup import regroup
 from damstream.types.readings import Readings, Status
+from damstream.types.revisions import BAND
 from damstream.types.site import Site
 from damstream.writers import frames
 

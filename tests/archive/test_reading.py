@@ -85,7 +85,9 @@ def everything(archive, site="dam"):
 def test_a_dump_is_of_one_moment_and_loads_whole_into_either_database(archive, owner, tmp_path, monkeypatch):
     monkeypatch.setattr("damstream.archive.transfer._READINGS", 3)
     monkeypatch.setattr("damstream.archive.transfer._RECORDS", 2)
-    owner.commit(readings(*[(point, hour, hour / 7) for point in "BA" for hour in range(5)]), put={"model": b"1"})
+    owner.commit(
+        readings(*[(point, hour, hour / 7) for point in "BADEFGHIJKLMNOPQRS" for hour in range(5)]), put={"model": b"1"}
+    )
     owner.commit(readings(("A", 2, 9.0, 1), source="http", note="a typo"), append={"alarms": [b"1", b"2", b"3"]})
     before, dump = everything(archive), owner.writer.dump()
     parts = [next(dump)]
@@ -93,14 +95,21 @@ def test_a_dump_is_of_one_moment_and_loads_whole_into_either_database(archive, o
     parts += dump
 
     with open_archive(tmp_path / "copy.sqlite") as copy:
+        copy.load("dam", parts[1:2])  # as if a load had been cut short
         copy.load("dam", parts)
         assert everything(copy) == before
         archive.load("again", copy.site("dam").dump())
         assert everything(archive, "again") == before
 
-    later = everything(archive)
-    archive.load("dam", parts)  # an older copy changes nothing
-    assert everything(archive) == later != before
+    def while_the_owner_works():
+        for hour, part in enumerate(parts, 20):
+            yield part
+            owner.commit(readings(("C", hour, 1.0)))
+        later.append(everything(archive))
+
+    later = []
+    archive.load("dam", while_the_owner_works())  # an older copy changes nothing, and fences only at its end
+    assert [everything(archive)] == later
     with pytest.raises(Fenced):
         owner.write(readings(("B", 10, 1.0)))
     with pytest.raises(InputError, match="cannot be read"):

@@ -18,9 +18,9 @@ from benchmarks.speed.peers import kernel
 from dammodels.data import Loads, Moments
 from dammodels.forecast.forecaster import Forecaster
 from damstream.clock import DAY, from_datetime
-from damstream.engine.output import BAND
 from damstream.types import flags
 from damstream.types.records import Forecast
+from damstream.types.revisions import BAND
 
 
 class Settings(msgspec.Struct):

@@ -57,9 +57,14 @@ class Archive:
 
     def load(self, site: str, parts: Iterable[bytes]) -> None:
         """Add what a `dump` has and the archive lacks, and release the site. A load that stops can be repeated."""
-        for part in parts:
+        for part in map(transfer.decode, parts):
+            # Each write fences off the site's owner, which then stops scoring while it loads its sites again.
+            with self.site(site).queries() as queries:
+                if not transfer.adds_to(queries, part):
+                    continue
             with self._database.transaction(write=True) as db:
                 transfer.load(SiteQueries(db, ownership.release(db, site)), part)
+        self.release(site)
 
     def replace_logs(self, site: str, logs: Mapping[str, Sequence[bytes]]) -> None:
         """For a restore or a rebuild, which may find earlier records than the archive has. Releases the site."""

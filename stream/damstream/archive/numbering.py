@@ -25,12 +25,12 @@ class Numbering:
         self.channels = np.sort(channels, order="channel")  # their numbers count from 0
         self._origins: dict[tuple[str, str | None], int] = {}
 
-    def stored(self, db: Connection, ids: Sequence[str], given: Rows, channel: NDArray[np.int32]) -> Rows:
+    def stored(self, db: Connection, ids: Sequence[str], given: Rows) -> Rows:
         """The rows as `STORED`, with the archive's number for each index into `ids`. Their channels are made ready."""
         rows = np.zeros(len(given), STORED)
         for name in given.dtype.names or ():
             rows[name] = given[name]
-        used = np.flatnonzero(np.bincount(channel))
+        used = np.flatnonzero(np.bincount(channel := given["channel"]))
         numbers = np.empty(len(ids), np.int32)
         numbers[used] = [self._numbers.get(ids[each], -1) for each in used.tolist()]
         if len(new := used[numbers[used] < 0]):

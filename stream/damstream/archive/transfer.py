@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from damstream.archive.numbering import Numbering
-from damstream.archive.queries import SiteQueries, places_in
+from damstream.archive.queries import SiteQueries, places_in, ranges
 from damstream.archive.schema import KEY, READ
 from damstream.clock import FOREVER, NEVER
 from damstream.errors import InputError
@@ -14,10 +14,11 @@ from damstream.errors import InputError
 _READINGS, _RECORDS = 25_000, 5_000  # in a part
 _ROW = READ.newbyteorder("<")
 DUMPED_REVISION_BYTES = _ROW.itemsize
+_ROW_KEY = np.dtype([("channel", "i4"), ("time", "i8"), ("revision", "i4")])
 
 
-class _ChannelPart(msgspec.Struct, tag="readings"):
-    channel: str
+class _ReadingsPart(msgspec.Struct, tag="readings"):
+    channels: list[str]  # the ids that the rows' `channel` indexes
     origins: list[tuple[int, str, str | None]]  # those that the rows name
     rows: bytes  # an array of `_ROW`
 
@@ -34,15 +35,21 @@ class _StatePart(msgspec.Struct, tag="state"):
     entries: dict[str, bytes]
 
 
+Part = _ReadingsPart | _LogPart | _StatePart
+
+
 def dump(queries: SiteQueries) -> Iterator[bytes]:
     ids, channels = queries.channels()
-    for place, channel in enumerate(ids):
-        reached = NEVER
+    by_number = [ids[place] for place in np.argsort(channels["channel"])]
+    for group in ranges(channels)[:, None]:
+        first, reached = int(group["channel"][0]), NEVER
+        names = by_number[first : group["last_channel"][0] + 1]
         while reached < FOREVER:
-            rows, [reached] = queries.leading(channels[place : place + 1], reached + 1, FOREVER, _READINGS, _ROW)
+            rows, [reached] = queries.leading(group, reached + 1, FOREVER, _READINGS, _ROW)
             if len(rows):
+                rows["channel"] -= first
                 origins = queries.origins(np.unique(rows["origin"]))
-                yield msgspec.msgpack.encode(_ChannelPart(channel, origins, rows.tobytes()))
+                yield msgspec.msgpack.encode(_ReadingsPart(names, origins, rows.tobytes()))
     query = "SELECT number, record FROM archive_logs WHERE site = ? AND log = ? AND number > ? ORDER BY number LIMIT ?"
     for (log,) in queries.db.query("SELECT DISTINCT log FROM archive_logs WHERE site = ?", queries.site):
         after = 0
@@ -52,15 +59,33 @@ def dump(queries: SiteQueries) -> Iterator[bytes]:
     yield msgspec.msgpack.encode(_StatePart(queries.last_batch(), queries.entries()))
 
 
-def load(queries: SiteQueries, encoded: bytes) -> None:
-    """Add what a part has and the archive lacks. The entries replace the archive's if they are of a later batch."""
+def decode(encoded: bytes) -> Part:
     try:
-        part = msgspec.msgpack.decode(encoded, type=_ChannelPart | _LogPart | _StatePart)
+        return msgspec.msgpack.decode(encoded, type=Part)
     except msgspec.DecodeError as error:
         raise InputError(f"a part of the archive's copy cannot be read ({error}); use another copy") from error
+
+
+def adds_to(queries: SiteQueries, part: Part) -> bool:
+    """Whether the part has anything that the archive lacks."""
+    match part:
+        case _ReadingsPart():
+            given, channels = np.frombuffer(part.rows, _ROW), queries.named(part.channels)
+            keys = given[list(_ROW_KEY.names or ())].astype(_ROW_KEY)
+            keys["channel"] = channels["channel"][given["channel"]]
+            there = queries.revisions(ranges(channels), given["time"].min(), given["time"].max(), _ROW_KEY)
+            return not set(there.tolist()).issuperset(keys.tolist())
+        case _LogPart(log, records):
+            return records[-1][0] > queries.log_end(log)
+        case _StatePart(batch):
+            return batch > queries.last_batch()
+
+
+def load(queries: SiteQueries, part: Part) -> None:
+    """Add what a part has and the archive lacks. The entries replace the archive's if they are of a later batch."""
     db, site = queries.db, queries.site
     match part:
-        case _ChannelPart():
+        case _ReadingsPart():
             _load_readings(queries, part)
         case _LogPart(log, records):
             db.execute_many(
@@ -75,10 +100,10 @@ def load(queries: SiteQueries, encoded: bytes) -> None:
             )
 
 
-def _load_readings(queries: SiteQueries, part: _ChannelPart) -> None:
+def _load_readings(queries: SiteQueries, part: _ReadingsPart) -> None:
     db, numbering = queries.db, Numbering(queries)
     given = np.frombuffer(part.rows, _ROW)
-    rows = numbering.stored(db, [part.channel], given, np.zeros(len(given), np.int32))
+    rows = numbering.stored(db, part.channels, given)
     theirs = np.array([number for number, _, _ in part.origins], np.int32)
     ours = np.array([numbering.origin(db, source, note) for _, source, note in part.origins])
     rows["origin"] = ours[places_in(theirs, given["origin"])]

@@ -88,7 +88,7 @@ class SiteWriter(SiteArchive):
         )
 
     def _stored(self, db: Connection, revisions: Revisions) -> Rows:
-        rows = self._numbering.stored(db, revisions.channels, revisions.rows, revisions.rows["channel"])
+        rows = self._numbering.stored(db, revisions.channels, revisions.rows)
         rows["origin"] = self._numbering.origin(db, revisions.source, revisions.note)
         rows["arrived"], rows["batch"] = revisions.arrived, batch_mark(self.batch)
         return rows

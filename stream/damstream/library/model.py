@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from damstream.clock import FOREVER
-from damstream.engine.output import BAND
 from damstream.errors import InputError
 from damstream.intake.spelling import did_you_mean
 from damstream.library.inputs import FileOrFrame, InputWarning, read_sources
 from damstream.predict import Predictor
 from damstream.types.listing import listing
 from damstream.types.readings import Readings, Status
+from damstream.types.revisions import BAND
 from damstream.types.site import Site
 from damstream.writers.frames import times
 

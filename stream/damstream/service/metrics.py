@@ -14,9 +14,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from damstream.alarms.rules import kinds
 from damstream.clock import NEVER, SECOND
 from damstream.engine import Engine
-from damstream.engine.output import BAND
 from damstream.intake.rejections import Reason
 from damstream.types.records import Level, Rejection
+from damstream.types.revisions import BAND
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
