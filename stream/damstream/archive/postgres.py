@@ -35,6 +35,8 @@ _BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transact
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 # Waiting does not mend these. libpq gives no code for a failure to connect.
 _REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "does not exist", "bad value", "invalid ")
+# Of a binary array: its dimensions, whether it has nulls, its items' type, their number, and the first one's index.
+_ARRAY_HEAD = struct.Struct(">5i")
 
 
 class _ArrayDumper(Dumper):
@@ -43,21 +45,25 @@ class _ArrayDumper(Dumper):
     format = Format.BINARY
 
     def dump(self, column: Column) -> bytes:
-        items = np.empty(len(column), [("length", ">i4"), ("value", ">f8" if column.dtype.kind == "f" else ">i8")])
+        items = np.empty(len(column), _array_item(column.dtype))
         items["length"], items["value"] = 8, column
-        # One dimension, no nulls, the items' type, their number, and the first one's index.
-        return struct.pack(">5i", 1, 0, types[_type_of(column)].oid, len(column), 1) + items.tobytes()
+        return _ARRAY_HEAD.pack(1, 0, types[_type_of(column.dtype)].oid, len(column), 1) + items.tobytes()
 
 
-def _type_of(column: Column | Sequence[str]) -> str:
-    if not isinstance(column, np.ndarray):
-        return "text"
-    return "float8" if column.dtype.kind == "f" else "int8"
+def _array_item(kind: np.dtype) -> np.dtype:
+    return np.dtype([("length", ">i4"), ("value", ">f8" if kind.kind == "f" else ">i8")])
+
+
+def _type_of(kind: np.dtype) -> str:
+    return "float8" if kind.kind == "f" else "int8"
 
 
 def _unnested(columns: Mapping[str, Column | Sequence[str]]) -> str:
     """A query that turns the columns, given as parameters, into rows."""
-    return "SELECT " + ", ".join(f"unnest(%s::{_type_of(column)}[]) AS {name}" for name, column in columns.items())
+    return "SELECT " + ", ".join(
+        f"unnest(%s::{_type_of(column.dtype) if isinstance(column, np.ndarray) else 'text'}[]) AS {name}"
+        for name, column in columns.items()
+    )
 
 
 def _copy_data(rows: Rows) -> bytes:
@@ -110,12 +116,22 @@ class PostgresConnection(Connection):
     def query_each(self, query: str, given: Mapping[str, Column | Sequence[str]], dtype: np.dtype) -> Rows:
         for name in given:
             query = query.replace(f":{name}", f"given.{name}")
+        fields = {f"column{place}": name for place, name in enumerate(dtype.names or ())}
         # OFFSET keeps the planner from turning it into a join.
-        joined = f"""SELECT found.* FROM ({_unnested(given)}) AS given,
-            LATERAL (SELECT * FROM ({query}) AS one OFFSET 0) AS found"""
+        source = f"""FROM ({_unnested(given)}) AS given,
+            LATERAL (SELECT * FROM ({query}) AS one OFFSET 0) AS found ({", ".join(fields)})"""
         columns = [column if isinstance(column, np.ndarray) else list(column) for column in given.values()]
-        found = self._cursor.execute(joined, columns, binary=True).fetchall()
-        return np.fromiter(found, dtype, len(found))
+        if dtype.hasobject:
+            return np.array(self._cursor.execute(f"SELECT found.* {source}", columns).fetchall(), dtype)
+        # As one array for each field, which takes a fraction of the time that a tuple for each row does.
+        arrays = [f"array_send(array_agg({alias}::{_type_of(dtype[name])}))" for alias, name in fields.items()]
+        [found] = self._cursor.execute(f"SELECT {', '.join(arrays)} {source}", columns, binary=True).fetchall()
+        if found[0] is None:
+            return np.empty(0, dtype)
+        rows = np.empty(_ARRAY_HEAD.unpack_from(found[0])[3], dtype)
+        for name, array in zip(fields.values(), found, strict=True):
+            rows[name] = np.frombuffer(array, _array_item(dtype[name]), offset=_ARRAY_HEAD.size)["value"]
+        return rows
 
     def insert(self, table: str, rows: Rows, on_conflict: str = "") -> None:
         columns = {name: rows[name] for name in rows.dtype.names or ()}
