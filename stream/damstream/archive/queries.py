@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from damstream.archive.database import Column, Connection
 from damstream.archive.schema import GROUP
@@ -13,6 +13,7 @@ from damstream.types.revisions import REVISION, Rows
 # Channels of one group, numbered from `channel` to `last_channel`. They have no rows outside `since` to `until`.
 CHANNELS = np.dtype([("channel", "i4"), ("last_channel", "i4"), ("since", "i8"), ("until", "i8")])
 _ONE_CHANNEL = "channel, channel, since, until FROM archive_channels"
+_Each = int | NDArray[np.int64]  # one number for all of the channels given, or one for each
 
 
 def site_number(db: Connection, site: str) -> int:
@@ -83,12 +84,12 @@ class SiteQueries:
     def last_batch(self) -> int:
         return self.db.query("SELECT coalesce(max(batch), 0) FROM archive_sites WHERE site = ?", self.site)[0][0]
 
-    def revisions(self, channels: Rows, first: ArrayLike, last: ArrayLike, dtype: np.dtype = REVISION) -> Rows:
+    def revisions(self, channels: Rows, first: _Each, last: _Each, dtype: np.dtype = REVISION) -> Rows:
         """Every revision in each of these spans, in any order."""
         return self._each(", ".join(dtype.names or ()), "", channels, first, last, dtype)
 
     def leading(
-        self, channels: Rows, first: ArrayLike, last: int, most: ArrayLike, dtype: np.dtype = REVISION
+        self, channels: Rows, first: _Each, last: int, most: _Each, dtype: np.dtype = REVISION
     ) -> tuple[Rows, NDArray[np.int64]]:
         """The first `most` revisions in each span, and any others of the same time as the last of those.
 
@@ -127,10 +128,10 @@ class SiteQueries:
         columns: str,
         ending: str,
         channels: Rows,
-        first: ArrayLike,
-        last: ArrayLike,
+        first: _Each,
+        last: _Each,
         dtype: np.dtype,
-        most: ArrayLike | None = None,
+        most: _Each | None = None,
     ) -> Rows:
         given = {
             "bottom": channels["channel"],

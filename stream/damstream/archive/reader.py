@@ -1,6 +1,6 @@
 """Reading one site's archive."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -93,7 +93,7 @@ class SiteArchive:
         with self.queries() as queries:
             return queries.count(ranges(queries.channels()[1]))
 
-    def dump(self) -> Iterator[bytes]:
+    def dump(self) -> Generator[bytes, None, None]:
         """All of the site as of one moment, for `Archive.load` on either database, in parts of a few megabytes."""
         with self._database.separate_transaction() as db:
             yield from transfer.dump(SiteQueries(db, site_number(db, self.site)))
