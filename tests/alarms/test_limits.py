@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from damstream.clock import DAY, HOUR, MINUTE
+from damstream.clock import DAY, HOUR, MINUTE, rfc3339
 from damstream.types.commands import Accept, Configure, Replace, ReturnToService, TakeOutOfService
+from damstream.types.readings import Readings
 from damstream.types.site import AlarmSettings, Bounds
 from tests.alarms.timeline import DRY, NOT_READ, START, Timeline, level, point, site_of, wavy
 
@@ -64,7 +65,17 @@ def test_a_late_breach_is_told_even_if_it_had_ended():
     dam = settled(point(limit=LIMIT))
     dam.read(HOUR, taken=START + 36 * HOUR, P=111)
     assert dam.told() == ["limit P raised warning", "limit P cleared"]
-    assert "late readings" in dam.last.message and "It had ended by 2020-01" in dam.last.message
+    assert "back within its limits" in dam.last.message and "readings came late" in dam.last.message
+
+
+def test_every_breach_in_a_back_fill_is_told_with_its_own_time():
+    dam = Timeline(site_of(point(limit=LIMIT)))
+    dam.read(10 * DAY, P=100)
+    hours, values = np.arange(100), np.full(100, 100.0)
+    values[[22, 45, 70]] = 111
+    dam.step(Readings.of([0] * 100, START + hours[::-1] * HOUR, values[::-1]))
+    assert dam.told() == ["limit P raised warning", "limit P cleared"] * 3
+    assert {change.since for change in dam.changes} == {rfc3339(START + hour * HOUR) for hour in (22, 45, 70)}
 
 
 def test_a_late_reading_within_limits_does_not_clear_a_later_breach():

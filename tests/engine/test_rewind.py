@@ -215,6 +215,16 @@ def test_a_void_that_is_taken_back_counts_again_under_the_calibration_in_force(l
         host.act(Reinstate, point=NAME, time=LIVE + 10 * DAY)
 
 
+def test_corrections_of_fitted_readings_ask_for_a_refit_at_most_every_ten_minutes(host):
+    for day in -30, -40:
+        host.send(shifted(days(day, day + 1, P), 0.001))
+        host.settle()
+        assert host.engine.refresh_due() == (day == -30)
+        host.settle_and_refit()
+    host.engine.tick(host.engine.next_tick())
+    assert host.engine.refresh_due()
+
+
 def test_a_void_or_a_note_needs_a_reading_and_a_note_changes_nothing(host):
     for kind in Void, Note:
         with pytest.raises(AssertionError, match="has no reading at"):

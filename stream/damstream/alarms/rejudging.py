@@ -13,13 +13,13 @@ from damstream.alarms.judged_points import JudgedPoints
 from damstream.alarms.ledger import Alarm, Ended, Finding
 from damstream.alarms.neighbours import Channels
 from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule
-from damstream.alarms.wording import when
 from damstream.clock import DAY, FOREVER, from_rfc3339
 from damstream.errors import InputError
+from damstream.types.flags import CORRECTED
 
 # How long a reading goes on bearing on the rules: four time constants of the drift's mean.
 REACH = 60 * DAY
-_CAME_LATE = "These readings came late, so this is told only now."
+_MOST_MISSED = 10  # of one rule and channel: a back-fill of years must not bury what stands now
 
 
 class Revised(NamedTuple):
@@ -28,7 +28,7 @@ class Revised(NamedTuple):
     start: int
     end: int  # FOREVER if that is its latest reading
     cause: str  # a clause
-    late: bool  # readings have been added, and none changed
+    late: Rows  # the revisions from `start` to `end` that came out of order, so that no rule saw them in their place
     judged_from: int  # FOREVER if the rules that need a model are to stay as they are
     exact: bool  # the model that judges it again is the one that judged it at first
 
@@ -87,13 +87,15 @@ class Rejudging:
                 self._context.past.merge(id, self._pasts[n], max(change.start, change.judged_from), change.end)
             for rule, alarm in found.items():
                 before, episodes = self._ledger.get(rule, id), ended.get((rule.name, id), [])
-                if not before:
-                    self._tell_missed(rule, episodes, change)
-                elif isinstance(rule, ArrivalRule) and rule.outlasts(channel, self._on_arrival[rule.name][n]):
+                if before and isinstance(rule, ArrivalRule) and rule.outlasts(channel, self._on_arrival[rule.name][n]):
                     continue
-                elif not alarm or (alarm.since > before.raised and _may_differ(before, alarm, change)):
-                    self._withdraw(rule, before, episodes, Finding(now, change.cause, region=rule.region(channel)))
-                    relieved.add(id)
+                if not before or not alarm or (alarm.since > before.raised and _may_differ(before, alarm, change)):
+                    missed = self._missed(rule, before, episodes, change)
+                    if before and not self._end(rule, before, episodes, change, now):
+                        relieved.add(id)
+                    for episode, end in missed:
+                        self._ledger.restate(rule, episode, episode.since)
+                        self._ledger.clear(rule, id, _told_late(end))
                 if alarm:
                     self._bring_into_line(rule, alarm, change)
         return relieved, unchanged
@@ -110,27 +112,31 @@ class Rejudging:
                 return True
         return False
 
-    def _withdraw(self, rule: ChannelRule, alarm: Alarm, episodes: Ended, cause: Finding) -> None:
-        cause.message = f"This alarm on {alarm.subject} no longer holds, now that {cause.message}."
-        if end := next((end for found, end in episodes if found.since <= alarm.raised <= end.time), None):
-            cause.message += f" It had ended by {when(end.time, self._context.site)}: {end.message}"
-        self._ledger.clear(rule, alarm.subject, cause)
+    def _end(self, rule: ChannelRule, alarm: Alarm, episodes: Ended, change: Revised, now: int) -> bool:
+        """Clear an alarm that no longer stands. Returns whether it was a true one, which later readings had ended."""
+        end = next((end for found, end in episodes if found.since <= alarm.raised < end.time), None)
+        message = f"This alarm on {alarm.subject} no longer holds, now that {change.cause}."
+        region = -1 if alarm.latest.region is None else alarm.latest.region
+        self._ledger.clear(rule, alarm.subject, _told_late(end) if end else Finding(now, message, region=region))
+        return end is not None
 
-    def _tell_missed(self, rule: ChannelRule, episodes: Ended, change: Revised) -> None:
-        """Raise and clear the worst alarm that late readings would have had, if it is not one that was told."""
-        if not (episodes and change.late and rule.concerns == "structure"):
-            return
-        told = self._ledger.last_cleared(rule, episodes[0][0].subject)
+    def _missed(self, rule: ChannelRule, before: Alarm | None, episodes: Ended, change: Revised) -> Ended:
+        """The alarms, since ended, that readings would have raised had they come in order. Nobody has been told."""
+        if not episodes or rule.concerns != "structure":
+            return []
+        # A corrected value meets its limits, but a whole corrected record is no news to a model.
+        times = change.late["time"][(change.late["flags"] & CORRECTED == 0) | isinstance(rule, ArrivalRule)]
+        told = [(before.raised, before.raised)] if before else []
+        if last := self._ledger.last_cleared(rule, episodes[0][0].subject):
+            told.append((last.since, from_rfc3339(last.latest.time)))
         missed = [
             (alarm, end)
             for alarm, end in episodes
-            if change.start <= alarm.raised <= change.end
-            and not (told and told.since <= end.time and alarm.since <= from_rfc3339(told.latest.time))
+            if (alarm.raised in times or alarm.since in times)
+            and not any(start < end.time and alarm.since <= stop for start, stop in told)
         ]
-        if missed:
-            alarm, end = max(missed, key=lambda episode: (abs(episode[0].level), episode[0].since))
-            self._ledger.restate(rule, alarm, alarm.since)
-            self._ledger.clear(rule, alarm.subject, structs.replace(end, message=f"{end.message} {_CAME_LATE}"))
+        worst = sorted(missed, key=lambda episode: (abs(episode[0].level), episode[0].since))[-_MOST_MISSED:]
+        return sorted(worst, key=lambda episode: episode[0].since)
 
     def _bring_into_line(self, rule: ChannelRule, alarm: Alarm, change: Revised) -> None:
         before = self._ledger.get(rule, alarm.subject)
@@ -147,3 +153,7 @@ class Rejudging:
 def _may_differ(before: Alarm, found: Alarm, change: Revised) -> bool:
     """Whether the change accounts for an alarm's having another start."""
     return change.exact or change.bears_on(before) or change.bears_on(found)
+
+
+def _told_late(end: Finding) -> Finding:
+    return structs.replace(end, message=f"{end.message} This is told now as readings came late or were corrected.")

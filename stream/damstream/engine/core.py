@@ -215,7 +215,7 @@ class Engine:
         return self._finish(out)
 
     def next_tick(self) -> int:
-        return min(self.status.rewind_at, self._join.next_deadline(), self.alarms.next_tick())
+        return min(self._rewinds.next_tick(), self._join.next_deadline(), self.alarms.next_tick())
 
     def _finish(self, out: Output) -> Output:
         out.alarms += self.alarms.drain()

@@ -24,6 +24,9 @@ class Progress(Struct):
     # one, with how often they did so then.
     rewind_at: int = FOREVER
     interrupted: tuple[int, int] = (NEVER, 0)
+    # Corrections ask for a refit no sooner than `next_refit_request`; `refit_wanted` if they are waiting to.
+    next_refit_request: int = NEVER
+    refit_wanted: bool = False
 
     def overdue(self, every: int) -> bool:
         """Whether the periodic refit is due. It is at least weekly while a point has no model."""

@@ -14,11 +14,11 @@ from dammodels.data import Indices
 from damstream.alarms.rejudging import REACH, Revised
 from damstream.clock import DAY, FOREVER, NEVER, YEAR
 from damstream.engine.checkpoints import Checkpoint
-from damstream.engine.marks import ADDED, FROM_THE_START, LOAD, MODEL, cause
+from damstream.engine.marks import FROM_THE_START, MODEL, OWN, cause
 from damstream.engine.pipeline import Pipeline
 from damstream.engine.rerun import Rerun
 from damstream.state import Records
-from damstream.types.flags import DAILY_MEAN, HISTORY
+from damstream.types.flags import DAILY_MEAN, HISTORY, LATE
 from damstream.types.readings import Status
 
 JUDGED_AGAIN = YEAR  # before the model in use was fitted. An older change only bears on the next fit
@@ -125,14 +125,15 @@ class Rewind:
 
         pipeline.windows.heads["arrived"][channels] = heads["arrived"]
         pipeline.windows.heads["archived_at"][channels] = np.maximum(latest[channels], starts.after)
-        revised = [
-            Revised(start, FOREVER if end >= last else end, cause(why), why & ~LOAD == ADDED, judged_from, exact)
-            for start, end, why, last in zip(
-                *(pipeline.marks.rows[name][channels].tolist() for name in ("start", "end", "why")),
-                heads["time"].tolist(),
-                strict=True,
+        late, revised = rows[rows["flags"] & (LATE | HISTORY) == LATE], []
+        bounds = np.searchsorted(late["channel"], [channels, channels + 1]).T.tolist()
+        marks = pipeline.marks.rows[["start", "end", "why"]][channels].tolist()
+        for (first, last, why), latest_time, own in zip(marks, heads["time"].tolist(), bounds, strict=True):
+            new = late[slice(*own) if why & OWN else slice(0)]
+            new = new[(new["time"] >= first) & (new["time"] <= last)]
+            revised.append(
+                Revised(first, FOREVER if last >= latest_time else last, cause(why), new, judged_from, exact)
             )
-        ]
         relieved, unchanged = rejudging.finish(revised, self._now)
         if judged_from == FOREVER:
             pipeline.filters[channels] = filters

@@ -8,7 +8,7 @@ import numpy as np
 from dammodels.compiled import compiled
 from dammodels.data import Indices
 from damstream.alarms.rejudging import REACH
-from damstream.clock import FOREVER, NEVER, YEAR
+from damstream.clock import FOREVER, MINUTE, NEVER, YEAR
 from damstream.engine.archived import ALL
 from damstream.engine.history import outside
 from damstream.engine.marks import CHANGED, MODEL, OWN, RECALIBRATED, REPLACED, VOIDED
@@ -27,6 +27,7 @@ _FROM_THE_START = 500  # what a channel costs besides, if it has to go by itself
 _INTERRUPTIONS = 8  # of one moment's readings, so that a shuffled file is not rewound at every other one
 
 _ALTERED = CHANGED | VOIDED | RECALIBRATED  # readings that a model was fitted on may be gone
+_BETWEEN_REFITS = 10 * MINUTE  # or a trickle of corrections would keep a core busy
 # A model is outdated if it misses half of the readings of its last two years by this many standard deviations, where a
 # sound one would by 0.67.
 _MISFIT, _FITTED, _SAMPLE, _FEWEST = 1.25, 2 * YEAR, 200, 3
@@ -69,7 +70,12 @@ class RewindQueue:
         self.run_small(now, out)
         return max(_until_marked(heads["read_at"].copy(), self._marks.rows["why"] & OWN != 0, entries), 1)
 
+    def next_tick(self) -> int:
+        status = self._status
+        return min(status.rewind_at, status.next_refit_request if status.refit_wanted else FOREVER)
+
     def run_small(self, now: int, out: Output) -> None:
+        self._request_refit(now)
         if self._status.rewind_at == FOREVER:
             return
         self.recalibration.advance(now, out, _SMALL // 2)
@@ -116,6 +122,12 @@ class RewindQueue:
             awaited[channels] = 0
             self._marks.add(channels, NEVER, FOREVER, MODEL, now)
 
+    def _request_refit(self, now: int) -> None:
+        status = self._status
+        if status.refit_wanted and now >= status.next_refit_request:
+            self._pipeline.alarms.request_refit()
+            status.refit_wanted, status.next_refit_request = False, now + _BETWEEN_REFITS
+
     def _ready(self, now: int | None, *, small: bool = False) -> Indices:
         """The channels to rewind next: loads come before points. With no `now`, none waits for more readings."""
         marks, loads, recalibrating = self._marks, self._pipeline.loads, self.recalibration.channels
@@ -156,7 +168,8 @@ class RewindQueue:
 
         version = pipeline.scorer.version
         if version and ((marks["why"] & _ALTERED != 0) & (marks["start"] <= version.time)).any():
-            pipeline.alarms.request_refit()
+            self._status.refit_wanted = True
+            self._request_refit(now)
         if version and channels[0] < pipeline.loads:
             pipeline.scorer.forget_loads()
             if ((marks["why"] & RECALIBRATED != 0) & (marks["start"] < version.time - REACH)).any():
