@@ -50,7 +50,8 @@ class Basis(NamedTuple):
     def design(self, lags: Lags, moments: Moments) -> Design:
         count, width = len(moments.time), len(self.terms)
         design = Design(np.empty((count, width)), np.empty((count, width)), np.empty(count, np.uint8), np.empty(count))
-        fill(*self, *lags, *[np.ascontiguousarray(column, np.float64) for column in moments], *design)
+        time, value, age = [np.ascontiguousarray(column, np.float64) for column in moments]
+        fill(*self, *lags, time, value, age, *design)
         return design
 
     def level_slopes(self, *levels: float) -> Floats:

@@ -29,6 +29,7 @@ def csv_rows(frame: pl.DataFrame) -> bytes:
 
 def _cells(column: pl.Series) -> pl.Series:
     """Times and texts repeat, so each distinct one is worded once."""
+    texts: dict[int | str, str | None]
     if column.dtype == pl.Datetime:
         column = column.dt.epoch("us")
         texts = {time: rfc3339(time) for time in column.drop_nulls().unique()}
