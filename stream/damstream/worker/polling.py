@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from damstream.worker.routing import Poll, Router
 _ENVELOPE, _READING = 80, 16  # bytes, roughly: a message's site and time, and each name and value
 _LONGEST_POLL = 1.0  # seconds. A new model can bring the next tick forward meanwhile
 _LOOK_AHEAD = 0.003  # seconds between looks at the consumer during a commit
+_LONGEST_AHEAD = 0.25  # seconds. A slower commit may outlast a rebalance, and the consumer is then no longer ours
 _SLICE = 32  # messages taken from the consumer at first
 _MOST_AHEAD = 200  # readings. Any more are a backlog, which can wait in Kafka
 _LINGER = 0.05  # seconds for which forecasts may wait for more readings to share their commit
@@ -173,9 +175,11 @@ class Poller:
         aiokafka fetches a partition again only once its last fetch is taken. Left alone, it would hold the first
         message that came during a commit, and those behind it would have to wait for two more.
         """
-        while not (await asyncio.wait([commit], timeout=_LOOK_AHEAD))[0] and self._readings() < _MOST_AHEAD:
-            if not self._stepping:
-                await self._fetch(0, _SLICE)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_AHEAD):
+                while not (await asyncio.wait([commit], timeout=_LOOK_AHEAD))[0] and self._readings() < _MOST_AHEAD:
+                    if not self._stepping:
+                        await self._fetch(0, _SLICE)
         await commit
 
     async def _fill(self, wait: float) -> None:
