@@ -51,7 +51,7 @@ class Basis(NamedTuple):
         count, width = len(moments.time), len(self.terms)
         design = Design(np.empty((count, width)), np.empty((count, width)), np.empty(count, np.uint8), np.empty(count))
         time, value, age = [np.ascontiguousarray(column, np.float64) for column in moments]
-        fill(*self, *lags, time, value, age, *design)
+        fill(*self, *lags, time, value, age, design.terms, design.term_sd, design.condition, design.level)
         return design
 
     def level_slopes(self, *levels: float) -> Floats:
