@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from damstream.cli import main
 from damstream.clock import DAY, rfc3339
-from damstream.engine import rewinds
+from damstream.engine import rewind_queue
 from damstream.engine.forecast_json import NUMBERS
 from damstream.replay import Replay, files
 from damstream.replay.events import read_events
@@ -75,7 +75,7 @@ def test_a_known_past_event_ends_the_alarm_and_is_audited(dam, tmp_path):
 
 
 def test_a_void_is_rewound_however_large_and_the_refits_go_on(dam, tmp_path, monkeypatch):
-    monkeypatch.setattr(rewinds, "_SMALL", 2)
+    monkeypatch.setattr(rewind_queue, "_SMALL", 2)
     site, readings = replace(dam[1].site, model=ModelSettings(regions="one")), dam[1].readings
     read, taken = (rfc3339(readings.time[0] + days * DAY) for days in (20, 100))
     event = f'[[events]]\ntime = {taken}\nreading = {read}\naction = "void"\npoint = "level"\nwho = "A"\nwhy = "B"'
