@@ -119,6 +119,26 @@ def test_a_correction_that_shows_a_departure_raises_its_alarm_and_is_not_learned
     assert [(kind, since) for kind, _, _, since in host.standing] == [("residual", rfc3339(LIVE + 40 * DAY))]
 
 
+@pytest.mark.parametrize("first", [-450, -50])
+def test_a_step_that_corrected_history_shows_is_alarmed_and_not_learned(host, first):
+    host.send(shifted(days(first, 20, P), 2 * SPREAD), history=True)
+    host.settle_and_refit()
+    live(host, shifted(days(20, 60), 2 * SPREAD))
+    assert host.kinds == [f"residual {NAME}"] and host.forecasts[-6].residual > 1.5 * SPREAD
+
+
+def test_a_step_in_the_history_that_a_dated_calibration_takes_out_gives_no_alarm():
+    stepped = shifted(days(-10_000, 0), 5 * SPREAD, first=-450)
+    host, feeds = (
+        Host(DAM.site).load(stepped),
+        Feed(since=LIVE - 450 * DAY, calibration=Calibration(offset=-5 * SPREAD)),
+    )
+    host.configure(changed(host.site, P, feeds=(Feed(), feeds)))
+    host.settle_and_refit()
+    live(host, days(0, 40))
+    assert host.alarms == [] and abs(host.forecasts[-6].residual) < SPREAD / 2
+
+
 def test_a_departure_in_a_back_fill_is_told_once_though_it_had_ended(host):
     host.send(days(40, 43))
     host.send(shifted(days(20, 40), SPREAD, first=25, last=32))

@@ -13,7 +13,7 @@ from damstream.alarms.judged_points import JudgedPoints
 from damstream.alarms.ledger import Alarm, Ended, Finding
 from damstream.alarms.neighbours import Channels
 from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule
-from damstream.clock import DAY, FOREVER, from_rfc3339
+from damstream.clock import DAY, FOREVER, YEAR, from_rfc3339
 from damstream.errors import InputError
 from damstream.types.flags import CORRECTED
 
@@ -96,6 +96,8 @@ class Rejudging:
                     for episode, end in missed:
                         self._ledger.restate(rule, episode, episode.since)
                         self._ledger.clear(rule, id, _told_late(end))
+                if alarm and not before and isinstance(rule, ModelRule):
+                    self._exclude_unjudged(channel, alarm, change)
                 if alarm:
                     self._bring_into_line(rule, alarm, change)
         return relieved, unchanged
@@ -111,6 +113,13 @@ class Rejudging:
             if before and not change.bears_on(before) and abs(alarm.level if alarm else 0) < abs(before.level):
                 return True
         return False
+
+    def _exclude_unjudged(self, channel: int, alarm: Alarm, change: Revised) -> None:
+        """Keep from fits the part of a newly shown departure that lies before the judging, as in a history."""
+        first_read = self._context.on_arrival["shared"]["first_read"][channel]
+        # A year must be left to fit on.
+        if first_read + YEAR <= change.start < change.judged_from >= alarm.since - REACH and change.end >= alarm.since:
+            self._context.past.exclude(alarm.subject, change.start, alarm.since)
 
     def _end(self, rule: ChannelRule, alarm: Alarm, episodes: Ended, change: Revised, now: int) -> bool:
         """Clear an alarm that no longer stands. Returns whether it was a true one, which later readings had ended."""

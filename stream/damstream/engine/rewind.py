@@ -61,8 +61,9 @@ def find_starts(pipeline: Pipeline, channels: Indices) -> Starts:
 class Rewind:
     """Rewinds channels, all loads or all points. `rows` are their readings from `Starts.after`, by channel and time."""
 
-    def __init__(self, pipeline: Pipeline, starts: Starts, rows: Records, now: int) -> None:
+    def __init__(self, pipeline: Pipeline, starts: Starts, rows: Records, departed: set[int], now: int) -> None:
         self._pipeline, self._starts, self._rows, self._now = pipeline, starts, rows, now
+        self._departed = departed  # by the change, and perhaps years ago: these are judged from where it begins
         self._checkpoints, self._changed = starts.checkpoints, set[int]()
         self._departures: dict[str, int] = {}  # the start of each point's earliest standing alarm of a model
         for alarm in pipeline.alarms.model_alarms():
@@ -156,7 +157,8 @@ class Rewind:
             return NEVER
         point, live = pipeline.state.channels[channel], np.flatnonzero(rows["flags"] & HISTORY == 0)
         history_end = rows["time"][max(live[0] - 1, 0) if len(live) else -1]
-        start = max(min(mark["start"], version.time) - REACH, version.time - JUDGED_AGAIN, judged["first"] or NEVER)
+        earliest = NEVER if channel in self._departed else version.time - JUDGED_AGAIN
+        start = max(min(mark["start"], version.time) - REACH, earliest, judged["first"] or NEVER)
         start = min(start, self._departures.get(point, FOREVER) - 1)
         return int(max(start, history_end, pipeline.alarms.past.of(point).accepted))
 

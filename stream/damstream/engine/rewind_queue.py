@@ -8,16 +8,15 @@ import numpy as np
 from dammodels.compiled import compiled
 from dammodels.data import Indices
 from damstream.alarms.rejudging import REACH
-from damstream.clock import FOREVER, MINUTE, NEVER, YEAR
+from damstream.clock import FOREVER, MINUTE, NEVER
 from damstream.engine.archived import ALL
-from damstream.engine.history import outside
-from damstream.engine.marks import CHANGED, MODEL, OWN, RECALIBRATED, REPLACED, VOIDED
+from damstream.engine.marks import CHANGED, MODEL, OWN, RECALIBRATED, VOIDED
+from damstream.engine.misfit import misfits
 from damstream.engine.output import Output
 from damstream.engine.pipeline import Pipeline
 from damstream.engine.recalibration import Recalibration
 from damstream.engine.rewind import JUDGED_AGAIN, Rewind, Starts, find_starts
 from damstream.state import Records
-from damstream.types.flags import LATE
 from damstream.types.readings import Status
 from damstream.types.revisions import ArchiveReader, Rows
 
@@ -28,9 +27,6 @@ _INTERRUPTIONS = 8  # of one moment's readings, so that a shuffled file is not r
 
 _ALTERED = CHANGED | VOIDED | RECALIBRATED  # readings that a model was fitted on may be gone
 _BETWEEN_REFITS = 10 * MINUTE  # or a trickle of corrections would keep a core busy
-# A model is outdated if it misses half of the readings of its last two years by this many standard deviations, where a
-# sound one would by 0.67.
-_MISFIT, _FITTED, _SAMPLE, _FEWEST = 1.25, 2 * YEAR, 200, 3
 
 
 class RewindJob:
@@ -156,10 +152,10 @@ class RewindQueue:
         marks = self._marks.rows[channels]
         rows = self._rows(starts, read)
         self._extend_times(rows)
-        if channels[0] >= pipeline.loads:
-            self._outdate([channel for channel in channels.tolist() if self._is_outdated(channel, starts, rows)])
+        outdated, departed = misfits(pipeline, channels[starts.after == NEVER], channels, rows)
+        self._outdate(outdated)
         pipeline.score(pipeline.join.take(channels), now, out)
-        Rewind(pipeline, starts, rows, now).run()
+        Rewind(pipeline, starts, rows, departed, now).run()
         self._marks.remove(channels)
         for channel in channels[marks["why"] & RECALIBRATED != 0].tolist():
             pipeline.alarms.recalibrated(channel, now)
@@ -220,30 +216,6 @@ class RewindQueue:
             self._status.site_requests += 1
             self._marks.rows["outdated"][channels] = self._status.site_requests
             self._pipeline.scorer = self._pipeline.scorer_of(self._pipeline.scorer.version)
-
-    def _is_outdated(self, channel: int, starts: Starts, rows: Rows) -> bool:
-        """Whether the point's model was fitted on another record than the one that it has now."""
-        pipeline, mark, version = self._pipeline, self._marks.rows[channel], self._pipeline.scorer.version
-        if not (version and pipeline.scorer.model[channel]) or mark["why"] & MODEL or mark["start"] > version.time:
-            return False
-        rows = rows[slice(*np.searchsorted(rows["channel"], [channel, channel + 1]))]
-        rows = rows[rows["status"] == Status.MEASURED]
-        if mark["why"] & REPLACED:
-            return len(rows[rows["time"] >= mark["start"]]) >= _FEWEST
-        if starts.after[np.searchsorted(starts.channels, channel)] > NEVER:
-            return False
-        point = pipeline.state.channels[channel]
-        fit = pipeline.alarms.fit_restrictions(self._status.watermark)
-        times, since = rows["time"], max([version.time - _FITTED, *fit.breaks.get(point, ())])
-        rows = rows[(times >= since) & (times <= version.time) & outside(times, fit.excluded.get(point, ()))]
-        rows = rows[:: len(rows) // _SAMPLE + 1]
-        if len(rows) < _FEWEST or np.mean((rows["time"] >= mark["start"]) & (rows["time"] <= mark["end"])) < 0.5:
-            return False
-        rows["flags"] = LATE  # so that the filter does not move
-        scored = pipeline.scorer.score(rows, pipeline.filters)
-        # Loads that are far out of range widen the band, and must not excuse the model.
-        sd = np.fmin(scored.sd, 3 * version.forecaster.rmse[pipeline.scorer.row[channel]])
-        return bool(np.mean(abs(scored.value - scored.expected) > _MISFIT * sd) > 0.5)
 
 
 @compiled()

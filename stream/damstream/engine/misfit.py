@@ -1,0 +1,75 @@
+"""Whether a model still fits its own past once the record has changed, and if not, which of the two is at fault."""
+
+import numpy as np
+
+from dammodels.data import Floats, Indices
+from damstream.clock import NEVER, YEAR
+from damstream.engine.history import outside
+from damstream.engine.marks import MODEL, REPLACED
+from damstream.engine.pipeline import Pipeline
+from damstream.types.flags import LATE
+from damstream.types.readings import Status
+from damstream.types.revisions import Rows
+
+# A model misfits if it misses half of the readings of its last two years by this many standard deviations, where a
+# sound one would by 0.67.
+_MISFIT, _FITTED, _SAMPLE = 1.25, 2 * YEAR, 200
+_FEWEST = 3  # readings, for a median or a new zero
+_NEARLY_ALL = 0.9  # of a record: a new gain leaves the readings near zero as they were
+
+
+def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Rows) -> tuple[list[int], set[int]]:
+    """Of these marked channels, the points whose models are outdated, and those that have been departed for long.
+
+    `rows` are their readings, by channel and time; for those `read_whole`, from the first.
+    """
+    outdated, departed, version = [], set(), pipeline.scorer.version
+    marks, whole = pipeline.marks.rows[channels], set(read_whole.tolist())
+    if not version:
+        return [], set()
+    concerned = (pipeline.scorer.model[channels] > 0) & (marks["why"] & MODEL == 0) & (marks["start"] <= version.time)
+    for channel, mark in zip(channels[concerned].tolist(), marks[concerned], strict=True):
+        if not (mark["why"] & REPLACED or channel in whole):
+            continue
+        own = rows[slice(*np.searchsorted(rows["channel"], [channel, channel + 1]))]
+        own = own[own["status"] == Status.MEASURED]
+        if mark["why"] & REPLACED:
+            outdated += [channel] * (len(own[own["time"] >= mark["start"]]) >= _FEWEST)
+            continue
+        fit, point = pipeline.alarms.fit_restrictions(pipeline.status.watermark), pipeline.state.channels[channel]
+        own = own[(own["time"] <= version.time) & outside(own["time"], fit.excluded.get(point, ()))]
+        own = own[own["time"] >= max(fit.breaks.get(point, ()), default=NEVER)]
+        if not _misfits(pipeline, own[own["time"] >= version.time - _FITTED], mark["start"], mark["end"]):
+            continue
+        before = int(own["time"].searchsorted(mark["start"]))
+        if len(own) - before >= _NEARLY_ALL * len(own) or _step_is_gone(pipeline, own, before):
+            outdated.append(channel)
+        else:
+            departed.add(channel)
+    return outdated, departed
+
+
+def _misfits(pipeline: Pipeline, rows: Rows, start: int, end: int) -> bool:
+    rows = rows[:: len(rows) // _SAMPLE + 1]
+    if len(rows) < _FEWEST or np.mean((rows["time"] >= start) & (rows["time"] <= end)) < 0.5:
+        return False
+    return bool(np.mean(abs(_scores(pipeline, rows)) > _MISFIT) > 0.5)
+
+
+def _step_is_gone(pipeline: Pipeline, rows: Rows, before: int) -> bool:
+    """Whether the model misses alike on both sides of where the change begins, as if it had learned a step there."""
+    earlier, later = (
+        np.median(_scores(pipeline, part)) for part in (rows[:before][-_FEWEST:], rows[before : before + _FEWEST])
+    )
+    return bool(abs(later) > 2 * _MISFIT and abs(later - earlier) < abs(later) / 2)
+
+
+def _scores(pipeline: Pipeline, rows: Rows) -> Floats:
+    """One point's residuals under the model in use, in standard deviations."""
+    scorer, rows = pipeline.scorer, rows.copy()
+    assert scorer.version
+    rows["flags"] = LATE  # so that the filter does not move
+    scored = scorer.score(rows, pipeline.filters)
+    # Loads that are far out of range widen the band, and must not excuse the model.
+    sd = np.fmin(scored.sd, 3 * scorer.version.forecaster.rmse[scorer.row[rows["channel"][0]]])
+    return (scored.value - scored.expected) / sd
