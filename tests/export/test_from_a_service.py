@@ -133,6 +133,8 @@ def test_a_folder_that_0_1_0_left_gives_the_same_before_and_after_it_is_served(s
     assert marked.height > 600
     both = marked.join(means, "time")
     np.testing.assert_allclose(both["value"], both["value_right"])
+    level = sent.filter(point="level")["value"]
+    assert before.filter(point="level")["value"].is_between(level.min(), level.max()).all()
     assert before.filter(point=point, status="measured")["value"].to_list() == own["value"][-256:].to_list()
 
     service = serve("site.toml")

@@ -47,7 +47,8 @@ def rows_held(pipeline: Pipeline, channel: int) -> Rows:
             times[partly] = (first // DAY * DAY + first - 1) // 2
         else:
             days["used"][partly] = 0
-        kept = (times // DAY < first // DAY) | ((times // DAY == first // DAY) & (days["used"] > 0))
+        kept = times // DAY < first // DAY
+        kept[partly] = days["used"][partly] > 0
         days, times = days[kept], times[kept]
     if channel < len(site.loads) and site.loads[channel].role == "rainfall":
         days["value"] *= np.maximum(days["used"], 1)
