@@ -87,6 +87,15 @@ def test_pointing_reads_the_forecast_that_was_issued_in_the_sites_time_and_dragg
     expect(page.locator("#point figure > svg").first).to_contain_text(re.compile(r"Dec \d{1,2}\D"))
 
 
+def test_only_the_time_shown_is_read_from_the_archive(page):
+    readings = page.locator("#point figure > svg .dots.reading").first
+    assert 300 < readings.get_attribute("d").count("M") <= 366
+    assert all("&start=" in url for url in page.asked if "/traces" in url)
+    page.get_by_role("button", name="All", exact=True).click()
+    expect(page.locator("#point figure > svg").first).to_contain_text("2022")
+    assert readings.get_attribute("d").count("M") > 1000
+
+
 def test_the_search_and_the_legend_narrow_the_table_and_the_map(page):
     page.get_by_label("Find a point").fill("大坝")
     expect(rows(page)).to_have_text(["大坝 P5"])

@@ -1,6 +1,7 @@
 """The report, in Chromium."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,9 +9,12 @@ from playwright.sync_api import expect
 
 from damstream.clock import DAY
 from damstream.engine import Engine
+from damstream.types import flags
 from damstream.types.readings import Readings
 from damstream.types.site import Point, Site
-from damstream.views.report import write_report
+from damstream.views.overview import overview_of
+from damstream.views.report import write, write_report
+from damstream.views.traces import traces_of
 from tests.views.dams import FORMULA, NAMES, SITE, SITE_PATH
 
 
@@ -75,3 +79,19 @@ def test_odd_records_are_drawn(tab, tmp_path, values):
     assert tab.locator("#point figure > svg").count() == (len(values) > 0)
     assert not re.search("NaN|undefined|null|Infinity|1970", tab.locator("main").inner_html())
     assert f"have {len(values):,} reading" in tab.locator(".cover").inner_text()
+
+
+def test_daily_means_and_a_retired_point_are_said_to_be_such(tab, tmp_path):
+    engine = bare_engine(np.arange(30.0))
+    record, overview = engine.archived(["P"]), overview_of(engine)
+    record["flags"][:20] |= flags.DAILY_MEAN
+    overview.channels[0].retired = overview.held[1]
+    write(tmp_path / "old.html", overview, partial(traces_of, engine, lambda *_: record), [], [], None)
+    tab.goto((tmp_path / "old.html").as_uri())
+    expect(tab.locator(".cover")).to_contain_text("10 readings in the period, and 20 daily means")
+    expect(tab.locator("#point h2 .badge")).to_have_text("Retired")
+    expect(tab.locator("#point")).to_contain_text("Up to 2022-01-27 there are daily means")
+    marks = [
+        tab.locator(f"#point figure > svg .{style}").get_attribute("d").count("M") for style in ("mean", "reading")
+    ]
+    assert marks == [20, 10]

@@ -17,7 +17,6 @@ from damstream.views import html_file
 from damstream.views.alarm_history import AlarmHistory, history_of, standing_at
 from damstream.views.overview import ChannelSummary, Overview, overview_of
 from damstream.views.traces import ALWAYS, Period, Trace, reader_of, traces_of
-from damstream.writers.atomic import write_whole
 
 Traces = Callable[[Sequence[str], Period, int], Iterable[Trace]]
 
@@ -79,9 +78,7 @@ def write(
         "traces": [traces[row.id] for row in channels],
     }
     with writing_to(path):
-        write_whole(
-            path, html_file.html("report", f"Monitoring report: {overview.site}", msgspec.json.encode(document))
-        )
+        path.write_bytes(html_file.html("report", f"Monitoring report: {overview.site}", msgspec.json.encode(document)))
 
 
 def check_period(site: str, held: Period | None, period: Period) -> None:
