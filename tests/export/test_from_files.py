@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import zipfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -54,7 +56,7 @@ def rows_of(path):
 
 
 def test_the_readings_are_in_time_order_calibrated_and_in_utc():
-    header, *lines = open(export(), encoding="utf-8").read().splitlines()  # noqa: SIM115, PTH123
+    header, *lines = Path(export()).read_text(encoding="utf-8").splitlines()
     assert header == "time,point,value,status,revision"
     assert lines[:2] == ["2024-06-30T21:00:00Z,PZ,,not_read,0", "2024-06-30T22:00:00Z,level,224.3,measured,0"]
     assert lines[-2:] == [
@@ -128,6 +130,14 @@ def test_an_export_that_fails_leaves_the_earlier_file_and_nothing_else(suffix, t
     with pytest.raises(Unreachable):
         output.write_export(path, cut_short(), "UTC")
     assert (path.read_text(), set(tmp_path.iterdir())) == ("earlier", before)
+
+
+def test_a_link_is_written_through_and_a_pipe_is_left_alone(tmp_path):
+    (tmp_path / "link.csv").symlink_to("target.csv")
+    export(out="link.csv")
+    assert len(rows_of("target.csv")) == 10
+    os.mkfifo("pipe.csv")
+    assert "not an ordinary file" in refused("export", "site.toml", "in.csv", "--out", "pipe.csv")
 
 
 @pytest.mark.parametrize(

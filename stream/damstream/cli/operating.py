@@ -1,6 +1,5 @@
 """What the operator's commands share: naming a site, and having a command carried out."""
 
-import asyncio
 import getpass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -52,6 +51,8 @@ why_option = click.option("--why", required=True, callback=_check_why, help="The
 
 
 def carry_out(client: "Client", command: "Command") -> None:
+    import asyncio
+
     import msgspec
 
     try:  # here, because through Kafka a malformed command would get no answer

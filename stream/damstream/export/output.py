@@ -7,17 +7,18 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from damstream.errors import writing_to
-from damstream.export.table import with_times_as_text
+from damstream.errors import InputError, writing_to
 from damstream.export.workbook import write_workbook
 from damstream.writers.atomic import draft_of
-from damstream.writers.csv import FORMULA
+from damstream.writers.frames import csv_rows
 
 Frames = Iterable[pl.DataFrame]  # at least one, which may be empty
 
 
 def write_export(path: Path, frames: Frames, timezone: str) -> int:
     """Returns the number of rows. The format is that of the suffix. If anything fails, the file is left as it was."""
+    if path.exists() and not path.is_file():  # a pipe or a device would be replaced, and not written to
+        raise InputError(f"{path} is not an ordinary file")
     heights = []
 
     def counted() -> Frames:
@@ -27,7 +28,7 @@ def write_export(path: Path, frames: Frames, timezone: str) -> int:
 
     writers: dict[str, Callable[[Path, Frames], None]]
     writers = {".csv": _write_csv, ".xlsx": partial(write_workbook, timezone=timezone), ".parquet": _write_parquet}
-    with writing_to(path), draft_of(path) as draft:
+    with writing_to(path), draft_of(path.resolve()) as draft:
         writers[path.suffix.lower()](draft, counted())
     return sum(heights)
 
@@ -35,8 +36,7 @@ def write_export(path: Path, frames: Frames, timezone: str) -> int:
 def _write_csv(path: Path, frames: Frames) -> None:
     with path.open("wb") as file:
         for number, frame in enumerate(frames):
-            kept_as_text = frame.with_columns(pl.col(pl.String).str.replace(FORMULA.pattern, "'$0"))
-            file.write(with_times_as_text(kept_as_text).write_csv(include_header=not number).encode())
+            file.write(csv_rows(frame, header=not number))
 
 
 def _write_parquet(path: Path, frames: Frames) -> None:

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from damstream.types import flags
 from damstream.types.readings import EXPORT_COLUMNS, Status
 from damstream.types.revisions import BAND, REVISION, Rows
+from damstream.writers.frames import TIME, flag_names
 
 Places = NDArray[np.intp]
 
 PAGE_ROWS = 100_000  # in memory at a time, and in one reply
 NEXT_CURSOR = "Next-Cursor"  # the header that has a Parquet reply's `next`
 
-_TIME = pl.Datetime("us", "UTC")
 _STATUSES = {status.value: status.name.lower() for status in Status}
 
 
@@ -24,18 +24,17 @@ def exported(frame: pl.DataFrame, *, revisions: bool) -> pl.DataFrame:
     is_mean = (pl.col("flags") & flags.DAILY_MEAN > 0) & (pl.col("status") == Status.MEASURED.value)
     status = pl.col("status").replace_strict(_STATUSES, return_dtype=pl.String)
     frame = frame.with_columns(
-        pl.col("time", "arrived").cast(_TIME), status=pl.when(is_mean).then(pl.lit("daily_mean")).otherwise(status)
+        pl.col("time", "arrived").cast(TIME), status=pl.when(is_mean).then(pl.lit("daily_mean")).otherwise(status)
     )
     if not revisions:
         return frame.select(EXPORT_COLUMNS)
-    names = {marks: " ".join(flags.names(marks)) or None for marks in [0, *frame["flags"].unique()]}
     return frame.select(
         *EXPORT_COLUMNS,
         *("raw", "temperature", "source", "arrived", "note", "expected"),
         (pl.col("expected") - BAND * pl.col("sd")).alias("lower"),
         (pl.col("expected") + BAND * pl.col("sd")).alias("upper"),
         *("predicted", "model"),
-        pl.col("flags").replace_strict(names, return_dtype=pl.String),
+        flag_names(frame["flags"].to_numpy()).replace("", None).alias("flags"),
     )
 
 
@@ -56,8 +55,3 @@ def frames_of(
             note=pl.lit(None, pl.String),
         )
         yield exported(frame, revisions=revisions)
-
-
-def with_times_as_text(frame: pl.DataFrame) -> pl.DataFrame:
-    """In RFC 3339, with decimals only where a time has any."""
-    return frame.with_columns(pl.col(_TIME).dt.replace_time_zone(None).dt.strftime("%FT%T%.fZ"))

@@ -1,25 +1,25 @@
-"""An export as an xlsx workbook (ECMA-376, part 1), written a column at a time.
+"""An export as an xlsx workbook (ECMA-376, part 1), written from whole columns.
 
 XlsxWriter and openpyxl keep 16 digits of a number, so a reading that was sent back in would count as a correction.
-They also take a Python call for each cell, which makes them about ten times as slow.
+They also take a Python call for each cell.
 """
 
 import re
 from collections.abc import Iterable, Iterator
+from html import escape
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from string import ascii_uppercase
-from xml.sax.saxutils import escape
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import polars as pl
 
 from damstream.clock import DAY
-from damstream.export.table import with_times_as_text
+from damstream.writers.frames import with_times_as_text
 
 SHEET_ROWS = 2**20 - 1  # below the header
 
+_AT_ONCE = 10_000  # rows, whose XML is many times their size
 _SERIAL_1970 = 25_569  # a spreadsheet counts days from 1900
 _DATE_STYLE = 1
 _WIDE = {"time", "point", "source", "arrived", "note", "site_time"}
@@ -61,13 +61,14 @@ def write_workbook(path: Path, frames: Iterable[pl.DataFrame], timezone: str) ->
 
 
 def _pieces(frames: Iterable[pl.DataFrame]) -> Iterator[tuple[int, int, pl.DataFrame]]:
-    """The frames cut at the ends of sheets, each piece with its sheet's number and the rows above it there."""
+    """The frames in pieces that each lie on one sheet, with the sheet's number and the rows above them there."""
     done = 0
     for frame in frames:
         rest = frame
         while rest.height:
             sheet, above = divmod(done, SHEET_ROWS)
-            piece, rest = rest[: SHEET_ROWS - above], rest[SHEET_ROWS - above :]
+            size = min(SHEET_ROWS - above, _AT_ONCE)
+            piece, rest = rest[:size], rest[size:]
             yield sheet + 1, above, piece
             done += piece.height
     if not done:
@@ -88,19 +89,19 @@ def _top(names: list[str]) -> str:
 
 
 def _rows(frame: pl.DataFrame, first: int) -> str:
-    """Text goes into inline strings, which no spreadsheet runs as a formula. An unknown value has no cell."""
-    row = pl.int_range(first, first + frame.height, eager=True).cast(pl.String)
-    cells = []
-    for letter, column in zip(ascii_uppercase, frame, strict=False):
+    """Text goes into inline strings, which no spreadsheet runs as a formula. A cell's place follows from its order."""
+    cells = [pl.lit('<row r="'), pl.int_range(first, first + frame.height), pl.lit('">')]
+    for column in frame:
         if column.dtype == pl.String:
-            start, content, end = 't="inlineStr"><is><t xml:space="preserve">', _escaped(column), "</t></is>"
+            space = ' xml:space="preserve"' if column.str.contains(r"^\s|\s$|\n").any() else ""
+            cell = pl.format(f'<c t="inlineStr"><is><t{space}>{{}}</t></is></c>', pl.lit(_escaped(column)))
         elif column.dtype == pl.Datetime:
-            start, content, end = f's="{_DATE_STYLE}"><v>', column.dt.epoch("us") / DAY + _SERIAL_1970, "</v>"
+            days = column.dt.epoch("us") / DAY + _SERIAL_1970
+            cell = pl.format(f'<c s="{_DATE_STYLE}"><v>{{}}</v></c>', pl.lit(days))
         else:
-            start, content, end = 't="n"><v>', column, "</v>"
-        cells.append(pl.format(f'<c r="{letter}{{}}" {start}{{}}{end}</c>', pl.lit(row), pl.lit(content)))
-    whole = pl.concat_str(pl.lit('<row r="'), pl.lit(row), pl.lit('">'), *cells, pl.lit("</row>"), ignore_nulls=True)
-    return pl.select(whole.str.join()).item() if frame.height else ""
+            cell = pl.format("<c><v>{}</v></c>", pl.lit(column))
+        cells.append(cell.fill_null("<c/>"))
+    return pl.select(pl.concat_str(*cells, pl.lit("</row>")).str.join()).item() if frame.height else ""
 
 
 def _escaped(column: pl.Series) -> pl.Series:

@@ -51,7 +51,8 @@ def _readings(request: web.Request, site: Site, archive: SiteArchive) -> web.Res
     import polars as pl
 
     from damstream.archive.frames import page
-    from damstream.export.table import NEXT_CURSOR, PAGE_ROWS, exported, with_times_as_text
+    from damstream.export.table import NEXT_CURSOR, PAGE_ROWS, exported
+    from damstream.writers.frames import with_times_as_text
 
     query, limit = request.query, request.query.get("limit", str(_LIMIT))
     for name, text in query.items():

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import msgspec
 
-FORMULA = re.compile(r"^ *[-=+@\t\r]")  # the start of a text that a spreadsheet would run
+_FORMULA = re.compile(r"^ *[-=+@\t\r]")  # the start of a text that a spreadsheet would run
 
 Columns = type[msgspec.Struct] | Sequence[str]
 Row = msgspec.Struct | Sequence[object]
@@ -35,7 +35,7 @@ def write_csv(path: Path, columns: Columns, records: Iterable[Row]) -> None:
 
 
 def as_text(text: str) -> str:
-    return f"'{text}" if FORMULA.match(text) else text
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _cell(value: object) -> object:

@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from damstream.clock import rfc3339
 from damstream.types import flags
 from damstream.writers.csv import as_text
 
+TIME = pl.Datetime("us", "UTC")
+
 
 def times(micros: NDArray[np.int64]) -> pl.Series:
-    return pl.Series(micros).cast(pl.Datetime("us", "UTC"))
+    return pl.Series(micros).cast(TIME)
 
 
 def flag_names(bits: NDArray[np.uint16]) -> pl.Series:
@@ -21,20 +22,26 @@ def flag_names(bits: NDArray[np.uint16]) -> pl.Series:
     return names.gather(distinct.searchsorted(bits))
 
 
-def csv_rows(frame: pl.DataFrame) -> bytes:
-    """The rows, with no header. What is not known must be null, and not NaN."""
-    frame.select(map(_cells, frame)).write_csv(text := BytesIO(), include_header=False, line_terminator="\r\n")
+def with_times_as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    """As `clock.rfc3339` writes them. A time that the next rows repeat is worded once."""
+    texts = []
+    for column in frame.select(pl.col(TIME)):
+        runs = column.rle_id()
+        distinct = column.filter(runs.is_first_distinct()).dt.replace_time_zone(None)
+        texts.append(distinct.dt.strftime("%FT%T%.6fZ").str.replace(".000000", "", literal=True).gather(runs))
+    return frame.with_columns(texts)
+
+
+def csv_rows(frame: pl.DataFrame, *, header: bool = False) -> bytes:
+    """What is not known must be null, and not NaN."""
+    frame = with_times_as_text(frame.select(map(_cells, frame)))
+    frame.write_csv(text := BytesIO(), include_header=header, line_terminator="\r\n")
     return text.getvalue()
 
 
 def _cells(column: pl.Series) -> pl.Series:
-    """Times and texts repeat, so each distinct one is worded once."""
-    texts: dict[int | str, str | None]
-    if column.dtype == pl.Datetime:
-        column = column.dt.epoch("us")
-        texts = {time: rfc3339(time) for time in column.drop_nulls().unique()}
-    elif column.dtype == pl.String:  # an empty text would be quoted, and a null is not
-        texts = {text: as_text(text) or None for text in column.drop_nulls().unique()}
-    else:
+    """Texts repeat, so each distinct one is looked at once. An empty one would be quoted, and a null is not."""
+    if column.dtype != pl.String:
         return column
+    texts = {text: as_text(text) or None for text in column.drop_nulls().unique()}
     return column.replace_strict(texts, default=None, return_dtype=pl.String)
