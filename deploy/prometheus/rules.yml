@@ -66,7 +66,21 @@ groups:
         expr: max by (site) (damstream_site_set_aside == 1)
         labels: {severity: critical}
         annotations:
-          summary: The stored state of {{ $labels.site }} cannot be used, so only its limits are checked. Restore it.
+          summary: The stored state of {{ $labels.site }} cannot be used, so only its limits are checked. Rebuild it.
+
+      - alert: DamstreamArchiveDown
+        expr: damstream_archive_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write the archive, so readings wait and only their limits are checked."
+
+      - alert: DamstreamRewindStuck
+        expr: max by (site) (damstream_rewinds_pending > 0)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Late or corrected readings of {{ $labels.site }} have waited an hour to be taken in.
 
       - alert: DamstreamDataAtRisk
         expr: max by (kind) (damstream_warning{kind!="site_set_aside"} == 1)

@@ -106,7 +106,7 @@ tests:
         alertname: DamstreamSiteSetAside
         exp_alerts:
           - exp_labels: {severity: critical, site: damaged}
-            exp_annotations: {summary: "The stored state of damaged cannot be used, so only its limits are checked. Restore it."}
+            exp_annotations: {summary: "The stored state of damaged cannot be used, so only its limits are checked. Rebuild it."}
       - eval_time: 1m
         alertname: DamstreamInputMissed
         exp_alerts:
@@ -124,3 +124,22 @@ tests:
             exp_annotations: {summary: "The gateway gone is down or has lost a link, so readings are not getting through."}
           - exp_labels: {severity: critical, instance: cut}
             exp_annotations: {summary: "The gateway cut is down or has lost a link, so readings are not getting through."}
+
+  - name: an archive that is down and one that blinks; a rewind that is stuck and one that ends
+    interval: 1m
+    input_series:
+      - {series: 'damstream_archive_up{instance="down"}', values: 0x70}
+      - {series: 'damstream_archive_up{instance="blinks"}', values: 1 1 0 0 1x66}
+      - {series: 'damstream_rewinds_pending{site="stuck"}', values: 3x70}
+      - {series: 'damstream_rewinds_pending{site="busy"}', values: 3x30 0 3x38}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: DamstreamArchiveDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: down}
+            exp_annotations: {summary: "down cannot write the archive, so readings wait and only their limits are checked."}
+      - eval_time: 65m
+        alertname: DamstreamRewindStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, site: stuck}
+            exp_annotations: {summary: Late or corrected readings of stuck have waited an hour to be taken in.}

@@ -197,7 +197,7 @@ def test_backup_overwrites_nothing_and_makes_nothing_up(saved, tmp_path):
     assert "--replace" in refused("backup", "weir", saved, *data)
     run("backup", "weir", saved, *data, "--replace")
     assert "the sites there are: weir" in refused("backup", "wier", other, *data)
-    assert "holds no state" in refused("backup", "weir", other, "--data", tmp_path / "mistyped")
+    assert "not a data folder" in refused("backup", "weir", other, "--data", tmp_path / "mistyped")
     assert "--archive goes with --redis" in refused("backup", "weir", other, *data, "--archive", tmp_path / "a")
     assert "cannot write" in refused("backup", "weir", other / "file", *data)
     assert not other.exists() and not (tmp_path / "mistyped").exists()

@@ -1,4 +1,4 @@
-"""The commands in the pages on actions, the gateway and notifications, run as they are written."""
+"""The commands in the pages on actions, backups, the gateway and notifications, run as they are written."""
 
 from pathlib import Path
 
@@ -22,7 +22,8 @@ def test_actions(serve, tmp_path, monkeypatch):
         run(*command)
     header, *rows = Path("audit.csv").read_text().splitlines()
     assert f"`{header.replace(',', ', ')}`" in (DOCS / "actions.md").read_text()
-    assert len(rows) == 6 and Path("moved").is_dir()
+    assert len(rows) == 6
+    assert [run(*command).split()[0] for command in commands("backups.md")] == ["Saved", "Restored", "weir"]
 
 
 def test_gateway_and_notifications(start, topics, tmp_path, monkeypatch):

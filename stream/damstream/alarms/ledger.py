@@ -59,7 +59,7 @@ class Alarm(Struct, gc=False):
     raised: int
     latest: AlarmChange
     shelved_until: int = clock.NEVER
-    members: list[str] = []  # the points of a region alarm
+    members: list[str] = []  # the points of a region alarm, or the channels of an outage
     reported: int = clock.NEVER  # the time of the rule's latest finding
 
 

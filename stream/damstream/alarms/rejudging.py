@@ -31,6 +31,7 @@ class Revised(NamedTuple):
     late: Rows  # the revisions from `start` to `end` that came out of order, so that no rule saw them in their place
     judged_from: int  # FOREVER if the rules that need a model are to stay as they are
     exact: bool  # the model that judges it again is the one that judged it at first
+    means_until: int  # before this, the archive has daily means where the rules first saw each reading
 
     def bears_on(self, alarm: Alarm) -> bool:
         """Whether the change can be why an alarm would not have begun, or would have ended."""
@@ -161,6 +162,8 @@ class Rejudging:
 
 def _may_differ(before: Alarm, found: Alarm, change: Revised) -> bool:
     """Whether the change accounts for an alarm's having another start."""
+    if max(before.since, found.since) < change.means_until:
+        return False
     return change.exact or change.bears_on(before) or change.bears_on(found)
 
 

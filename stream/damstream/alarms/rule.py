@@ -200,6 +200,12 @@ class ArrivalRule(ChannelRule[Arrival]):
         """Whether the standing alarm is to stay, whatever a rewind has found. If so, take back the state `before`."""
         return False
 
+    def follow_ledger(self) -> None:
+        """For a `timed` rule, whose rows no rewind makes again: take over the alarms that stand."""
+        self.levels[:] = 0
+        for alarm in self.ledger.standing(self):
+            self.levels[self.context.state.channels.index(alarm.subject)] = alarm.level
+
     def in_service(self, rejections: Sequence[Rejection]) -> Iterator[tuple[int, Rejection]]:
         """Those that are readings of a channel in service, each with that channel."""
         for rejection in rejections:

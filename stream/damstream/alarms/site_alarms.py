@@ -156,9 +156,7 @@ class SiteAlarms:
         """After the state has been put together from the archive: the timed rules take over their standing alarms."""
         for rule in self._arrival_rules:
             if rule.timed:
-                rule.levels[:] = 0
-                for alarm in self._ledger.standing(rule):
-                    rule.levels[self._context.state.channels.index(alarm.subject)] = alarm.level
+                rule.follow_ledger()
 
     def request_refit(self) -> None:
         self._judged.set_refit_requests(self.refit_requests + 1)

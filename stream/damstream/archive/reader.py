@@ -74,6 +74,11 @@ class SiteArchive:
         with self.queries() as queries:
             return queries.entries()
 
+    def entry(self, key: str) -> bytes | None:
+        query = "SELECT value FROM archive_entries WHERE site = ? AND key = ? AND removed IS NULL"
+        with self.queries() as queries:
+            return next((value for (value,) in queries.db.query(query, queries.site, key)), None)
+
     def log(self, name: str) -> list[tuple[int, bytes]]:
         """The numbered records of `alarms` or `audit`, oldest first. The first is 1."""
         query = "SELECT number, record FROM archive_logs WHERE site = ? AND log = ? ORDER BY number"

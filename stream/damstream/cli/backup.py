@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 
 from damstream.cli.operating import named_site
-from damstream.cli.options.recovery import open_beside, require_state
 from damstream.cli.options.store import Place, archive_option, place_options
+from damstream.cli.recovering import open_beside, require_state
 from damstream.cli.terminal import ProgressBar
 from damstream.errors import InputError
 

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING
 import click
 
 from damstream.cli.operating import named_site
-from damstream.cli.options.recovery import opened_to_write, request_options, require_state
 from damstream.cli.options.store import Place, archive_option, place_options
+from damstream.cli.recovering import opened_to_write, request_options, require_state
 from damstream.cli.terminal import ProgressBar
 from damstream.errors import InputError
 

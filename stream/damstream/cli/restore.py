@@ -5,8 +5,8 @@ import click
 
 from damstream import clock
 from damstream.cli.options import FILE
-from damstream.cli.options.recovery import opened_to_write, request_options
 from damstream.cli.options.store import Place, archive_option, place_options
+from damstream.cli.recovering import opened_to_write, request_options
 from damstream.cli.terminal import ProgressBar
 from damstream.errors import InputError
 

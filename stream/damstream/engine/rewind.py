@@ -126,6 +126,7 @@ class Rewind:
 
         pipeline.windows.heads["arrived"][channels] = heads["arrived"]
         pipeline.windows.heads["archived_at"][channels] = np.maximum(latest[channels], starts.after)
+        means = int(rows["time"][rows["flags"] & DAILY_MEAN != 0].max(initial=NEVER - DAY)) + DAY
         late, revised = rows[rows["flags"] & (LATE | HISTORY) == LATE], []
         bounds = np.searchsorted(late["channel"], [channels, channels + 1]).T.tolist()
         marks = pipeline.marks.rows[["start", "end", "why"]][channels].tolist()
@@ -133,7 +134,7 @@ class Rewind:
             new = late[slice(*own) if why & OWN else slice(0)]
             new = new[(new["time"] >= first) & (new["time"] <= last)]
             revised.append(
-                Revised(first, FOREVER if last >= latest_time else last, cause(why), new, judged_from, exact)
+                Revised(first, FOREVER if last >= latest_time else last, cause(why), new, judged_from, exact, means)
             )
         relieved, unchanged = rejudging.finish(revised, self._now)
         if judged_from == FOREVER:

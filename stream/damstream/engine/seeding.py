@@ -42,7 +42,7 @@ def rows_held(pipeline: Pipeline, channel: int) -> Rows:
     if len(raw):
         first = int(raw["time"][0])
         partly = np.flatnonzero(times // DAY == first // DAY)
-        if len(partly) and len(raw) < pipeline.windows.heads["count"][channel]:
+        if len(partly) and first % DAY and len(raw) < pipeline.windows.heads["count"][channel]:
             _take_out(days[partly[0]], raw[raw["time"] // DAY == first // DAY])
             times[partly] = (first // DAY * DAY + first - 1) // 2
         else:

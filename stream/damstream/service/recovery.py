@@ -95,7 +95,7 @@ def restore(
     """Returns whether the archive may have readings that the backup's state has not seen, and that it is rewound to."""
     site, dump = file.backup.site, file.backup.dump
     record = archive.site(site)
-    input_read = record.entries().get(INPUT_READ)
+    input_read = record.entry(INPUT_READ)
     if discard_newer:
         archive.forget(site)
     later, later_history = record.entries(), _history_in(record)
@@ -104,7 +104,7 @@ def restore(
 
     # A place in the Kafka of the backup's day may be no place in this one.
     entries, out = dict(dump.entries), Output()
-    if record.entries().get(INPUT_READ) != input_read:
+    if record.entry(INPUT_READ) != input_read:
         batch = Batch(put={INPUT_READ: input_read}) if input_read else Batch(delete=[INPUT_READ])
         entries[BATCH] = _write(archive, site, batch)
     if ahead:

@@ -198,11 +198,12 @@ class GroupMember(ConsumerRebalanceListener):
         router = Router(lease, self._kafka, self._partitions["readings"])
         unknown = [partition for partition, claim in lease.claims.items() if not claim.position]
         archive, prefix = self._host.archive, self._kafka.prefix
-        router.positions |= await asyncio.to_thread(archived_positions, archive, prefix, unknown, lease.home)
+        resumed = await asyncio.to_thread(archived_positions, archive, prefix, unknown, lease.home)
+        router.positions |= resumed
         poller = Poller(
             router, lease, self._kafka, self._consumer, self._probe, self._host.health, lambda: self._checks.blind
         )
-        await poller.seek()
+        await poller.seek(resumed)
         lease.spawn(self._commit_offsets_each_second())
         while True:
             # One at a time, so that slow outputs slow the intake.

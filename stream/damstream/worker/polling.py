@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -74,8 +74,11 @@ class Poller:
         self._messages = self._bytes = 0  # in `_fetched`
         self._stepping = False  # a batch's step is using the consumer
 
-    async def seek(self) -> None:
-        """Go to the stored offsets, and warn if Kafka's own offsets show that input or state was lost."""
+    async def seek(self, resumed: Container[int]) -> None:
+        """Go to the stored offsets, and warn if Kafka's own offsets show that input or state was lost.
+
+        The positions of the partitions `resumed` are the archive's. A site that has to be rebuilt has its own alarm.
+        """
         everything = [each for inputs in self.inputs.values() for each in inputs.values()]
         if not everything:
             return
@@ -83,13 +86,13 @@ class Poller:
         for partition, inputs in self.inputs.items():
             position = self._router.positions[partition]
             position.go_back_for_returned(self._lease.loader.set_aside)
-            # Then the position is the archive's, and a site that has still to be rebuilt has an alarm of its own.
-            from_archive = position.offsets and not self._lease.claims[partition].position
             offsets = {}
             for name, source in inputs.items():
                 stored, in_kafka = position.offsets.get(name), await self._consumer.committed(source)
                 reached = max(stored or 0, position.again_until if name == "readings" else 0)
-                if in_kafka and in_kafka > reached and not from_archive:
+                if partition in resumed:
+                    stored = in_kafka if stored is None else stored
+                elif in_kafka and in_kafka > reached:
                     await self._lease.check_claim(partition)  # or they are a later owner's commits
                     self._health.warn(
                         "state_lost",

@@ -35,8 +35,9 @@ class Position(msgspec.Struct, rename={"offset_resets": "era", "last_forwarded":
     # For each partition that has forwarded to this one: its `offset_resets` and offset at the last such message.
     last_forwarded: dict[int, tuple[int, int]] = {}
     waiting: list[EndHistory] = []  # commands that wait for the readings that were sent before them
-    set_aside: dict[str, int] = {}  # by site: the offset of `readings` from which it has kept nothing
-    # The same, for sites that are back in service. Up to `again_until`, the messages are read again for these alone.
+    # By site: the offset of `readings` from which it has kept nothing, and what `last_forwarded` was there.
+    set_aside: dict[str, tuple[int, dict[int, tuple[int, int]]]] = {}
+    # That offset, for sites that are back in service. Up to `again_until`, the messages are read again for these alone.
     again: dict[str, int] = {}
     again_until: int = 0
 
@@ -47,9 +48,10 @@ class Position(msgspec.Struct, rename={"offset_resets": "era", "last_forwarded":
     def go_back_for_returned(self, set_aside: Container[str]) -> None:
         """Arrange to read again what was turned away at the sites that are no longer set aside."""
         for site in [site for site in self.set_aside if site not in set_aside]:
-            first = self.set_aside.pop(site)
+            first, last_forwarded = self.set_aside.pop(site)
             self.again[site], self.again_until = first, max(self.again_until, self.offsets["readings"])
-            self.offsets["readings"] = min(self.offsets["readings"], first)
+            if first < self.offsets["readings"]:
+                self.offsets["readings"], self.last_forwarded = first, last_forwarded
 
     def is_new(self, origin: ForwardHeader) -> bool:
         """Note a forwarded message, and say whether it is seen for the first time."""

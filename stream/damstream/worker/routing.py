@@ -56,7 +56,7 @@ class Router:
         partition, position = poll.partition, self.positions[poll.partition]
         for site in self._lease.loader.set_aside:
             if home(site, self._partitions) == partition:
-                position.set_aside.setdefault(site, position.offsets["readings"])
+                position.set_aside.setdefault(site, (position.offsets["readings"], dict(position.last_forwarded)))
         if repeats := bisect_left(poll.readings, position.again_until, key=attrgetter("offset")):
             await self._lease.compute(self._take_again, partition, poll.readings[:repeats], transaction)
         for sender, records in _by_sender(poll.readings[repeats:]):
@@ -72,6 +72,7 @@ class Router:
 
     def _take_again(self, partition: int, records: Sequence[ConsumerRecord], transaction: Transaction) -> None:
         """Only for the sites that were set aside. These messages have had their rejections, forwards and receipts."""
+        records, _ = self._without_repeats(partition, records)
         again, offsets = self.positions[partition].again, np.array([record.offset for record in records])
         batches = []
         for batch in self._decode(partition, records, transaction.now).batches:

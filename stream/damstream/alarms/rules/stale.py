@@ -103,6 +103,14 @@ class Stale(ArrivalRule):
         later = (self._due != 0) & (self._due < due) & ~rows["lengthened"]
         self._due[later], rows["arrived"][later], rows["lengthened"][later] = due[later], (due - wait)[later], True
 
+    def follow_ledger(self) -> None:
+        """An outage from release 0.1.0 lists no members, so each channel counts as one until it is heard from."""
+        super().follow_ledger()
+        if (outage := self.ledger.get(Outage, "")) and not self._in_outage:
+            members = (self.site.index[id] for id in outage.members or self.site.index if id in self.site.index)
+            self._in_outage = {channel for channel in members if not self.levels[channel]}
+            self.rows["in_outage"][list(self._in_outage)], self.rows["due"][list(self._in_outage)] = True, 0
+
     def follow_site(self, now: int) -> None:
         """A cadence in the site file counts at once, even for a channel that has never reported."""
         rows = self._present
@@ -189,7 +197,8 @@ class Stale(ArrivalRule):
             f"{len(silent)} of {in_use} channels have sent nothing since {when(since, self.site)} "
             f"({listing(names, 6)}): check their logger, gateway or link."
         )
-        self.ledger.report(Outage, "", 2 if 2 * len(silent) > in_use else 1, since, Finding(now, message, len(silent)))
+        level = 2 if 2 * len(silent) > in_use else 1
+        self.ledger.report(Outage, "", level, since, Finding(now, message, len(silent)), names)
 
     def _report_stale(self, channel: int, now: int) -> None:
         profile, subject = self.shared[channel], self.site.channels[channel].id

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from damstream import clock
+from damstream.cli.files import check_data_folder
 from damstream.cli.operating import login
 from damstream.cli.options import group, option
 from damstream.cli.options.store import Place
@@ -41,11 +42,8 @@ request_options = group(
 
 
 def require_state(place: Place) -> None:
-    """Opening a mistyped folder would make it."""
-    from damstream.store import sqlite
-
-    if isinstance(place.address, Path) and not (place.address / sqlite.FILE).exists():
-        raise InputError(f"{place.address} holds no state; give the folder that `serve` has as --data")
+    if isinstance(place.address, Path):
+        check_data_folder(place.address)
 
 
 @contextmanager
