@@ -33,7 +33,7 @@ class JudgedPoints:
         self.refit_requests = state.get("alarms/refit_requests", int) or 0
 
     def adopt(
-        self, before: Scored, after: Scored, spread: Floats, first_read: NDArray[np.int64], answers: int
+        self, before: Scored, after: Scored, spread: Floats, first_read: NDArray[np.int64], answers: int, fitted: int
     ) -> ModelChange:
         """Change to a new model version, which may hide no part of a departure. See `SiteAlarms.adopt`."""
         last = np.flatnonzero(np.diff(after.channel, append=-1))  # each point's latest reading
@@ -47,7 +47,8 @@ class JudgedPoints:
         rows["awaits"] *= waiting
         quiet = ~(rows["departing"] | rows["drifting"])
         rows["spread"][quiet] = spread[channels[quiet]]
-        rows["youth"][quiet] = np.maximum(YEAR / np.maximum(time - first_read[channels], DAY), YOUTH)[quiet]
+        seen = np.maximum(time, fitted) - first_read[channels]  # in a rewind, `time` is before the model's
+        rows["youth"][quiet] = np.maximum(YEAR / np.maximum(seen, DAY), YOUTH)[quiet]
         unjudged = (time > rows["time"]) & (after.flags[last] & (WILD | OUT_OF_SERVICE) == 0) & ~held
         rows["time"][unjudged], rows["value"][unjudged] = time[unjudged], after.value[last[unjudged]]
         rows["first"] = np.where(rows["first"] == 0, time, rows["first"])

@@ -26,7 +26,7 @@ from damstream.alarms.scan import Scan
 from damstream.alarms.screening import Arrival, screen
 from damstream.alarms.settings import dry_levels, settings_of
 from damstream.alarms.steps import with_steps
-from damstream.clock import FOREVER
+from damstream.clock import FOREVER, NEVER
 from damstream.state import State
 from damstream.types import commands
 from damstream.types.readings import Readings
@@ -188,10 +188,12 @@ class SiteAlarms:
         self._context.neighbours.set_regions(regions)
         self.follow_model(spread, before, after, answers)
 
-    def follow_model(self, spread: NDArray[np.float64], before: Scored, after: Scored, answers: int) -> None:
-        """The part of `adopt` that concerns the points of `after`."""
+    def follow_model(
+        self, spread: NDArray[np.float64], before: Scored, after: Scored, answers: int, fitted: int = NEVER
+    ) -> None:
+        """The part of `adopt` that concerns the points of `after`. A rewind gives the time of the model's fit."""
         if len(after.time):
-            change = self._judged.adopt(before, after, spread, self._profiles["first_read"], answers)
+            change = self._judged.adopt(before, after, spread, self._profiles["first_read"], answers, fitted)
             for rule in self._rules:
                 rule.adopt(change)
 

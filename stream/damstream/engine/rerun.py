@@ -59,7 +59,8 @@ class Rerun:
             entries = warm_up_entries(pipeline.windows, channels)
             after, unknown = scorer.score(entries, pipeline.filters), np.full(len(entries), np.nan)
             before = after._replace(expected=entries["expected"] if saved["model"][0] else unknown, baseline=unknown)
-            pipeline.alarms.follow_model(scorer.spread, before, after, scorer.version.origin.alarm_requests)
+            answers = scorer.version.origin.alarm_requests
+            pipeline.alarms.follow_model(scorer.spread, before, after, answers, scorer.version.time)
 
     def _act(self, act: Callable[[], None]) -> None:
         act()
