@@ -76,6 +76,8 @@ def test_every_breach_in_a_back_fill_is_told_with_its_own_time():
     dam.step(Readings.of([0] * 100, START + hours[::-1] * HOUR, values[::-1]))
     assert dam.told() == ["limit P raised warning", "limit P cleared"] * 3
     assert {change.since for change in dam.changes} == {rfc3339(START + hour * HOUR) for hour in (22, 45, 70)}
+    dam.step(Readings.of([0, 0], [START + 1, START + 99 * HOUR + 1], [100, 100]))
+    assert dam.told() == []
 
 
 def test_a_late_reading_within_limits_does_not_clear_a_later_breach():

@@ -139,6 +139,21 @@ def test_a_step_in_the_history_that_a_dated_calibration_takes_out_gives_no_alarm
     assert host.alarms == [] and abs(host.forecasts[-6].residual) < SPREAD / 2
 
 
+def test_an_ended_departure_that_a_correction_shows_years_later_is_told_once_and_not_learned():
+    host = Host(DAM.site).load(days(-10_000, -500))
+    host.send(days(-500, 0))
+    host.settle_and_refit()
+    host.alarms.clear()
+    for size in 5 * SPREAD, 5.01 * SPREAD:
+        host.send(shifted(days(-480, -420, P), size))
+        host.settle_and_refit()
+    own = [alarm for alarm in host.alarms if alarm.point == NAME and alarm.kind == "residual"]
+    assert [(alarm.state, alarm.since) for alarm in own] == [
+        (each, rfc3339(LIVE - 480 * DAY)) for each in ("raised", "cleared")
+    ]
+    assert host.engine.alarms.fit_restrictions(END).excluded[NAME][0][0] == LIVE - 480 * DAY
+
+
 def test_a_departure_in_a_back_fill_is_told_once_though_it_had_ended(host):
     host.send(days(40, 43))
     host.send(shifted(days(20, 40), SPREAD, first=25, last=32))

@@ -18,6 +18,7 @@ from damstream.types.records import AlarmChange, Level
 from damstream.types.site import Site
 
 _LEVELS: dict[int, Level] = {1: "warning", 2: "critical"}
+_EARLIER = 50  # so that a rewind does not tell of them again
 _AGE = attrgetter("raised", "rule", "subject")
 _time_text = lru_cache(1024)(clock.rfc3339)
 
@@ -61,6 +62,12 @@ class Alarm(Struct, gc=False):
     shelved_until: int = clock.NEVER
     members: list[str] = []  # the points of a region alarm, or the channels of an outage
     reported: int = clock.NEVER  # the time of the rule's latest finding
+    earlier: list[tuple[int, int]] = []  # from when to when the rule's last alarms on the subject stood
+
+    @property
+    def told(self) -> list[tuple[int, int]]:
+        """Of one that has cleared: `earlier`, and its own span."""
+        return [*self.earlier[-_EARLIER:], (self.since, clock.from_rfc3339(self.latest.time))]
 
 
 Key = tuple[str, str]  # a rule's name and a subject
@@ -196,7 +203,7 @@ class Ledger:
                 self.shelve(alarm, clock.NEVER, now)
 
     def _open(self, rule: RuleFacts, subject: str, level: int, since: int, finding: Finding) -> Alarm:
-        last = self.last_cleared(rule, subject)
+        last = None if self.rejudging else self.last_cleared(rule, subject)
         number = last.number + 1 if last else 1
         # Nothing of other alarms goes into the id, so it is the same however the readings were batched or retried.
         identity = f"{self._state.site or self._site.id}/{rule.name}/{subject}/{number}/{since}"
@@ -206,6 +213,8 @@ class Ledger:
             self._site.id, id, 0, "", point, None, rule.kind, "warning", "raised", None, None, None, "", began
         )
         alarm = Alarm(rule.name, subject, number, level, since, finding.time, blank)
+        if last:
+            alarm.earlier = last.told
         if last and 0 < level / last.level <= 1 and last.shelved_until > finding.time:
             alarm.shelved_until = last.shelved_until  # shelving is for alarms that come and go
         self._standing[rule.name][subject] = alarm

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import structs
 
 from damstream.alarms.action_log import LoggedAction
@@ -13,7 +14,7 @@ from damstream.alarms.judged_points import JudgedPoints
 from damstream.alarms.ledger import Alarm, Ended, Finding
 from damstream.alarms.neighbours import Channels
 from damstream.alarms.rule import ArrivalRule, ChannelRule, Context, ModelRule
-from damstream.clock import DAY, FOREVER, YEAR, from_rfc3339
+from damstream.clock import DAY, FOREVER, YEAR
 from damstream.errors import InputError
 from damstream.types.flags import CORRECTED
 
@@ -134,15 +135,15 @@ class Rejudging:
         """The alarms, since ended, that readings would have raised had they come in order. Nobody has been told."""
         if not episodes or rule.concerns != "structure":
             return []
-        # A corrected value meets its limits, but a whole corrected record is no news to a model.
-        times = change.late["time"][(change.late["flags"] & CORRECTED == 0) | isinstance(rule, ArrivalRule)]
-        told = [(before.raised, before.raised)] if before else []
-        if last := self._ledger.last_cleared(rule, episodes[0][0].subject):
-            told.append((last.since, from_rfc3339(last.latest.time)))
+        times = change.late["time"]
+        # Another model finds slight departures of its own anywhere in a record that has been sent again.
+        added = times if change.exact or isinstance(rule, ArrivalRule) else times[change.late["flags"] & CORRECTED == 0]
+        last = self._ledger.last_cleared(rule, episodes[0][0].subject)
+        told = [*([(before.raised, before.raised)] if before else []), *(last.told if last else [])]
         missed = [
             (alarm, end)
             for alarm, end in episodes
-            if (alarm.raised in times or alarm.since in times)
+            if np.isin([alarm.since, alarm.raised], times if abs(alarm.level) == 2 else added).any()
             and not any(start < end.time and alarm.since <= stop for start, stop in told)
         ]
         worst = sorted(missed, key=lambda episode: (abs(episode[0].level), episode[0].since))[-_MOST_MISSED:]

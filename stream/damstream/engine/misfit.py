@@ -3,11 +3,12 @@
 import numpy as np
 
 from dammodels.data import Floats, Indices
+from damstream.alarms.rules.residual import OUTSIDE
 from damstream.clock import NEVER, YEAR
 from damstream.engine.history import outside
 from damstream.engine.marks import MODEL, REPLACED
 from damstream.engine.pipeline import Pipeline
-from damstream.types.flags import LATE
+from damstream.types.flags import CORRECTED, HISTORY, LATE
 from damstream.types.readings import Status
 from damstream.types.revisions import Rows
 
@@ -19,7 +20,7 @@ _NEARLY_ALL = 0.9  # of a record: a new gain leaves the readings near zero as th
 
 
 def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Rows) -> tuple[list[int], set[int]]:
-    """Of these marked channels, the points whose models are outdated, and those that have been departed for long.
+    """Of these marked channels, the points whose models are outdated, and those that the change shows to depart.
 
     `rows` are their readings, by channel and time; for those `read_whole`, from the first.
     """
@@ -40,6 +41,8 @@ def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Ro
         own = own[(own["time"] <= version.time) & outside(own["time"], fit.excluded.get(point, ()))]
         own = own[own["time"] >= max(fit.breaks.get(point, ()), default=NEVER)]
         if not _misfits(pipeline, own[own["time"] >= version.time - _FITTED], mark["start"], mark["end"]):
+            if _departs(pipeline, own[(own["time"] >= mark["start"]) & (own["time"] <= mark["end"])]):
+                departed.add(channel)
             continue
         before = int(own["time"].searchsorted(mark["start"]))
         if len(own) - before >= _NEARLY_ALL * len(own) or _step_is_gone(pipeline, own, before):
@@ -54,6 +57,13 @@ def _misfits(pipeline: Pipeline, rows: Rows, start: int, end: int) -> bool:
     if len(rows) < _FEWEST or np.mean((rows["time"] >= start) & (rows["time"] <= end)) < 0.5:
         return False
     return bool(np.mean(abs(_scores(pipeline, rows)) > _MISFIT) > 0.5)
+
+
+def _departs(pipeline: Pipeline, rows: Rows) -> bool:
+    """Whether several of the readings that came late or were corrected are far from the model."""
+    rows = rows[(rows["flags"] & (LATE | CORRECTED) != 0) & (rows["flags"] & HISTORY == 0)]
+    rows = rows[:: len(rows) // (10 * _SAMPLE) + 1]
+    return len(rows) >= _FEWEST and int(np.count_nonzero(abs(_scores(pipeline, rows)) > OUTSIDE)) >= _FEWEST
 
 
 def _step_is_gone(pipeline: Pipeline, rows: Rows, before: int) -> bool:

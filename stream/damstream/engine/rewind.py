@@ -106,7 +106,7 @@ class Rewind:
         exact = number != NO_CHECKPOINT and saved["model"][0] == pipeline.scorer.model[channels[0]]
         latest = np.full(len(pipeline.state.channels), NEVER)
         np.maximum.at(latest, rows["channel"], rows["time"])
-        rows = _counted(rows)
+        rows = self._counted(rows)
         judged_from = self._judged_from(int(channels[0]), saved[0], exact, rows)
 
         rejudging = pipeline.alarms.begin_rewind(channels, self._now)
@@ -175,11 +175,13 @@ class Rewind:
             checkpoint.alarms[:] = [alarm for alarm in checkpoint.alarms if alarm.subject not in ids] + alarms
             self._changed.add(checkpoint.number)
 
-
-def _counted(rows: Records) -> Records:
-    """Less the voids, and the daily means whose own readings have since been sent."""
-    rows = rows[rows["status"] != Status.VOID]
-    replaced = np.zeros(len(rows), bool)
-    replaced[1:] = (rows["flags"][1:] & DAILY_MEAN != 0) & (rows["time"][1:] // DAY == rows["time"][:-1] // DAY)
-    replaced[1:] &= rows["channel"][1:] == rows["channel"][:-1]
-    return rows[~replaced]
+    def _counted(self, rows: Records) -> Records:
+        """Less the voids. A daily mean becomes one, now that its day's own readings have been sent."""
+        rows = rows[rows["status"] != Status.VOID]
+        replaced = np.zeros(len(rows), bool)
+        replaced[1:] = (rows["flags"][1:] & DAILY_MEAN != 0) & (rows["time"][1:] // DAY == rows["time"][:-1] // DAY)
+        replaced[1:] &= rows["channel"][1:] == rows["channel"][:-1]
+        voids = rows[replaced]
+        voids["revision"], voids["status"] = voids["revision"] + 1, Status.VOID
+        self._pipeline.archived.add(voids, self._now, "engine", "The readings of this day have been sent.")
+        return rows[~replaced]
