@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from dammodels.design.terms import PRIOR_VARIANCE, default_basis
+from dammodels.fit.default.bins import unbinned
 from dammodels.fit.default.pooling import Pool
 from dammodels.fit.default.regression import Prior
 from dammodels.fit.default.shrinkage import posterior, tune
-from dammodels.fit.inputs import Observations
+from dammodels.fit.inputs import Daily
 from tests.models.dam import START, Dam
 from tests.pages import DOCS
 
@@ -29,8 +30,8 @@ def test_one_of_mackays_updates():
 
     tuned = tune(columns.T @ columns, 30.0, np.array([0, 0, 1, 1]), initial, alpha, variance, 0.0, 1)
 
-    assert tuned[1] == pytest.approx((beta**2 + 10 * rho * initial) / (gamma + 10))
-    assert tuned[2] == pytest.approx((np.sum((y - x @ beta) ** 2) + variance) / (30 - gamma.sum() + 1))
+    assert tuned[2] == pytest.approx((beta**2 + 10 * rho * initial) / (gamma + 10))
+    assert tuned[3] == pytest.approx((np.sum((y - x @ beta) ** 2) + variance) / (30 - gamma.sum() + 1))
 
 
 @pytest.mark.parametrize(("days", "f"), [(250, 0.75), (1500, 0)])
@@ -44,8 +45,9 @@ def test_the_pooled_fit_is_the_posterior_mean_under_the_pooling_prior(days, f):
     delta = (p * m) ** 2 * (0.3 * np.outer(mu, mu) + between) + np.diag(initial * m**2 * np.where(shared, r**f, 1))
     expected = f * m * mu + delta @ x.T @ np.linalg.solve(x @ delta @ x.T + np.eye(20), y - x @ (f * m * mu))
 
-    series = Observations(np.linspace(0, days, 20), columns, np.zeros(20, int), np.zeros(20), 0.0)
-    pooling = Pool(members, np.ones(5), np.eye(6), shared).prior_for(0, series)
-    augmented, prior = pooling.augmented(series).columns, pooling.prior(Prior(np.arange(6), initial), shared)
+    rows, zeros = np.arange(20), np.zeros(20)
+    daily = Daily(np.linspace(0, days, 20), rows, y.copy(), 0 * rows, zeros, 0.0, x.copy())
+    pooling = Pool(members, np.ones(5), np.eye(6), shared, [0]).prior_for(0, daily)
+    augmented, prior = unbinned(daily, pooling).columns, pooling.prior(Prior(np.arange(6), initial), shared)
 
     assert pooling.from_augmented(posterior(augmented.T @ augmented, prior.variance, 1.0)[0]) == pytest.approx(expected)

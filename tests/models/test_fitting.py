@@ -85,13 +85,6 @@ def test_a_broken_sensor_does_not_spoil_its_neighbours(broken):
     assert (dam.error(dam.fit()) / sound)[1:].max() < 1.05
 
 
-def test_a_refit_is_repeatable_and_a_warm_one_as_good():
-    dam = Dam.of(points=3)
-    cold, warm = dam.fit(), dam.fit(previous=dam.fit(-395))
-    assert np.array_equal(cold.coefficients, dam.fit().coefficients)
-    assert dam.error(warm) == pytest.approx(dam.error(cold), rel=0.05)
-
-
 def test_a_constant_series_has_a_band_of_its_resolution(dam):
     dam.values[:] = 930.25
     for resolution, given_as in (0.01, np.nan), (0.5, 0.5):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from dammodels.fit.default.shrinkage import posterior, solve_each
+from dammodels.fit.default.shrinkage import posterior, solve
 from dammodels.statespace import estimation, kalman, model
 
 
@@ -46,7 +46,7 @@ def test_the_posterior_is_ridge_regression():
 
     assert mean == pytest.approx(covariance @ gram[:-1, -1] / 0.3)
     assert root @ root.T == pytest.approx(covariance)
-    assert solve_each(gram[None], prior, np.array([0.3]))[0] == pytest.approx(mean)
+    assert solve(gram, prior, 0.3) == pytest.approx(mean)
 
 
 @pytest.mark.parametrize("days", [0.01, 0.5, 40])
@@ -64,3 +64,8 @@ def test_the_matrices_solve_the_differential_equations(days):
     assert model.predict_mean((1.0, 2.0, 3.0), step) == pytest.approx(f @ [1, 2, 3])
     predicted = model.predict_covariance(tuple(p[upper]), step, noise, days)
     assert predicted == pytest.approx((f @ p @ f.T + f @ both[:3, 3:])[upper], rel=1e-6)
+
+
+@pytest.mark.parametrize("errors", [np.random.default_rng(0).normal(size=31), np.array([1.0, -1, 0, 1, 0, 0, 2])])
+def test_ranked_sizes_are_those_of_a_sort(errors):
+    assert [estimation.ranked_size(errors, rank) for rank in range(len(errors))] == sorted(np.abs(errors))

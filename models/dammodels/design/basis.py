@@ -54,14 +54,21 @@ class Basis(NamedTuple):
         fill(*self, *lags, time, value, age, design.terms, design.term_sd, design.condition, design.level)
         return design
 
-    def level_slopes(self, *levels: float) -> Floats:
-        """(levels, terms): how fast each hydrostatic term grows with the scaled level, once its lags have caught up."""
+    def level_slopes(self, levels: Floats) -> Floats:
+        """(..., terms): how fast each hydrostatic term grows with the scaled level, once its lags have caught up."""
         signal = self.signals[(self.terms["first"] - CLOCKS).clip(0)]
-        level, power = np.array(levels)[:, None], signal["power"]
+        level, power = levels[..., None], signal["power"]
         bent = (level - signal["knot"]) / np.hypot(level - signal["knot"], ROUNDING)
         slopes = np.where(power == 0, bent, power * level ** (power - 1).clip(0))
         of_level = np.append(self.normals["is_level"], 0.0)[self.terms["load"]]
         return slopes * of_level * (self.terms["component"] == Component.HYDROSTATIC)
+
+    def rescaled_level(self, level: Floats, other: "Basis") -> Floats:
+        """A level that is scaled as in the `other` basis of the same loads, on the scale of this one."""
+        if not self.has_level:
+            return level
+        own, theirs = (basis.normals[basis.normals["is_level"].argmax()] for basis in (self, other))
+        return (theirs["centre"] + theirs["scale"] * level - own["centre"]) / own["scale"]
 
 
 class GrowingLags:

@@ -1,14 +1,16 @@
 """Gather points' models into a `Forecaster`, in the points' own units and with everything that widens a band."""
 
+from functools import cached_property
+
 import numpy as np
 
 from dammodels import hst
-from dammodels.data import Floats
+from dammodels.data import Floats, Indices
 from dammodels.fit import daily_cycle
 from dammodels.fit.inputs import PointData, SiteData
 from dammodels.fit.results import MonthsAheadModel, PointModel
-from dammodels.forecast.forecaster import Forecaster
-from dammodels.forecast.parameters import BASELINE, BREAKS, CURVE, EXPECTED, NEXT, POINT
+from dammodels.forecast.forecaster import Forecaster, Tensors
+from dammodels.forecast.parameters import BASELINE, BREAKS, EXPECTED, NEXT
 from dammodels.statespace.model import rescaled
 
 # A point is young until it has seen every season, and this many days' readings.
@@ -26,70 +28,83 @@ HANDOVER_DAYS = 60.0
 
 class Assembly:
     def __init__(self, site: SiteData, structure: str) -> None:
-        self._site, count = site, len(site.facts.quantity)
-        self._standard = hst.design_at(site.loads, site.daily.moments, structure) if site.groups() else np.empty(0)
-        points = np.zeros(count, POINT)
-        points["trend"] = points["trend_sd"] = points["rmse"] = points["hst_rmse"] = np.nan
-        coefficients, curves = np.zeros((count, 3, len(site.basis.terms))), np.zeros((count, 2), CURVE)
-        self.forecaster = Forecaster(site.basis, coefficients, curves, points)
+        self._site, self._structure = site, structure
+        self._forecaster = Forecaster.blank(site.basis, len(site.facts.quantity))
 
     def add(self, point: int, data: PointData, model: PointModel) -> None:
-        kept, scale, time = self.forecaster.points[point], data.scale, data.daily.time
+        kept, scale, time = self._forecaster.points[point], data.scale, data.daily.time
         for which, fit in (EXPECTED, model.expected), (BASELINE, model.baseline), (NEXT, model.next_reading):
-            self.forecaster.coefficients[point, which] = scale * fit.coefficients
+            self._forecaster.coefficients[point, which] = scale * fit.coefficients
         kept["fitted"], kept["spread"], kept["floor"] = True, scale, (RESOLUTION_SD * data.resolution) ** 2
         kept["young"] = time[-1] - time[0] < YOUNG_DAYS or len(time) < YOUNG_ROWS or data.unseen_break
-        kept["noise"], kept["handover_days"] = rescaled(model.next_reading.noise, scale**2), HANDOVER_DAYS
+        kept["noise"] = rescaled(model.next_reading.noise, scale**2)
         kept["damping"], kept["jump_share"] = model.next_reading.damping, model.next_reading.jump_share
-        kept["trend"], kept["trend_sd"] = np.multiply(scale, model.trend)
+        kept["trend"], kept["trend_sd"] = scale * model.trend[0], scale * model.trend[1]
         kept["rmse"], kept["hst_rmse"] = self._held_out_errors(data, model)
-        kept["break_time"], kept["break_step"] = _breaks(data, model.expected.coefficients)
-        added = self._add_cycle(point, data) + data.unseen_break * (UNSEEN_BREAK * scale) ** 2
-        self._add_curve(point, EXPECTED, data, model.expected, added)
-        self._add_curve(point, BASELINE, data, model.baseline, added)
+        if data.daily.regime[0] < data.daily.regime[-1]:
+            kept["break_time"], kept["break_step"] = _breaks(data, model.expected.coefficients)
+        self._add_curve(point, EXPECTED, data, model.expected)
+        self._add_curve(point, BASELINE, data, model.baseline)
+
+    def keep(self, points: Indices, earlier: Forecaster) -> None:
+        """Take these points' models as they are in `earlier`, which must not yet be `finished`."""
+        for own, theirs in zip(self._forecaster[1:4], earlier[1:4], strict=True):
+            own[points] = theirs[points]
+
+    def finished(self, tuning: Tensors) -> Forecaster:
+        """The forecaster, with what daily rows cannot tell: daily cycles, and levels outside those fitted."""
+        basis, coefficients, curves, points, _ = self._forecaster
+        points["cycle"], points["handover_days"], within = 0.0, HANDOVER_DAYS, self._site.facts.swing**2
+        for point in np.flatnonzero(points["fitted"] & self._site.often_read(daily_cycle.FREQUENT_GAP)).tolist():
+            within[point] = self._add_cycle(point)
+        curves["variance"] = np.maximum(curves["variance"] + within[:, None, None], points["floor"][:, None, None])
+        if basis.has_level:
+            bending = SPREAD_SD * points["spread"][:, None] / np.maximum(curves["highest"] - curves["lowest"], 0.5)
+            for side, end in ("below", "lowest"), ("above", "highest"):
+                slopes = np.vecdot(basis.level_slopes(curves[end]), coefficients[:, [EXPECTED, BASELINE]])
+                curves[side] = np.hypot(SLOPE_SD * slopes, bending)
+        return self._forecaster._replace(tuning=tuning)
+
+    @cached_property
+    def _standard(self) -> Floats:
+        return hst.design_at(self._site.loads, self._site.daily.moments, self._structure)
 
     def _held_out_errors(self, data: PointData, model: PointModel) -> tuple[float, float]:
         """The rms errors of the model and of least-squares HST on the latest blocks, before which HST has most rows."""
         held_out = model.expected.held_out[-3:]
         if not held_out:
-            return np.nan, np.nan
+            return model.errors
         daily, blocks = data.daily, [rows for rows, _ in held_out]
         ours = np.sqrt(np.mean(np.concatenate([miss for _, miss in held_out]) ** 2))
-        standard = hst.held_out_rmse(self._standard[data.moment], daily.columns[:, -1], daily.regime, blocks)
+        standard = hst.held_out_rmse(self._standard[daily.moment], daily.response, daily.regime, blocks)
         return data.scale * ours, data.scale * standard
 
-    def _add_cycle(self, point: int, data: PointData) -> float:
+    def _add_cycle(self, point: int) -> float:
         """Fit the daily cycle, and return the variance of single readings about their day's mean and that cycle."""
-        kept, swing = self.forecaster.points[point], self._site.facts.swing[point]
-        moments, value = self._site.recent(point)
-        time = moments.time
+        kept, swing = self._forecaster.points[point], self._site.facts.swing[point]
+        time, moment, value = self._site.recent(point)
         if not daily_cycle.is_frequent(time):
             return float(swing**2)
-        residuals = value - self.forecaster.coefficients[point] @ self._site.terms(moments).T
-        kept["cycle"], left = zip(*(daily_cycle.estimate(time, each, swing) for each in residuals), strict=True)
+        residuals = value - self._forecaster.coefficients[point] @ self._site.recent_terms[moment].T
+        kept["cycle"], left = daily_cycle.estimate(time, residuals, swing)
         short_term = daily_cycle.without(kept["cycle"][NEXT], time, residuals[NEXT])
-        kept["noise"] = daily_cycle.reading_noise(time, short_term, data.resolution**2 / 12)
+        kept["noise"] = daily_cycle.reading_noise(time, short_term, kept["floor"] / RESOLUTION_SD**2 / 12)
         kept["handover_days"] = min((time[-1] - time[0]) / 4, HANDOVER_DAYS)
-        return left[EXPECTED]
+        return float(left[EXPECTED])
 
-    def _add_curve(self, point: int, which: int, data: PointData, curve: MonthsAheadModel, added: float) -> None:
-        kept, scale = self.forecaster.curves[point, which], data.scale
+    def _add_curve(self, point: int, which: int, data: PointData, curve: MonthsAheadModel) -> None:
+        kept, scale = self._forecaster.curves[point, which], data.scale
         kept["end"], kept["offset"] = curve.end, data.centre + scale * curve.offset
-        kept["variance"] = np.maximum(scale**2 * curve.variance + added, self.forecaster.points[point]["floor"])
-        if not self._site.basis.has_level:
-            return
-        level = self._site.design.level[data.moment[: curve.rows]]
-        kept["lowest"], kept["highest"] = lowest, highest = level.min(), level.max()
-        slopes = self._site.basis.level_slopes(lowest, highest) @ curve.coefficients
-        kept["below"], kept["above"] = scale * np.hypot(SLOPE_SD * slopes, SPREAD_SD / max(highest - lowest, 0.5))
+        kept["variance"] = scale**2 * (curve.variance + data.unseen_break * UNSEEN_BREAK**2)
+        level = self._site.design.level[data.daily.moment[: curve.rows]]
+        kept["lowest"], kept["highest"] = level.min(), level.max()
 
 
 def _breaks(data: PointData, coefficients: Floats) -> tuple[Floats, Floats]:
     """When each of the latest regimes began, and by how much the point's offset stepped then."""
     times, steps, daily = np.zeros(BREAKS), np.zeros(BREAKS), data.daily
     firsts = np.flatnonzero(daily.regime[1:] != daily.regime[:-1]) + 1
-    if len(firsts):
-        residuals = np.split(data.scale * daily.residual(coefficients) + data.centres[daily.regime], firsts)
-        moved, count = np.diff([np.median(residual) for residual in residuals]), min(len(firsts), BREAKS)
-        times[:count], steps[:count] = daily.time[firsts[-count:]], moved[-count:]
+    residuals = np.split(data.scale * daily.residual(coefficients) + data.centres[daily.regime], firsts)
+    moved, count = np.diff([np.median(residual) for residual in residuals]), min(len(firsts), BREAKS)
+    times[:count], steps[:count] = daily.time[firsts[-count:]], moved[-count:]
     return times, steps

@@ -10,6 +10,8 @@ from dammodels.statespace.model import rescaled
 
 # About one for each entry of the cycle's table.
 FEWEST_READINGS = 12
+# Most of its readings are less than this many days apart.
+FREQUENT_GAP = 0.6
 # The penalty on the cycle's second differences. It fills the hours in which nothing was read, and biases little.
 SMOOTHING = 0.05
 # The cycle of the last days is not that of next month: clouds and seasons change it by about this share.
@@ -20,28 +22,28 @@ NOISE_LOG_VARIANCE = np.array([0, 10.0, 2.0, 10.0, 0, 0])
 
 
 def is_frequent(time: Floats) -> bool:
-    return len(time) >= FEWEST_READINGS and bool(np.median(np.diff(time)) < 0.6)
+    return len(time) >= FEWEST_READINGS and 2 * np.count_nonzero(time[1:] - time[:-1] < FREQUENT_GAP) >= len(time)
 
 
-def estimate(time: Floats, residual: Floats, swing: float) -> tuple[Floats, float]:
+def estimate(time: Floats, residuals: Floats, swing: float) -> tuple[Floats, Floats]:
     """Fit residual = cycle(time of day) + drift(time), both piecewise linear, by penalised least squares.
 
-    Returns the cycle as (HOURS,), with a mean of zero over the readings, and the variance that it leaves within a day.
-    `swing` is the standard deviation of the readings themselves about their day's mean.
+    `residuals` is (models, readings). Returns the cycles as (models, HOURS), with a mean of zero over the readings, and
+    the variance that each leaves within a day. `swing` is the readings' own standard deviation about their day's mean.
     """
-    span, residual = time[-1] - time[0], _winsorised(residual)
+    span, residuals = time[-1] - time[0], np.array([_winsorised(residual) for residual in residuals])
     if span < 0.95:  # part of a cycle cannot be told from a drift
-        return np.zeros(HOURS), swing**2 + 2 * float(residual.var())
+        return np.zeros((len(residuals), HOURS)), swing**2 + 2 * residuals.var(axis=1)
     hours = _linear_splines((time % 1) * (HOURS - 1), HOURS)
     knots = min(int(span / 2), len(time) // 6) + 2
     days = _linear_splines((time - time[0]) / span * (knots - 1), knots)
     terms = np.column_stack([hours, days])
     bends = np.diff(np.eye(HOURS, HOURS + knots), 2, axis=0)
     penalty = SMOOTHING * bends.T @ bends + np.diag([0.02] * HOURS + [1e-6] * knots)
-    fitted = np.linalg.solve(terms.T @ terms + penalty, terms.T @ residual)
-    cycle = fitted[:HOURS] - np.mean(hours @ fitted[:HOURS])
-    left = np.sum((residual - terms @ fitted) ** 2) / max(len(time) - HOURS - knots, len(time) / 3)
-    return cycle, float(left + CYCLE_CHANGE**2 * np.var(hours @ cycle))
+    fitted = np.linalg.solve(terms.T @ terms + penalty, terms.T @ residuals.T)
+    swings = hours @ fitted[:HOURS]
+    left = np.sum((residuals.T - terms @ fitted) ** 2, axis=0) / max(len(time) - HOURS - knots, len(time) / 3)
+    return (fitted[:HOURS] - swings.mean(axis=0)).T, left + CYCLE_CHANGE**2 * swings.var(axis=0)
 
 
 def without(cycle: Floats, time: Floats, residual: Floats) -> Floats:
@@ -62,6 +64,6 @@ def _linear_splines(place: Floats, count: int) -> Floats:
 
 
 def _winsorised(residual: Floats) -> Floats:
-    centred = residual - np.median(residual)
+    centred = residual - np.sort(residual)[len(residual) // 2]
     limit = 4 * np.sqrt(robust_variance(centred))
     return centred.clip(-limit, limit)

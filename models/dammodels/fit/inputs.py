@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices, Loads, Mask, Moments, Panel
 from dammodels.design.basis import Basis
-from dammodels.design.matrix import OVERDUE, UNCERTAIN, Design
+from dammodels.design.matrix import OVERDUE, Design
 from dammodels.design.normals import SPIKE
 
 # A point gets a model once it has readings on this many days.
@@ -17,6 +19,8 @@ FEWEST_ROWS = 5
 MOST_LOAD_SD = 0.1
 # After a break, or on a new point, the baseline is fitted on at least this much.
 BASELINE_DAYS, BASELINE_ROWS = 60, 5
+# Of a response, however fine its resolution.
+LEAST_VARIANCE = 1e-10
 
 
 class Facts(NamedTuple):
@@ -36,27 +40,51 @@ class Facts(NamedTuple):
         return cls(quantity, region, zeros + np.nan, zeros, [np.empty(0)] * len(quantity), zeros + np.inf)
 
 
-class Observations(NamedTuple):
-    """The rows of one point's regression. The response has a spread of about 1."""
+class Daily(NamedTuple):
+    """A point's rows, one for each day on which it was read. The response has a spread of about 1."""
 
     time: Floats  # (rows,) in days
-    columns: Floats  # (rows, terms + 1): the terms, then the response
+    moment: Indices  # (rows,) the row of `terms` that each has
+    response: Floats  # (rows,)
     regime: Indices  # (rows,) how many breaks came before the row
     load_sd: Floats  # (rows,) how far loads that were not read may have moved the response
     floor: float  # the variance of the response's rounding
+    terms: Floats  # (moments, terms) the site's design, which all its points share
 
-    def take(self, rows: slice | Mask) -> "Observations":
-        return Observations(self.time[rows], self.columns[rows], self.regime[rows], self.load_sd[rows], self.floor)
+    def take(self, rows: slice | Mask) -> "Daily":
+        time, moment, response, regime, load_sd, floor, terms = self
+        return Daily(time[rows], moment[rows], response[rows], regime[rows], load_sd[rows], floor, terms)
 
     def residual(self, coefficients: Floats) -> Floats:
-        return self.columns[:, -1] - self.columns[:, :-1] @ coefficients
+        return self.response - _products(self.terms, self.moment, coefficients)
+
+    def with_load_sd(self, design: Design, coefficients: Floats) -> "Daily":
+        """With the uncertainty that unread and rare loads give each row, worked out from rough coefficients."""
+        daily = self._replace(load_sd=np.abs(_products(design.term_sd, self.moment, coefficients)))
+        # While a load that matters is not being read, its changes would be taken for the point's own.
+        keep = (design.condition[daily.moment] & OVERDUE == 0) | (daily.load_sd < MOST_LOAD_SD)
+        if max(len(keep) / 2, FEWEST_ROWS) <= np.count_nonzero(keep) < len(keep):
+            kept = daily.take(keep)
+            return kept if kept.regime[-1] == daily.regime[-1] else daily
+        return daily
+
+
+@compiled(fastmath=True)
+def _products(matrix: Floats, rows: Indices, vector: Floats) -> Floats:
+    """matrix[rows] @ vector, with no copy of the rows."""
+    products = np.empty(len(rows))
+    for row in range(len(rows)):
+        total, entries = 0.0, matrix[rows[row]]
+        for k in range(len(vector)):
+            total += entries[k] * vector[k]
+        products[row] = total
+    return products
 
 
 class PointData(NamedTuple):
     """The response is (value - centre) / scale. Each regime, or stretch between breaks, has a centre of its own."""
 
-    daily: Observations
-    moment: Indices  # of each daily row, in the site's design
+    daily: Daily
     centres: Floats  # (regimes,) medians, in the point's unit
     scale: float  # the point's spread: a standard deviation from the 10% and 90% quantiles
     resolution: float
@@ -64,35 +92,29 @@ class PointData(NamedTuple):
 
     @classmethod
     def of(
-        cls, design: Design, times: Floats, moment: Indices, value: Floats, breaks: Floats, resolution: float
+        cls, design: Design, time: Floats, moment: Indices, value: Floats, breaks: Floats, resolution: float
     ) -> "PointData":
-        time = times[moment]
-        regime = np.searchsorted(np.sort(breaks), time, "right")
-        centres = np.zeros(regime[-1] + 1)
-        for rows in np.split(np.arange(len(value)), np.flatnonzero(np.diff(regime)) + 1):
-            centres[regime[rows[0]]] = np.sort(value[rows])[len(rows) // 2]
-        response = value - centres[regime]
-        ordered, tail = np.sort(response), len(value) // 10
+        if len(breaks):
+            regime = np.searchsorted(np.sort(breaks), time, "right")
+            regimes = np.split(value, regime.searchsorted(np.arange(regime[-1]), "right"))
+            centres = np.array([np.sort(each)[len(each) // 2] if len(each) else 0.0 for each in regimes])
+            response = value - centres[regime]
+            ordered = np.sort(response)
+        else:
+            regime, ordered = np.zeros(len(value), np.int64), np.sort(value)
+            centres = ordered[[len(value) // 2]]
+            response = value - centres
+        tail = len(value) // 10
         scale = max((ordered[-1 - tail] - ordered[tail]) / 2.56, resolution)
         # Only a gross error is a million spreads off, and its square must not swamp the sums.
-        columns = np.column_stack([design.terms[moment], np.clip(response / scale, -1e6, 1e6)])
-        daily = Observations(time, columns, regime, np.zeros(len(time)), (resolution / scale) ** 2 / 12 + 1e-10)
-        return cls(daily, moment, centres, scale, resolution, len(breaks) > regime[-1])
+        response = np.minimum(np.maximum(response / scale, -1e6), 1e6)
+        floor = (resolution / scale) ** 2 / 12 + LEAST_VARIANCE
+        daily = Daily(time, moment, response, regime, np.zeros(len(time)), floor, design.terms)
+        return cls(daily, centres, scale, resolution, len(breaks) > regime[-1])
 
     @property
     def centre(self) -> float:
         return self.centres[-1]
-
-    def with_load_sd(self, design: Design, coefficients: Floats) -> "PointData":
-        """With the uncertainty that unread and rare loads give each row, worked out from rough coefficients."""
-        load_sd, rows = np.zeros(len(self.moment)), design.condition[self.moment] & UNCERTAIN > 0
-        load_sd[rows] = np.abs(design.term_sd[self.moment[rows]] @ coefficients)
-        daily = self.daily._replace(load_sd=load_sd)
-        # While a load that matters is not being read, its changes would be taken for the point's own.
-        keep = (design.condition[self.moment] & OVERDUE == 0) | (load_sd < MOST_LOAD_SD)
-        if keep.all() or keep.mean() < 0.5 or daily.regime[keep][-1] != daily.regime[-1] or keep.sum() < FEWEST_ROWS:
-            return self._replace(daily=daily)
-        return self._replace(daily=daily.take(keep), moment=self.moment[keep])
 
 
 class SiteData:
@@ -117,24 +139,40 @@ class SiteData:
         value, raw = self.daily.value[rows], self._recent.value[self._recent.rows(point)]
         if np.isnan(resolution):
             resolution = _resolution_of(raw if len(raw) else value)
-        times, breaks = self.daily.moments.time, self.facts.breaks[point]
-        return PointData.of(self.design, times, self.daily.moment[rows], value, breaks, resolution)
+        time, moment = self.daily.moments.time, self.daily.moment[rows]
+        return PointData.of(self.design, time[moment], moment, value, self.facts.breaks[point], float(resolution))
 
-    def baseline_rows(self, point: int, daily: Observations) -> int:
+    def latest(self, point: int, rows: int, coefficients: Floats, spread: float) -> Daily:
+        """The point's last rows, with the residual from these coefficients, over `spread`, as the response."""
+        own, beta = self.daily.rows(point), coefficients / spread
+        moment, value = self.daily.moment[own][-rows:], self.daily.value[own][-rows:]
+        time, response = self.daily.moments.time[moment], value / spread - _products(self.design.terms, moment, beta)
+        regime = np.sort(self.facts.breaks[point]).searchsorted(time, "right")
+        daily = Daily(time, moment, response, regime, np.zeros(len(time)), LEAST_VARIANCE, self.design.terms)
+        return daily.with_load_sd(self.design, beta)
+
+    def baseline_rows(self, point: int, daily: Daily) -> int:
         """How many of the point's first rows its baseline is fitted on."""
         first = daily.regime.searchsorted(daily.regime[-1])
         until = max(self.facts.baseline_until[point], daily.time[first] + BASELINE_DAYS)
         return int(max(daily.time.searchsorted(until, "right"), first + BASELINE_ROWS))
 
-    def recent(self, point: int) -> tuple[Moments, Floats]:
-        """The point's latest readings since its last break, as they were read."""
+    def recent(self, point: int) -> tuple[Floats, Indices, Floats]:
+        """The point's latest readings since its last break, as read: their times, rows of `recent_terms` and values."""
         rows = self._recent.rows(point)
         moment, value = self._recent.moment[rows], self._recent.value[rows]
-        since = self._recent.moments.time[moment] >= max(self.facts.breaks[point], default=-np.inf)
-        return Moments(*(column[moment[since]] for column in self._recent.moments)), value[since]
+        time = self._recent.moments.time[moment]
+        first = time.searchsorted(max(self.facts.breaks[point], default=-np.inf))
+        return time[first:], moment[first:], value[first:]
 
-    def terms(self, moments: Moments) -> Floats:
-        return self.basis.design(self._lags, moments).terms
+    def often_read(self, gap: float) -> Mask:
+        """The points that have several recent readings less than `gap` days apart."""
+        close = np.concatenate([[0, 0], np.cumsum(np.abs(np.diff(self._recent.time)) < gap)])
+        return np.diff(close.take(self._recent.start, mode="clip")) > 1
+
+    @cached_property
+    def recent_terms(self) -> Floats:
+        return self.basis.design(self._lags, self._recent.moments).terms
 
 
 def _plausible(basis: Basis, moments: Moments) -> Mask:
@@ -149,7 +187,7 @@ def _plausible(basis: Basis, moments: Moments) -> Mask:
 
 def _resolution_of(value: Floats) -> float:
     """The step that the readings come in: the least one if it recurs, or else their last decimal place."""
-    steps = np.abs(np.diff(value))
+    steps = np.abs(value[1:] - value[:-1])
     steps = steps[steps > 1e-9 * np.abs(value).max()]
     if len(steps) and np.count_nonzero(steps < 1.01 * steps.min()) >= 3:
         return float(steps.min())

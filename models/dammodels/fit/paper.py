@@ -3,7 +3,7 @@
 import numpy as np
 
 from dammodels.data import Floats
-from dammodels.fit.inputs import Observations, PointData, SiteData
+from dammodels.fit.inputs import Daily, PointData, SiteData
 from dammodels.fit.results import PRIOR_JUMP_SHARE, MonthsAheadModel, NextReadingModel, PointModel, PointModels
 from dammodels.forecast.parameters import HORIZONS
 from dammodels.rcm import swamy
@@ -22,7 +22,7 @@ def fit_points(site: SiteData) -> PointModels:
             yield from zip(members, members.values(), _fit_group(list(members.values()), rows), strict=True)
 
 
-def _is_determined(daily: Observations) -> bool:
+def _is_determined(daily: Daily) -> bool:
     design = _design(daily)
     return len(design) > design.shape[1] + 1 and np.linalg.matrix_rank(design, rtol=1e-7) == design.shape[1]
 
@@ -42,11 +42,11 @@ def _fit_group(members: list[PointData], baseline_rows: list[int]) -> list[Point
     return models
 
 
-def _design(daily: Observations) -> Floats:
-    return np.column_stack([np.ones(len(daily.time)), daily.columns[:, :-1]])
+def _design(daily: Daily) -> Floats:
+    return np.column_stack([np.ones(len(daily.time)), daily.terms[daily.moment]])
 
 
-def _months_ahead(members: list[PointData], series: list[Observations]) -> list[MonthsAheadModel]:
+def _months_ahead(members: list[PointData], series: list[Daily]) -> list[MonthsAheadModel]:
     """Each member's model, by Swamy's estimator.
 
     The paper pools the readings as they are, so here they go back to their own unit.
@@ -62,10 +62,10 @@ def _months_ahead(members: list[PointData], series: list[Observations]) -> list[
     return models
 
 
-def _joined(daily: Observations) -> Floats:
+def _joined(daily: Daily) -> Floats:
     """The response with each earlier regime shifted to line up with the last."""
     earlier = daily.regime[:, None] == np.unique(daily.regime)[:-1]
     if not earlier.size:
-        return daily.columns[:, -1]
-    shifts = np.linalg.lstsq(np.column_stack([earlier, _design(daily)]), daily.columns[:, -1])[0]
-    return daily.columns[:, -1] - earlier @ shifts[: earlier.shape[1]]
+        return daily.response
+    shifts = np.linalg.lstsq(np.column_stack([earlier, _design(daily)]), daily.response)[0]
+    return daily.response - earlier @ shifts[: earlier.shape[1]]

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from dammodels.data import Floats
 from dammodels.fit.inputs import PointData
 
@@ -38,6 +40,8 @@ class PointModel(NamedTuple):
     baseline: MonthsAheadModel
     next_reading: NextReadingModel
     trend: tuple[float, float]  # a year, and its standard deviation
+    # If no blocks were held out this time: the errors of the model and of HST when they last were, in the point's unit.
+    errors: tuple[float, float] = np.nan, np.nan
 
 
 # The number in the site, the data and the model of each point that could be fitted.

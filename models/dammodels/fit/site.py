@@ -7,6 +7,7 @@ from dammodels.design.terms import default_basis, paper_basis
 from dammodels.fit import paper
 from dammodels.fit.assembly import Assembly
 from dammodels.fit.default import groups
+from dammodels.fit.default.previous import Previous
 from dammodels.fit.inputs import Facts, SiteData
 from dammodels.forecast.forecaster import Forecaster
 
@@ -27,14 +28,16 @@ def fit(
     """Fit on `daily`, which has at most one row a day and point. `recent` has the latest readings as they were read.
 
     `pipeline` is "default" or "paper". A `previous` model of the same loads, with each point's row in it or -1, saves
-    the first of the default model's two passes.
+    most of the default model's work: see `default.previous`.
     """
     times = daily.time if len(daily.value) else np.array([float(loads.start)])
     basis = paper_basis(loads, times.min(), structure) if pipeline == "paper" else default_basis(loads, times.max())
     site = SiteData(basis, loads, daily, recent, facts)
     assembly = Assembly(site, structure)
-    if site.groups():
-        models = paper.fit_points(site) if pipeline == "paper" else groups.fit_points(site, previous, previous_rows)
-        for point, data, model in models:
-            assembly.add(point, data, model)
-    return assembly.forecaster
+    if not site.groups():
+        return assembly.finished({})
+    if pipeline == "paper":
+        for fitted in paper.fit_points(site):
+            assembly.add(*fitted)
+        return assembly.finished({})
+    return groups.fit_site(site, Previous(site, previous, previous_rows), assembly)

@@ -11,7 +11,7 @@ from dammodels.data import Floats, Indices, Mask, Records
 from dammodels.design.matrix import OVERDUE, RECORD_RAIN, UNCERTAIN, Design
 from dammodels.flags import EXTRAPOLATED, OLD_LOAD, UNFITTED, YOUNG
 from dammodels.forecast.next_reading import forecast, predict_and_update, start
-from dammodels.forecast.parameters import BASELINE, EXPECTED, HORIZONS, HOURS, NEXT, Parameters
+from dammodels.forecast.parameters import BASELINE, EXPECTED, HOURS, NEXT, Parameters, horizon
 
 # In units of scaled level, a quarter of its range each. Few readings determine the ends of the level curve, so the
 # band starts to widen this far inside the fitted range. The flag is set only this far outside it.
@@ -50,10 +50,7 @@ def _load_variance(coefficients: Floats, p: int, table: Records, term_sd: Floats
 @compiled(error_model="numpy")
 def _band(curve: np.void, time: float, level: float) -> tuple[float, float, float]:
     """The offset and variance at a time, and the variance added by a level outside the fitted range."""
-    since, h = abs(time - curve["end"]), 1
-    while h < len(HORIZONS) - 1 and since > HORIZONS[h]:
-        h += 1
-    share = (since - HORIZONS[h - 1]) / (HORIZONS[h] - HORIZONS[h - 1])
+    h, share = horizon(abs(time - curve["end"]))
     offset = curve["offset"][h - 1] + min(share, 1.0) * (curve["offset"][h] - curve["offset"][h - 1])
     variance = curve["variance"][h - 1] + share * (curve["variance"][h] - curve["variance"][h - 1])
     below, above = max(curve["lowest"] + WIDEN_INSIDE - level, 0.0), max(level - curve["highest"] + WIDEN_INSIDE, 0.0)

@@ -16,10 +16,13 @@ from dammodels.forecast import evaluation
 from dammodels.forecast.next_reading import STATE, STATE_WIDTH
 from dammodels.forecast.parameters import CURVE, EXPECTED, HORIZONS, HOURS, POINT, Parameters
 
-__all__ = ["STATE_WIDTH", "Forecaster", "Lags", "Scores"]
+__all__ = ["STATE_WIDTH", "Forecaster", "Lags", "Scores", "Tensors"]
+
+Tensors = dict[str, np.ndarray]  # each of its own type and shape
 
 # Stored as bytes, since safetensors has no structured types.
 _TABLES = {"normals": NORMAL, "signals": SIGNAL, "terms": TERM, "curves": CURVE, "points": POINT}
+_TUNING = "tuning/"
 
 
 class Scores(NamedTuple):
@@ -41,6 +44,14 @@ class Forecaster(NamedTuple):
     coefficients: Floats  # (points, 3, terms)
     curves: Records  # (points, 2)
     points: Records
+    tuning: Tensors  # what the next fit starts from. No forecast uses it, and it may be empty
+
+    @classmethod
+    def blank(cls, basis: Basis, count: int) -> "Forecaster":
+        """For so many points, none of which has a model yet."""
+        points = np.zeros(count, POINT)
+        points["trend"] = points["trend_sd"] = points["rmse"] = points["hst_rmse"] = np.nan
+        return cls(basis, np.zeros((count, 3, len(basis.terms))), np.zeros((count, 2), CURVE), points, {})
 
     @property
     def fitted(self) -> Mask:
@@ -70,18 +81,21 @@ class Forecaster(NamedTuple):
         """The same for the standard HST model (`dammodels.hst`), fitted by least squares."""
         return self.points["hst_rmse"]
 
-    def tensors(self) -> dict[str, NDArray[np.generic]]:
+    def tensors(self) -> Tensors:
         arrays = self.basis._asdict() | {
             "coefficients": self.coefficients,
             "curves": self.curves,
             "points": self.points,
+            **{_TUNING + name: tensor for name, tensor in self.tuning.items()},
         }
         return {name: array.view(np.uint8) if name in _TABLES else array for name, array in arrays.items()}
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, NDArray[np.generic]]) -> "Forecaster":
         own = {name: np.array(tensor).view(_TABLES.get(name, tensor.dtype)) for name, tensor in tensors.items()}
-        return cls(Basis._make(own[name] for name in Basis._fields), own["coefficients"], own["curves"], own["points"])
+        basis = Basis._make(own[name] for name in Basis._fields)
+        tuning = {name.removeprefix(_TUNING): own[name] for name in sorted(own) if name.startswith(_TUNING)}
+        return cls(basis, own["coefficients"], own["curves"], own["points"], tuning)
 
     def lags(self, loads: Loads) -> Lags:
         return self.basis.lags(loads)

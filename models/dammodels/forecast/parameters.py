@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats, Records
 from dammodels.statespace.model import NOISE_WIDTH
 
@@ -52,6 +53,22 @@ POINT = np.dtype(
     ],
     align=True,
 )
+
+
+@compiled(error_model="numpy")
+def horizon(days: float) -> tuple[int, float]:
+    """The index h of the next horizon, and the share of the way to it from h - 1, which exceeds 1 past the last."""
+    h = 1
+    while h < len(HORIZONS) - 1 and days > HORIZONS[h]:
+        h += 1
+    return h, (days - HORIZONS[h - 1]) / (HORIZONS[h] - HORIZONS[h - 1])
+
+
+@compiled()
+def at_horizon(curve: Floats, days: float) -> float:
+    """A curve that is tabulated at the HORIZONS, after so many days. It is level beyond the last."""
+    h, share = horizon(days)
+    return curve[h - 1] + min(share, 1.0) * (curve[h] - curve[h - 1])
 
 
 class Parameters(NamedTuple):

@@ -109,7 +109,34 @@ def _cost(
     return cost + rows * np.log(squares + 1e-30)
 
 
+@compiled(error_model="numpy")
 def robust_variance(errors: Floats) -> float:
     """The mean square, with errors cut off at three times the standard deviation that the smallest 80% imply."""
-    squares, rank = errors**2, int(0.8 * (len(errors) - 1))
-    return float(np.minimum(squares, (3 / 1.28) ** 2 * np.partition(squares, rank)[rank]).sum() / len(errors))
+    most, total = (3 / 1.28 * ranked_size(errors, int(0.8 * (len(errors) - 1)))) ** 2, 0.0
+    for error in errors:
+        total += min(error**2, most)
+    return total / len(errors)
+
+
+@compiled()
+def ranked_size(errors: Floats, rank: int) -> float:
+    """`np.sort(np.abs(errors))[rank]`, by Hoare's selection.
+
+    Numba has `np.partition`, but takes seconds to compile it.
+    """
+    sizes = np.empty(len(errors))
+    for row in range(len(errors)):
+        sizes[row] = abs(errors[row])
+    low, high = 0, len(sizes) - 1
+    while low < high:
+        pivot, left, right = sizes[rank], low, high
+        while left <= right:
+            while sizes[left] < pivot:
+                left += 1
+            while sizes[right] > pivot:
+                right -= 1
+            if left <= right:
+                sizes[left], sizes[right] = sizes[right], sizes[left]
+                left, right = left + 1, right - 1
+        low, high = left if right < rank else low, right if rank < left else high
+    return sizes[rank]

@@ -71,16 +71,14 @@ def whiten(table: Floats, columns: Floats, state: Floats) -> Floats:
 
     Least squares on the whitened terms and response is generalised least squares under the error model.
     """
-    white = np.empty_like(columns)
+    white = np.empty(columns.shape)
     walk, ou, slope = state[0], state[1], state[2]
     for row in range(len(columns)):
         (f, gain), factor = _step(table, row), 1 / np.sqrt(table[row, VARIANCE])
         for k in range(columns.shape[1]):
             x = predict_mean((walk[k], ou[k], slope[k]), f)
             v = innovation(x, columns[row, k])
-            walk[k], ou[k], _ = update_mean(x, gain, v)
-            # Kept apart: in one line with the others, it would be rounded differently, and so would every fit.
-            slope[k] = update_mean(predict_mean((0.0, 0.0, slope[k]), f), gain, v)[2]
+            walk[k], ou[k], slope[k] = update_mean(x, gain, v)
             white[row, k] = factor * v
     return white
 

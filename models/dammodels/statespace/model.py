@@ -18,6 +18,7 @@ from dammodels.data import Floats
 WHITE, OU, OU_DAYS, WALK, SLOPE, SLOPE_DAYS, NOISE_WIDTH = range(7)
 # The variance of an offset that nothing is known about, relative to the noise: a diffuse prior.
 DIFFUSE = 1e9
+_IS_VARIANCE = np.isin(np.arange(NOISE_WIDTH), (WHITE, OU, WALK, SLOPE)) * 1.0
 
 # Tuples, which compiled loops keep in registers.
 Mean = tuple[float, float, float]  # w, u, s
@@ -26,9 +27,9 @@ Covariance = tuple[float, float, float, float, float, float]  # the upper triang
 Transition = tuple[float, float, float]  # the entries a, b and c of F = [[1, 0, c], [0, a, 0], [0, 0, b]]
 
 
-def rescaled(noise: Floats, factor: float) -> Floats:
+def rescaled(noise: Floats, factor: float | Floats) -> Floats:
     """The same noise with its variances multiplied by `factor`."""
-    return noise * (factor, factor, 1, factor, factor, 1)
+    return noise * factor**_IS_VARIANCE
 
 
 @compiled(inline="always")

@@ -8,9 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from dammodels.data import Floats, Indices
-from dammodels.forecast.forecaster import Forecaster
-
-Tensors = dict[str, np.ndarray]  # each of its own type and shape
+from dammodels.forecast.forecaster import Forecaster, Tensors
 
 
 class Regions(NamedTuple):

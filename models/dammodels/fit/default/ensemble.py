@@ -5,25 +5,25 @@ out of date, and whether the calendar explains anything that the loads do not. E
 terms, so their average is too. See "The months ahead" in docs/equations.md.
 """
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from dammodels.data import Floats, Indices
-from dammodels.design.terms import SEASONAL
-from dammodels.fit.default.regression import Fit, Prior, recency, screened, tuned
-from dammodels.fit.default.shrinkage import solve_each
-from dammodels.fit.inputs import Observations
+from dammodels.design.terms import SEASONAL, Block
+from dammodels.fit.default.regression import Fit, Observations, Prior, gram, recency, screened
+from dammodels.fit.default.shrinkage import solve, tune
 from dammodels.forecast.parameters import HORIZONS
 from dammodels.statespace import kalman
 
 # The second error model, beside the one that fits best: nearly independent errors, as least squares assumes.
-PLAIN_NOISE, PLAIN_LIMIT = (1.0, 0.1, 30.0, 1e-3, 1e-12, 300.0), 5.0
+PLAIN_NOISE, PLAIN_LIMIT = np.array([1.0, 0.1, 30.0, 1e-3, 1e-12, 300.0]), 5.0
 # Days in which a row's weight falls to 1/e: about one year, and most of the record.
 MEMORIES = (400.0, 2500.0)
 # The factor on the prior variance of the calendar's terms, for members with and without them.
 SEASONS = (1.0, 0.01)
+MEMBERS = 2 * len(MEMORIES) * len(SEASONS)
 # A member's weight is its held-out error to minus this power: 15% more error halves it.
 SHARPNESS = 5.0
 # The record is cut this many blocks before its end, and the block after each cut is forecast.
@@ -31,76 +31,92 @@ CUTS = np.array([3, 2.5, 2, 1.5, 1, 0.5])
 # A cut with fewer rows before it is not used.
 FEWEST_ROWS = 4
 
+# Each of the SEASONS' factor on each block, and on the two that pooling adds.
+_FACTORS = np.array(SEASONS)[:, None] ** np.isin(np.arange(len(Block) + 2), SEASONAL)
+
+
+class Mixture(NamedTuple):
+    """What holding blocks out teaches, with an entry for each member."""
+
+    weight: Floats
+    variance: Floats  # its σ², over that of the single regression
+
 
 class Hindcasts(NamedTuple):
     """The model as fitted on the rows before each cut. The last cut is the record's end, and gives the model in use."""
 
     end: Indices  # (cuts,) how many rows it had seen
-    block: float  # days forecast after each cut
     coefficients: Floats  # (cuts, terms)
     offset: Floats  # (cuts, horizons) the error expected so long after the cut
+    mixture: Mixture
 
 
-def hindcast(series: Observations, prior: Prior, fit: Fit) -> Hindcasts:
+def hindcast(series: Observations, prior: Prior, fit: Fit, known: Mixture | None) -> Hindcasts:
+    """With a `known` mixture nothing is held out, and the record's end is the only cut."""
     time = series.time
-    block = min(365.0, (time[-1] - time[0]) / 4)
-    cuts = np.searchsorted(time, time[-1] - CUTS * block, "right")
-    end = np.array([*sorted({cut for cut in cuts.tolist() if FEWEST_ROWS <= cut < len(time)}), len(time)])
-    plain = screened(series, fit._replace(noise=np.array(PLAIN_NOISE)), PLAIN_LIMIT)
-    members = [member for errors in (fit, plain) for member in _members(series, prior, errors, end)]
-    coefficients, offset = (np.array(column) for column in zip(*members, strict=True))
-
-    misses = [
-        np.log(np.abs(errors).mean(axis=0) + 1e-9)
-        for cut in range(len(end) - 1)
-        if len(errors := held_out(series, time[end[cut] - 1], end[cut], block, coefficients[:, cut], offset[:, cut])[1])
-    ]
-    miss = np.mean(misses, axis=0) if misses else np.zeros(len(members))
-    weight = np.exp(-SHARPNESS * (miss - miss.min()))
-    weight /= weight.sum()
-    return Hindcasts(end, block, coefficients.transpose(1, 2, 0) @ weight, offset.transpose(1, 2, 0) @ weight)
+    cuts = [] if known else np.searchsorted(time, time[-1] - CUTS * block_days(time), "right").tolist()
+    end = np.array([*sorted({cut for cut in cuts if FEWEST_ROWS <= cut < len(time)}), len(time)])
+    coefficients, offset, variance = _members(series, prior, fit, end, known.variance if known else None)
+    weight = known.weight if known else _weights(series, end, coefficients, offset)
+    return Hindcasts(end, weight @ coefficients, weight @ offset, Mixture(weight, variance))
 
 
-def held_out(
-    series: Observations, origin: float, first: int, block: float, coefficients: Floats, offset: Floats
-) -> tuple[slice, Floats]:
-    """The rows of the block that starts at `first`, up to any break, and (rows, models) errors in forecasting them."""
-    time, regime = series.time, series.regime
-    last = min(time.searchsorted(time[first] + block, "right"), regime.searchsorted(regime[first - 1], "right"))
-    rows = slice(first, last)
-    place = np.interp(time[rows] - origin, HORIZONS, np.arange(len(HORIZONS)))
-    shares = np.maximum(1 - np.abs(place[:, None] - np.arange(len(HORIZONS))), 0.0)
-    columns = series.columns[rows]
-    return rows, columns[:, -1:] - columns[:, :-1] @ coefficients.T - shares @ offset.T
+def block_days(time: Floats) -> float:
+    """How far ahead each cut is forecast."""
+    return min(365.0, (time[-1] - time[0]) / 4)
 
 
-def _members(series: Observations, prior: Prior, fit: Fit, end: Indices) -> list[tuple[Floats, Floats]]:
-    """The coefficients and offsets at each cut of the members that share one noise."""
+def held_out(time: Floats, regime: Indices, first: int, days: float) -> slice:
+    """The rows of the block that starts at `first`, up to any break."""
+    return slice(first, min(time.searchsorted(time[first] + days, "right"), regime.searchsorted(regime[first - 1] + 1)))
+
+
+def _weights(series: Observations, end: Indices, coefficients: Floats, offset: Floats) -> Floats:
+    time, misses = series.time, []
+    for first, betas, offsets in zip(end[:-1].tolist(), coefficients, offset, strict=False):
+        rows = held_out(time, series.regime, first, block_days(time))
+        if len(columns := series.columns[rows]):
+            place = np.interp(time[rows] - time[first - 1], HORIZONS, np.arange(len(HORIZONS)))
+            shares = np.maximum(1 - np.abs(place[:, None] - np.arange(len(HORIZONS))), 0.0)
+            errors = columns[:, -1:] - columns[:, :-1] @ betas.T - shares @ offsets.T
+            misses.append(np.log(np.abs(errors).sum(axis=0) / len(errors) + 1e-9))
+    miss = sum(misses) / len(misses) if misses else np.zeros(MEMBERS)
+    weight = np.exp(-SHARPNESS * (miss - np.min(miss)))
+    return weight / weight.sum()
+
+
+def _members(
+    series: Observations, prior: Prior, fit: Fit, end: Indices, known: Floats | None
+) -> tuple[Floats, Floats, Floats]:
+    """The coefficients and offsets, as (cuts, members, ...), and each member's relative σ², unless that is `known`."""
+    plain = screened(series, series.residual(fit.coefficients), fit._replace(noise=PLAIN_NOISE), PLAIN_LIMIT)
+    stretches, factors = [slice(*pair) for pair in pairwise([0, *end.tolist()])], _FACTORS[:, prior.block]
+    weights, alphas = [recency(series.time, memory) for memory in MEMORIES], fit.prior_variance * factors
+    coefficients, offset = np.empty((len(end), MEMBERS, len(prior.block))), np.empty((len(end), MEMBERS, len(HORIZONS)))
+    relative, member = np.empty(MEMBERS) if known is None else known, 0
+    for errors in fit, plain:
+        whites, carried = _whitened(series, errors, stretches)
+        own = slice(member, member + MEMBERS // 2)
+        for weight in weights:
+            grams = list(accumulate(gram(white, weight[rows]) for white, rows in zip(whites, stretches, strict=True)))
+            for factor, alpha in zip(factors, alphas, strict=True):
+                if known is None:
+                    start = prior.block, prior.variance * factor, alpha, errors.variance, series.floor
+                    relative[member] = tune(grams[-1], weight[1:].sum(), *start, 1)[3] / fit.variance
+                for cut, rows in enumerate(stretches):
+                    variance = relative[member] * fit.variance * weight[rows.stop - 1]
+                    coefficients[cut, member] = solve(grams[cut], alpha, variance)
+                member += 1
+        offset[:, own] = carried[:, -1:] - coefficients[:, own] @ carried[:, :-1]
+    return coefficients, offset, relative
+
+
+def _whitened(series: Observations, fit: Fit, stretches: list[slice]) -> tuple[list[Floats], Floats]:
+    """Each stretch's whitened rows, and the filter's forecasts after it, as (stretches, columns, horizons)."""
     steps, covariances = kalman.steps(series.time, fit.noise, fit.extra)
-    stretches = [slice(*pair) for pair in pairwise([0, *end])]
     width = series.columns.shape[1]
-    state, states, whites = np.zeros((3, width)), np.empty((len(end), 3, width)), []
+    state, states, whites = np.zeros((3, width)), np.empty((len(stretches), width, 3)), []
     for cut, rows in enumerate(stretches):
         whites.append(kalman.whiten(steps[rows], series.columns[rows], state))
-        states[cut] = state
-    carried = kalman.ahead(fit.noise, covariances[-1], HORIZONS)[0] @ states
-    seasonal = sum(prior.block == block for block in SEASONAL)
-
-    members, grams = [], np.empty((len(end), width, width))
-    for memory in MEMORIES:
-        weight = recency(series.time, memory)
-        root = np.sqrt(weight)[:, None]
-        for cut, (rows, white) in enumerate(zip(stretches, whites, strict=True)):
-            weighted = white * root[rows]
-            np.matmul(weighted.T, weighted, out=grams[cut])
-            if cut:
-                grams[cut] += grams[cut - 1]
-        for season in SEASONS:
-            factor = season**seasonal
-            start = fit._replace(prior_variance=fit.prior_variance * factor)
-            member = tuned(
-                grams[-1], weight[1:].sum(), Prior(prior.block, prior.variance * factor), start, series.floor, 1
-            )
-            coefficients = solve_each(grams, member.prior_variance, member.variance * weight[end - 1])
-            members.append((coefficients, carried[:, :, -1] - (carried[:, :, :-1] @ coefficients[:, :, None])[:, :, 0]))
-    return members
+        states[cut] = state.T
+    return whites, states @ kalman.ahead(fit.noise, covariances[-1], HORIZONS)[0].T

@@ -1,16 +1,20 @@
 """The three models of one point, and its trend, given the prior from its group."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from dammodels.data import Floats, Indices
+from dammodels.data import Floats
 from dammodels.fit.default.band import band, unseen_seasons
-from dammodels.fit.default.bins import binned
-from dammodels.fit.default.ensemble import hindcast
+from dammodels.fit.default.bins import binned, unbinned
+from dammodels.fit.default.ensemble import Mixture, hindcast
 from dammodels.fit.default.pooling import PoolingPrior
-from dammodels.fit.default.regression import ErrorPrior, Fit, Prior, estimate, whitened
+from dammodels.fit.default.previous import Previous
+from dammodels.fit.default.regression import ErrorPrior, Fit, Observations, Prior, estimate, unfitted, update, whitened
 from dammodels.fit.default.shrinkage import posterior
-from dammodels.fit.inputs import Observations
+from dammodels.fit.inputs import Daily, PointData
 from dammodels.fit.results import PRIOR_JUMP_SHARE, MonthsAheadModel, NextReadingModel, PointModel
+from dammodels.forecast.parameters import BASELINE, EXPECTED, NEXT
 from dammodels.statespace import kalman
 from dammodels.statespace.model import rescaled
 
@@ -29,60 +33,94 @@ LEAST_UNSEEN_SHARE = 0.3
 FLAT_TREND_PRIOR = 100.0
 
 
-def fit_alone(daily: Observations, prior: Prior) -> Floats:
-    """Rough months-ahead coefficients, with no pooling."""
-    series = binned(daily)[0]
-    fit = estimate(series, prior, MONTHS_AHEAD, rounds=3)
-    return hindcast(series, prior, fit).coefficients[-1]
+def fit_alone(daily: Daily, prior: Prior, noise: Floats | None) -> Floats:
+    """Rough months-ahead coefficients, with no pooling. They take a fifth of the time if the `noise` is known."""
+    alone = PoolingPrior.alone(len(prior.block))
+    series, prior = binned(daily, alone)[0], alone.prior(prior, np.False_)
+    if noise is None:
+        return alone.from_augmented(estimate(series, prior, MONTHS_AHEAD, rounds=3).coefficients)
+    start = unfitted(series, np.zeros(len(prior.block)), prior.variance, noise, 0.0)
+    return alone.from_augmented(update(series, prior, MONTHS_AHEAD, 1, start).coefficients)
 
 
-def fit_point(
-    daily: Observations, rough: Floats, pooling: PoolingPrior, prior: Prior, baseline_rows: int
-) -> PointModel:
-    """`rough` is from `fit_alone`, and `prior` from `pooling.prior`."""
-    daily = pooling.augmented(daily)
-    series, first = binned(daily)
-    fit = estimate(series, prior, MONTHS_AHEAD, rounds=2, start=pooling.to_augmented(rough))
-    expected = baseline = _months_ahead(daily, first, series, prior, fit, pooling)
-    if baseline_rows < len(daily.time):
-        baseline = _baseline(daily.take(slice(baseline_rows)), prior, pooling)
-    return PointModel(expected, baseline, _next_reading(daily, prior, fit, pooling), _trend(series, fit))
+class PointFitter(NamedTuple):
+    """It fits one point's models, tunes those that are due, and notes their tuning in `previous`."""
 
+    point: int
+    data: PointData
+    pooling: PoolingPrior
+    prior: Prior  # from `pooling.prior`
+    previous: Previous
 
-def _baseline(daily: Observations, prior: Prior, pooling: PoolingPrior) -> MonthsAheadModel:
-    """The months-ahead model of the baseline's rows.
+    def fit(self, rough: Floats, baseline_rows: int) -> PointModel:
+        """`rough` is from the previous fit, or from `fit_alone`."""
+        point, daily, previous = self.point, self.data.daily, self.previous
+        known = previous.model.points[point]
+        errors = (np.nan, np.nan) if previous.tuning_due(point, EXPECTED, daily) else (known["rmse"], known["hst_rmse"])
+        expected, series, fit = self._months_ahead(EXPECTED, daily, self.pooling.to_augmented(rough))
+        if baseline_rows < len(daily.time):
+            # Fitted from zero: a start that knew the later rows would carry their drift into the baseline's band.
+            baseline = self._months_ahead(BASELINE, daily.take(slice(baseline_rows)), None)[0]
+        else:
+            baseline, previous.tuning[point, BASELINE] = expected, previous.tuning[point, EXPECTED]
+        previous.fits["band"][point] = self.data.scale**2 * np.array([expected.variance, baseline.variance])
+        return PointModel(expected, baseline, self._next_reading(fit), _trend(series, fit), errors)
 
-    Fitted from zero: a start that knew the later rows would carry their drift into the baseline's band.
-    """
-    series, first = binned(daily)
-    return _months_ahead(daily, first, series, prior, estimate(series, prior, MONTHS_AHEAD, rounds=3), pooling)
+    def _months_ahead(
+        self, which: int, daily: Daily, start: Floats | None
+    ) -> tuple[MonthsAheadModel, Observations, Fit]:
+        pooling, tuning, span = self.pooling, self.previous.tuning[self.point, which], daily.time[-1] - daily.time[0]
+        series, first = binned(daily, pooling)
+        if tune := self.previous.tuning_due(self.point, which, daily):
+            fit, known, far = estimate(series, self.prior, MONTHS_AHEAD, 3 if start is None else 2, start), None, 1.0
+        else:
+            fit = update(series, self.prior, MONTHS_AHEAD, 2, self._carried(which, series, self.prior, start))
+            far = float(tuning["far_inflation"])
+            known = Mixture(tuning["member_weight"].astype(float), tuning["member_variance"].astype(float))
+        model = hindcast(series, self.prior, fit, known)
+        variance, tuning["far_inflation"], held_out = band(daily, first, series, fit, model, pooling, far)
+        variance += max(pooling.diagonal_share, LEAST_UNSEEN_SHARE) * unseen_seasons(span)
+        tuning["member_weight"], tuning["member_variance"] = model.mixture
+        self._note(which, daily, self.prior, fit, tuned=tune)
+        beta, offset = pooling.from_augmented(model.coefficients[-1]), model.offset[-1]
+        return MonthsAheadModel(series.time[-1], len(daily.time), beta, offset, variance, held_out), series, fit
 
+    def _next_reading(self, months_ahead: Fit) -> NextReadingModel:
+        series = unbinned(self.data.daily.take(slice(-NEXT_ROWS, None)), self.pooling)
+        ample = min(len(series.time) / AMPLE_ROWS, 1.0)
+        prior = Prior(self.prior.block, ample * np.sqrt(self.prior.variance * months_ahead.prior_variance))
+        if tune := self.previous.tuning_due(self.point, NEXT, self.data.daily):
+            fit = estimate(series, prior, NEXT_READING, 3, months_ahead.coefficients)
+        else:
+            start = self.pooling.to_augmented(self.previous.model.coefficients[self.point, NEXT] / self.data.scale)
+            fit = update(series, prior, NEXT_READING, 1, self._carried(NEXT, series, prior, start))
+        self._note(NEXT, self.data.daily, prior, fit, tuned=tune)
+        steps, _ = kalman.steps(series.time, fit.noise, np.zeros_like(fit.extra))
+        added = fit.extra[:, 0] + fit.extra[:, 1]
+        large = added > LARGE_INNOVATION * steps[:, kalman.VARIANCE]
+        jump_share = ((fit.extra[large, 1] / added[large]).sum() + 2 * PRIOR_JUMP_SHARE) / (large.sum() + 2)
+        damping = LEAST_DAMPING + (1 - LEAST_DAMPING) * ample
+        beta = self.pooling.from_augmented(fit.coefficients)
+        return NextReadingModel(beta, rescaled(fit.noise, fit.variance), damping, jump_share)
 
-def _months_ahead(
-    daily: Observations, first: Indices, series: Observations, prior: Prior, fit: Fit, pooling: PoolingPrior
-) -> MonthsAheadModel:
-    model = hindcast(series, prior, fit)
-    variance, held_out = band(daily, first, series, fit, model)
-    unseen = max(pooling.diagonal_share, LEAST_UNSEEN_SHARE) * unseen_seasons(daily.time[-1] - daily.time[0])
-    beta = pooling.from_augmented(model.coefficients[-1])
-    return MonthsAheadModel(series.time[-1], len(daily.time), beta, model.offset[-1], variance + unseen, held_out)
+    def _carried(self, which: int, series: Observations, prior: Prior, start: Floats | None) -> Fit:
+        """A fit with the model's previous tuning, and the coefficients `start` or else zero."""
+        tuning = self.previous.tuning[self.point, which]
+        alpha, effective = prior.variance * tuning["shrinkage"], float(tuning["effective_terms"])
+        if start is None:
+            start, effective = np.zeros(len(alpha)), 0.0
+        return unfitted(series, start, alpha, tuning["noise"].copy(), effective)
 
-
-def _next_reading(daily: Observations, prior: Prior, months_ahead: Fit, pooling: PoolingPrior) -> NextReadingModel:
-    daily = daily.take(slice(-NEXT_ROWS, None))
-    ample = min(len(daily.time) / AMPLE_ROWS, 1.0)
-    prior = Prior(prior.block, ample * np.sqrt(prior.variance * months_ahead.prior_variance))
-    fit = estimate(daily, prior, NEXT_READING, 3, months_ahead.coefficients)
-    steps, _ = kalman.steps(daily.time, fit.noise, np.zeros_like(fit.extra))
-    large = fit.extra[fit.extra.sum(axis=1) > LARGE_INNOVATION * steps[:, kalman.VARIANCE]]
-    jump_share = (np.sum(large[:, 1] / large.sum(axis=1)) + 2 * PRIOR_JUMP_SHARE) / (len(large) + 2)
-    damping = LEAST_DAMPING + (1 - LEAST_DAMPING) * ample
-    beta = pooling.from_augmented(fit.coefficients)
-    return NextReadingModel(beta, rescaled(fit.noise, fit.variance), damping, jump_share)
+    def _note(self, which: int, daily: Daily, prior: Prior, fit: Fit, *, tuned: bool) -> None:
+        tuning = self.previous.tuning[self.point, which]
+        tuning["noise"], tuning["variance"] = fit.noise, fit.variance * self.data.scale**2
+        tuning["shrinkage"], tuning["effective_terms"] = fit.prior_variance / prior.variance, fit.effective_terms
+        tuning["end"], tuning["tuned"] = daily.time[-1], daily.time[-1] if tuned else tuning["tuned"]
 
 
 def _trend(series: Observations, fit: Fit) -> tuple[float, float]:
     """The trend's coefficient and its standard deviation, without the shrinkage that forecasts apply to it."""
-    white = whitened(series, fit)
-    mean, root, _ = posterior(white.T @ white, np.append(FLAT_TREND_PRIOR, fit.prior_variance[1:]), fit.variance)
-    return mean[0], float(np.linalg.norm(root[0]))
+    white, alpha = whitened(series, fit), fit.prior_variance.copy()
+    alpha[0] = FLAT_TREND_PRIOR
+    mean, root, _ = posterior(white.T @ white, alpha, fit.variance)
+    return mean[0], float(root[0] @ root[0]) ** 0.5

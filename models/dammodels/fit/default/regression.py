@@ -9,12 +9,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices
 from dammodels.fit.default.shrinkage import tune
-from dammodels.fit.inputs import Observations
 from dammodels.statespace import kalman
 from dammodels.statespace.estimation import robust_variance, screen, search
-from dammodels.statespace.model import DIFFUSE
+from dammodels.statespace.model import DIFFUSE, WHITE
+
+# MacKay's updates of α and σ² in all the rounds of an `update` together. With fewer, bands come out too wide.
+UPDATES = 4
+
+
+class Observations(NamedTuple):
+    """The rows of one regression: a point's days, or means of them. The other fields are as in `inputs.Daily`."""
+
+    time: Floats
+    columns: Floats  # (rows, terms + 1): the terms, then the response
+    regime: Indices
+    load_sd: Floats
+    floor: float
+
+    def residual(self, coefficients: Floats) -> Floats:
+        return self.columns[:, -1] - self.columns[:, :-1] @ coefficients
 
 
 class Prior(NamedTuple):
@@ -35,6 +51,7 @@ class ErrorPrior(NamedTuple):
 
 class Fit(NamedTuple):
     coefficients: Floats  # (terms,) β
+    root: Floats  # (terms, terms) R, where cov β = RR'
     prior_variance: Floats  # (terms,) α
     effective_terms: float  # how many coefficients the readings determine
     noise: Floats  # relative to `variance`
@@ -43,21 +60,33 @@ class Fit(NamedTuple):
 
 
 def estimate(series: Observations, prior: Prior, errors: ErrorPrior, rounds: int, start: Floats | None = None) -> Fit:
-    """Fit from the coefficients `start`, or else from zero."""
+    """Fit from the priors, and from the coefficients `start` or else from zero."""
     median, log_variance = np.array(errors.median, float), np.array(errors.log_variance, float)
-    coefficients = np.zeros(len(prior.variance)) if start is None else start
-    fit = Fit(coefficients, prior.variance, 0.0, median, 1.0, np.zeros((len(series.time), 2)))
+    fit = unfitted(series, np.zeros(len(prior.variance)) if start is None else start, prior.variance, median, 0.0)
     weight = recency(series.time, errors.memory)
     for round_ in range(rounds):
-        fit = screened(series, fit, errors.limit)
+        residual = series.residual(fit.coefficients)
+        fit = screened(series, residual, fit, errors.limit)
         if start is not None or round_:  # before any coefficient is known, the residuals say nothing of the noise
             step = 1.4 if round_ < 2 else 0.7
-            residual = series.residual(fit.coefficients)
             noise = search(series.time, residual, fit.noise, fit.extra, weight, median, log_variance, step)
-            fit = screened(series, fit._replace(noise=noise), errors.limit)
-        white = whitened(series, fit) * np.sqrt(weight)[:, None]
-        fit = tuned(white.T @ white, weight[1:].sum(), prior, fit, series.floor, rounds=3)
+            fit = screened(series, residual, fit._replace(noise=noise), errors.limit)
+        fit = _regressed(series, weight, prior, fit, updates=3)
     return fit
+
+
+def update(series: Observations, prior: Prior, errors: ErrorPrior, rounds: int, fit: Fit) -> Fit:
+    """Fit all the rows again from an earlier `fit`, under its noise."""
+    weight = recency(series.time, errors.memory)
+    for _ in range(rounds):
+        fit = screened(series, series.residual(fit.coefficients), fit, errors.limit)
+        fit = _regressed(series, weight, prior, fit, updates=UPDATES // rounds)
+    return fit
+
+
+def unfitted(series: Observations, coefficients: Floats, alpha: Floats, noise: Floats, effective: float) -> Fit:
+    """Where a fit starts from: no outlier or jump is known yet."""
+    return Fit(coefficients, np.empty((0, 0)), alpha, effective, noise, 1.0, np.zeros((len(series.time), 2)))
 
 
 def whitened(series: Observations, fit: Fit) -> Floats:
@@ -71,25 +100,42 @@ def recency(time: Floats, memory: float) -> Floats:
     return np.exp((time - time[-1]) / memory)
 
 
-def tuned(gram: Floats, rows: float, prior: Prior, fit: Fit, floor: float, rounds: int) -> Fit:
-    """The fit with new β, α and σ². See `shrinkage.tune`."""
-    coefficients, alpha, variance, effective = tune(gram, rows, *prior, fit.prior_variance, fit.variance, floor, rounds)
-    return Fit(coefficients, alpha, effective, fit.noise, variance, fit.extra)
+def gram(white: Floats, weight: Floats) -> Floats:
+    weighted = white * np.sqrt(weight)[:, None]
+    return weighted.T @ weighted
 
 
-def screened(series: Observations, fit: Fit, limit: float) -> Fit:
+def screened(series: Observations, residual: Floats, fit: Fit, limit: float) -> Fit:
     """The fit with the robust variance of its innovations, and with its outliers and jumps discounted."""
-    residual, rows = series.residual(fit.coefficients), len(series.time)
-    extra = np.zeros((rows, 2))
-    extra[1:, 1] = DIFFUSE * (series.regime[1:] != series.regime[:-1])
-    variance = robust_variance(kalman.innovations(series.time, residual, fit.noise, extra)[0][1:])
+    variance, extra = _screened(series, residual, fit.noise, fit.extra, fit.effective_terms, limit)
+    return Fit(*fit[:5], variance, extra)
+
+
+def _regressed(series: Observations, weight: Floats, prior: Prior, fit: Fit, updates: int) -> Fit:
+    """The fit with new β, α and σ². See `shrinkage.tune`."""
+    products, rows = gram(whitened(series, fit), weight), weight[1:].sum()
+    mean, root, alpha, variance, effective = tune(
+        products, rows, *prior, fit.prior_variance, fit.variance, series.floor, updates
+    )
+    return Fit(mean, root, alpha, effective, fit.noise, variance, fit.extra)
+
+
+@compiled(error_model="numpy")
+def _screened(
+    series: Observations, residual: Floats, noise: Floats, earlier: Floats, effective_terms: float, limit: float
+) -> tuple[float, Floats]:
+    time, rows = series.time, len(residual)
+    extra, with_jumps, jumped = np.zeros((rows, 2)), np.zeros((rows, 2)), False
+    for row in range(1, rows):
+        extra[row, 1] = DIFFUSE * (series.regime[row] != series.regime[row - 1])
+        with_jumps[row, 1] = max(extra[row, 1], earlier[row, 1])
+        jumped |= earlier[row, 1] > noise[WHITE]
+    variance = robust_variance(kalman.innovations(time, residual, noise, extra)[0][1:])
     # A slow filter lags behind a large jump for long, and the variance that this adds would hide the jump.
-    if fit.extra[:, 1].any():
-        with_jumps = kalman.innovations(series.time, residual, fit.noise, np.maximum(extra, fit.extra * (0, 1)))[0]
-        variance = min(variance, 4 * robust_variance(with_jumps[1:]))
-    variance = max(variance * rows / max(rows - fit.effective_terms, 1.0), series.floor)
+    if jumped:
+        variance = min(variance, 4 * robust_variance(kalman.innovations(time, residual, noise, with_jumps)[0][1:]))
+    variance = max(variance * rows / max(rows - effective_terms, 1.0), series.floor)
     # An error in a filled-in load builds up during the gap and fades after it, so the residual may move at both times.
-    of_loads = series.load_sd**2
-    extra[1:, 1] += np.abs(of_loads[1:] - of_loads[:-1]) / variance
-    extra = screen(series.time, residual, fit.noise, extra, np.sqrt(variance), limit)
-    return fit._replace(variance=variance, extra=extra)
+    for row in range(1, rows):
+        extra[row, 1] += abs(series.load_sd[row] ** 2 - series.load_sd[row - 1] ** 2) / variance
+    return variance, screen(time, residual, noise, extra, np.sqrt(variance), limit)

@@ -18,41 +18,43 @@ TERM_WEIGHT = 10.0
 
 @compiled(fastmath=True, error_model="numpy")
 def cholesky(gram: Floats, alpha: Floats, variance: float) -> Floats:
-    """The Cholesky factor of the posterior precision C⁻¹, with one more row for the response.
+    """The upper Cholesky factor of the posterior precision C⁻¹, with one more column for the response.
 
-    That row holds the forward-solved response. Its last entry is the penalised sum of squares over σ², not its root.
+    That column holds the forward-solved response. Its last entry is the penalised sum of squares over σ², not its root.
+    Three rows of zeros follow, since rows are taken four at a time: at this size, that is faster than LAPACK.
     """
     size = len(gram)
-    lower = np.zeros((size, size))
+    upper, row = np.zeros((size + 3, size)), np.empty(size)
     for i in range(size):
-        for j in range(i + 1):
-            total = gram[i, j] / variance
-            for k in range(j):
-                total -= lower[i, k] * lower[j, k]
-            if j < i:
-                lower[i, j] = total / lower[j, j]
-            elif i < size - 1:
-                lower[i, i] = np.sqrt(max(total, 0.0) + 1 / alpha[i])
-            else:
-                lower[i, i] = max(total, 0.0)
-    return lower
+        columns = range(np.uint64(i), np.uint64(size))  # unsigned, so that the loops get vector instructions
+        for j in columns:
+            row[j] = gram[i, j] / variance
+        for k in range(0, i, 4):
+            a, b, c, d = upper[k, i], upper[k + 1, i], upper[k + 2, i], upper[k + 3, i]
+            for j in columns:
+                row[j] -= a * upper[k, j] + b * upper[k + 1, j] + c * upper[k + 2, j] + d * upper[k + 3, j]
+        pivot = np.sqrt(max(row[i], 0.0) + 1 / alpha[i]) if i < size - 1 else max(row[i], 0.0)
+        for j in columns:
+            upper[i, j] = row[j] / pivot
+        upper[i, i] = pivot
+    return upper
 
 
 @compiled(fastmath=True, error_model="numpy")
 def posterior(gram: Floats, alpha: Floats, variance: float) -> tuple[Floats, Floats, float]:
-    """β, a root R of its covariance C = RR', and the penalised sum of squares over σ²."""
-    lower, size = cholesky(gram, alpha, variance), len(alpha)
+    """β, a root R of its covariance C = RR', and the penalised sum of squares over σ². R is the factor's inverse."""
+    upper, size = cholesky(gram, alpha, variance), len(alpha)
     root, mean = np.zeros((size, size)), np.zeros(size)
-    for j in range(size):
-        root[j, j] = 1 / lower[j, j]
-        for i in range(j + 1, size):
-            total = 0.0
-            for k in range(np.uint64(j), np.uint64(i)):
-                total -= lower[i, k] * root[j, k]
-            root[j, i] = total / lower[i, i]
-        for k in range(size):
-            mean[j] += root[j, k] * lower[size, k]
-    return mean, root, lower[size, size]
+    for i in range(size - 1, -1, -1):
+        root[i, i] = 1.0
+        for k in range(i + 1, size):
+            factor = upper[i, k]
+            for j in range(np.uint64(k), np.uint64(size)):
+                root[i, j] -= factor * root[k, j]
+        for j in range(np.uint64(i), np.uint64(size)):
+            root[i, j] /= upper[i, i]
+            mean[i] += root[i, j] * upper[j, size]
+    return mean, root, upper[size, size]
 
 
 @compiled(fastmath=True, error_model="numpy")
@@ -65,8 +67,8 @@ def tune(
     variance: float,
     floor: float,
     rounds: int,
-) -> tuple[Floats, Floats, float, float]:
-    """MacKay's fixed-point updates of α and σ². Returns β, α, σ² and the effective number of terms, Σₖ(1 - Cₖₖ/αₖ).
+) -> tuple[Floats, Floats, Floats, float, float]:
+    """MacKay's fixed-point updates of α and σ². Returns β, R, α, σ² and the effective number of terms, Σₖ(1 - Cₖₖ/αₖ).
 
     `rows` is the sum of the rows' weights. α is drawn towards `initial`, block by block, and σ² stops at `floor`.
     """
@@ -88,18 +90,17 @@ def tune(
             shared = initial[k] * (size[block[k]] + BLOCK_WEIGHT) / (count[block[k]] + BLOCK_WEIGHT)
             alpha[k] = (mean[k] ** 2 + TERM_WEIGHT * shared) / (determined[k] + TERM_WEIGHT)
         variance = max(variance * (max(squares, 0.0) + 1) / (max(rows - effective, 0.0) + 1), floor)
-    return mean, alpha, variance, effective
+    return mean, root, alpha, variance, effective
 
 
 @compiled(fastmath=True, error_model="numpy")
-def solve_each(grams: Floats, alpha: Floats, variances: Floats) -> Floats:
-    """The coefficients for each of a stack of Gram matrices."""
-    size = len(alpha)
-    means = np.empty((len(grams), size))
-    for which in range(len(grams)):
-        lower = cholesky(grams[which], alpha, variances[which])
-        for i in range(size - 1, -1, -1):
-            means[which, i] = lower[size, i] / lower[i, i]
-            for k in range(i):
-                lower[size, k] -= means[which, i] * lower[i, k]
-    return means
+def solve(gram: Floats, alpha: Floats, variance: float) -> Floats:
+    """β alone, in a third of the time of `posterior`."""
+    upper, size = cholesky(gram, alpha, variance), len(alpha)
+    mean = np.empty(size)
+    for i in range(size - 1, -1, -1):
+        total = upper[i, size]
+        for j in range(np.uint64(i + 1), np.uint64(size)):
+            total -= upper[i, j] * mean[j]
+        mean[i] = total / upper[i, i]
+    return mean
