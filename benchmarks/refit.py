@@ -1,5 +1,9 @@
-"""The CPU time to refit 964 points on two years of daily readings, beside boosted trees fitted point by point."""
+"""The CPU time to refit 964 points on two years of daily readings, beside release 0.1.0 and beside boosted trees."""
 
+import json
+import os
+import subprocess
+import sys
 import time
 from functools import partial
 
@@ -13,6 +17,8 @@ from damstream.engine.history import history_of
 from damstream.simulate import END, simulate
 
 POINTS = 964
+# The first fit is followed by this many monthly refits, in which every point has its turn.
+MONTHS = 4
 # Trees take the same time for every point, so they are timed on this many.
 SAMPLE = 40
 TREES = {
@@ -29,11 +35,32 @@ def timed(work):
     return work(), time.process_time() - start
 
 
-def refit(dam, history, previous=None):
-    """As the service does it: with a baseline a year back."""
+def fits(points=POINTS):
+    """Seconds for the first fit and for each refit, as the service does them: with a baseline a year back."""
+    dam, model, seconds = simulate(points, 2 + MONTHS / 12, 101), None, []
     facts = Facts.plain([point.quantity for point in dam.site.points], np.asarray(dam.regions))
-    facts = facts._replace(baseline_until=np.full(POINTS, END / DAY - 365))
-    return fit(*history[:3], facts, structure="arch", previous=previous, previous_rows=np.arange(POINTS))
+    for end in END - 30 * DAY * np.arange(MONTHS, -1, -1):
+        history = history_of(dam.site, dam.readings.take(dam.readings.time < end))
+        facts = facts._replace(baseline_until=np.full(points, end / DAY - 365))
+        options = {"structure": "arch", "previous": model, "previous_rows": np.arange(points)}
+        model, took = timed(partial(fit, *history[:3], facts, **options))
+        seconds.append(took)
+    return seconds
+
+
+def compiled_fits():
+    fits(8)
+    return fits()
+
+
+def fits_of_the_release():
+    from benchmarks.speed import backtests  # the release imports this module too, and lacks what that one needs
+
+    backtests.unpack_release()
+    tree = backtests.RELEASE_TREE
+    environment = os.environ | {"PYTHONPATH": f"{tree / 'models'}:{tree / 'stream'}"}
+    script = "from benchmarks import refit; print(refit.compiled_fits())"
+    return json.loads(subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=backtests.ROOT))
 
 
 def trees(history, make):
@@ -46,17 +73,19 @@ def trees(history, make):
 
 
 def measure():
-    """Seconds for the cold and the warm refit, and for each kind of trees."""
+    """Seconds for the cold fit, and the mean for a monthly refit; then the same for the release, and for the trees."""
+    (cold, *warm), (release_cold, *release_warm) = compiled_fits(), fits_of_the_release()
     dam = simulate(POINTS, 2, 101)
     history = history_of(dam.site, dam.readings)
-    previous = refit(dam, history_of(dam.site, dam.readings.take(dam.readings.time < END - 30 * DAY)))
-    cold, warm = timed(lambda: refit(dam, history))[1], timed(lambda: refit(dam, history, previous))[1]
-    theirs = {name: timed(partial(trees, history, make))[1] * POINTS / SAMPLE for name, make in TREES.items()}
-    return {"cold": cold, "warm": warm, "trees": theirs}
+    others = {"0.1.0": (release_cold, np.mean(release_warm))}
+    others |= {name: 2 * (timed(partial(trees, history, make))[1] * POINTS / SAMPLE,) for name, make in TREES.items()}
+    return {"cold": cold, "warm": np.mean(warm), "others": others}
 
 
 if __name__ == "__main__":
-    cold, warm, theirs = measure().values()
-    print(f"Refit of {POINTS} points: {cold:.1f} s cold, {warm:.1f} s warm")
-    for name, took in theirs.items():
-        print(f"{name}: {took:.0f} s, which is {took / cold:.1f} times the cold refit and {took / warm:.1f} the warm")
+    cold, warm, others = measure().values()
+    print(f"{POINTS} points: {cold:.1f} s for the first fit, and {warm:.2f} s for a monthly refit")
+    for name, (first, later) in others.items():
+        print(
+            f"{name}: {first:.1f} s and {later:.1f} s, which is {first / cold:.1f} and {later / warm:.1f} times as long"
+        )

@@ -18,15 +18,15 @@ RELEASE = "02f9856"
 COMMANDS = "replay", "report"
 POINTS, YEARS = 300, 5
 _UNUSUAL = "_NUM_THREADS", "PYTHONDONTWRITEBYTECODE"  # in the environment
-_RELEASE_TREE = ROOT / "build" / f"release-{RELEASE}"
-_RELEASE_TIMES = _RELEASE_TREE / "times.json"
+RELEASE_TREE = ROOT / "build" / f"release-{RELEASE}"
+_RELEASE_TIMES = RELEASE_TREE / "times.json"
 
 
-def _unpack_release():
-    if not _RELEASE_TREE.exists():
+def unpack_release():
+    if not RELEASE_TREE.exists():
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            tar.extractall(_RELEASE_TREE, filter="data")
+            tar.extractall(RELEASE_TREE, filter="data")
 
 
 def _seconds(tree, command, dam, out, **variables):
@@ -56,16 +56,16 @@ def _real_dams():
 
 
 def backtests(rig):
-    _unpack_release()
+    unpack_release()
     dams = {"simulated": _dam(rig.folder / "simulated", POINTS, YEARS)} | _real_dams()
     cases = {f"{command} {name}": (command, dam) for command in COMMANDS for name, dam in dams.items()}
     stored = json.loads(_RELEASE_TIMES.read_text()) if _RELEASE_TIMES.exists() else {}
     small, results = _dam(rig.folder / "small", 30, 0.6), {}
-    for tree in (_RELEASE_TREE, ROOT):  # so that both have compiled their loops
+    for tree in (RELEASE_TREE, ROOT):  # so that both have compiled their loops
         _seconds(tree, "replay", small, rig.folder)
     for case in (case for case in cases if any(fnmatch(case, pattern) for pattern in rig.only or ["*"])):
         if not (reused := rig.reuse_release and case in stored):
-            stored[case] = _seconds(_RELEASE_TREE, *cases[case], rig.folder)
+            stored[case] = _seconds(RELEASE_TREE, *cases[case], rig.folder)
             _RELEASE_TIMES.write_text(json.dumps(stored))
         results[case] = {"release": stored[case], "reused": reused, "now": _seconds(ROOT, *cases[case], rig.folder)}
         print(f"  {case}: {stored[case]['wall']:.1f} s then, {results[case]['now']['wall']:.1f} s now", flush=True)

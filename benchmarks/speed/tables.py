@@ -127,10 +127,10 @@ def refresh(results):
 
 
 def refit(results):
-    cold, warm, trees = results["refit"].values()
-    rows = [("damstream, cold", cold, "", ""), ("damstream, warm", warm, "", "")]
-    rows += [(f"`{name}`", seconds, seconds / cold, seconds / warm) for name, seconds in trees.items()]
-    return _table(("Fit", "CPU, s", "Over the cold fit", "Over the warm fit"), rows)
+    cold, warm, others = results["refit"].values()
+    rows = [("damstream", cold, warm, "", "")]
+    rows += [(f"`{name}`", first, later, first / cold, later / warm) for name, (first, later) in others.items()]
+    return _table(("", "First fit, CPU s", "Monthly refit, CPU s", "First fit over ours", "Refit over ours"), rows)
 
 
 def _by_size(found, unit):
