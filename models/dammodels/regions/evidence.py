@@ -7,8 +7,7 @@ covariances integrate out, which leaves each region's marginal likelihood in clo
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.special import gammaln
+import scipy
 
 from dammodels.data import Floats, Indices, Mask
 
@@ -49,9 +48,9 @@ class Evidence:
         self.precision, self.volume = np.linalg.inv(overall), np.linalg.slogdet(2 * np.pi * overall)[1]
         # All that depends on a group's size alone. Its last term is the Chinese restaurant prior on partitions.
         size = np.maximum(np.arange(points + 2), 1)
-        gamma = gammaln((self.freedom + size[:, None] - 1 - np.arange(dimensions)) / 2).sum(axis=1)
+        gamma = scipy.special.gammaln((self.freedom + size[:, None] - 1 - np.arange(dimensions)) / 2).sum(axis=1)
         spread = (size - 1) * np.log(np.pi * _SHARED) + np.log(size)
-        self.by_size = gamma - gamma[1] - dimensions / 2 * spread + gammaln(size) - _COST
+        self.by_size = gamma - gamma[1] - dimensions / 2 * spread + scipy.special.gammaln(size) - _COST
 
     def of(self, groups: Groups) -> Floats:
         """Each group's log marginal likelihood, with the prior on its size."""
@@ -132,7 +131,11 @@ class Evidence:
 
 def ward(values: Floats, count: int) -> Indices:
     """Ward's hierarchical clustering, cut into at most `count` groups."""
-    return compact(fcluster(linkage(values, "ward"), count, "maxclust")) if len(values) > 1 else np.zeros(1, np.int64)
+    return (
+        compact(scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.linkage(values, "ward"), count, "maxclust"))
+        if len(values) > 1
+        else np.zeros(1, np.int64)
+    )
 
 
 def compact(label: Indices) -> Indices:

@@ -12,6 +12,10 @@ from dammodels.regions.series import CODE, LENGTH, Series
 Weights = NDArray[np.float32]
 
 _FOLDED = (LENGTH // 16, 16)
+# With no more series or steps than this, a network learns nothing that their principal components lack.
+_TOO_FEW_TO_TRAIN = 64
+# Steps of training for each series: of a new network, and of one that was trained on the window before.
+_FIRST_STEPS, _LATER_STEPS = 0.8, 0.1
 # The distance between two codes is the rms difference of their standardised series. These distances are on that scale.
 _POSITION_WEIGHT = 0.15  # from the middle of the dam to its end
 _KIND_WEIGHT = 0.05  # another type of instrument, or the whole range of importance
@@ -37,8 +41,7 @@ def encode(
 ) -> tuple[Floats, Weights | None]:
     """Train TSDA, from earlier weights if there are any, and give the codes and the new weights."""
     points, length = series.values.shape
-    if points <= CODE:
-        # So few series fit in a code without loss, and `_calibrated` would bring any network's codes to these.
+    if min(points, length) <= _TOO_FEW_TO_TRAIN:
         return principal(series.values, CODE) / np.sqrt(length), weights
     from dammodels.regions import tsda  # torch takes seconds to import
 
@@ -46,8 +49,7 @@ def encode(
     values = _prewhitened(series.values)[:, stretch]
     network = tsda.untrained(_FOLDED, seed) if weights is None else tsda.Autoencoder(_FOLDED, weights)
     if learn:
-        # Few series need little training: almost any 15 numbers tell them apart.
-        steps = int(np.clip(points * (0.8 if weights is None else 0.4), 8, 800))
+        steps = int(np.clip(points * (_FIRST_STEPS if weights is None else _LATER_STEPS), 8, 800))
         network = tsda.train(network, values, series.seen[:, stretch], steps=steps, seed=seed)
     return _calibrated(network.encode(values), series.values), network.weights
 

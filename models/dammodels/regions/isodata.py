@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from dammodels.data import Floats, Indices
 
@@ -40,7 +40,7 @@ class Mixture(NamedTuple):
     def share(self, values: Floats) -> Floats:
         """Equation 12."""
         misfit = (values[:, None] - self.mean) ** 2 / self.variance + np.log(self.variance)
-        return softmax(np.log(self.weight) - misfit.sum(axis=2) / 2, axis=1)
+        return scipy.special.softmax(np.log(self.weight) - misfit.sum(axis=2) / 2, axis=1)
 
 
 def unit_range(values: Floats) -> Floats:

@@ -5,7 +5,7 @@ search measures those directions on its partition, lets points move and regions 
 """
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from dammodels.data import Floats, Indices
 from dammodels.regions.evidence import Evidence, Groups, compact, ward
@@ -44,7 +44,7 @@ def confidence(values: Floats, label: Indices) -> Floats:
     """(points, regions): how well each point fits each region, as probabilities whose largest is its label's."""
     fit = Evidence(whitened(_reduced(values), label)).membership(label)
     fit[np.arange(len(label)), label] = np.maximum(fit[np.arange(len(label)), label], fit.max(axis=1)) + 1
-    return softmax(fit, axis=1)
+    return scipy.special.softmax(fit, axis=1)
 
 
 def by_behaviour(code: Floats, label: Indices) -> Indices:

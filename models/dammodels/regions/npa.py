@@ -1,7 +1,7 @@
 """NPA: the network partition algorithm (Algorithm 1 of the TSDA paper)."""
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from dammodels.data import Floats
 
@@ -35,9 +35,9 @@ def npa(latent: Floats, start: Floats, prior: Floats | None = None) -> Floats:
     for round_ in range(_MAX_ROUNDS):
         velocity = np.zeros_like(theta)
         for _ in range(_STEPS):
-            velocity = _MOMENTUM * velocity + descent @ (wanted - softmax(z @ theta, axis=1))
+            velocity = _MOMENTUM * velocity + descent @ (wanted - scipy.special.softmax(z @ theta, axis=1))
             theta += velocity
-        predicted = softmax(z @ theta, axis=1)
+        predicted = scipy.special.softmax(z @ theta, axis=1)
         before, label = label, predicted.argmax(axis=1)
         if round_ and np.mean(label != before) <= _TOLERANCE:
             break

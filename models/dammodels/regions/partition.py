@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from dammodels.data import Floats, Indices, Mask
 from dammodels.regions.features import Weights, encode, features
@@ -109,6 +109,8 @@ def _checked_count(method: str, count: int | None, prior: Sequence[float] | None
 
 
 def _with_the_rest(survey: Survey, series: Series, drawn: Partition, before: Indices) -> Partition:
+    if drawn.core.all():
+        return drawn
     member = np.where(drawn.core, drawn.label, -1)
     label, probability = place(series, survey.position, survey.quantity, member, before)
     # A point that has fallen silent gives no reason to move it.
@@ -126,7 +128,8 @@ def _renamed(new: Partition, previous: Partition) -> Partition:
     ids = np.unique(previous.label[previous.label >= 0])
     shared = np.eye(len(regions))[region].T @ np.equal.outer(previous.label[placed], ids)
     name = np.full(len(regions), -1)
-    for one, old in zip(*linear_sum_assignment(shared, maximize=True), strict=True):
+    pairs = scipy.optimize.linear_sum_assignment(shared, maximize=True) if shared.size > 1 else shared.nonzero()
+    for one, old in zip(*pairs, strict=True):
         if shared[one, old]:
             name[one] = ids[old]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from dammodels.data import Floats, Indices, Mask
 from dammodels.regions.series import Series, correlation
@@ -44,7 +44,7 @@ def place(
     odds += np.log(types @ (inside @ types).T + 0.1)
     odds += _nearness(position, inside) * ~turned
     odds += _TO_MOVE * np.equal.outer(previous, regions)
-    probability = softmax(odds, axis=1)
+    probability = scipy.special.softmax(odds, axis=1)
     return regions[probability.argmax(axis=1)], probability.max(axis=1)
 
 

@@ -34,6 +34,6 @@ class Progress(Struct):
         return is_due(self.first_point, max(self.refreshed, self.first_point), self.watermark, every)
 
 
-def is_due(first: int, last_done: int, watermark: int, every: int) -> bool:
-    """Whether a periodic job is due: after `every`, or sooner if the record has grown by a quarter and a day."""
-    return watermark - last_done >= min(every, max(DAY, (last_done - first) // 4))
+def is_due(first: int, last_done: int, watermark: int, every: int, growth: float = 0.25) -> bool:
+    """Whether a periodic job is due: after `every`, or sooner if the record has grown by that share and a day."""
+    return watermark - last_done >= min(every, max(DAY, int(growth * (last_done - first))))

@@ -21,7 +21,7 @@ def next_version(engine: Engine) -> Version:
     site, status, previous, history = engine.site, engine.status, engine.version, engine.history()
     asked = status.site_requests != (previous.origin.site_requests if previous else 0)
     grouped = previous.origin.grouped if previous and not asked else status.watermark
-    if is_due(status.first_point, grouped, status.watermark, duration(site.model.regroup_every)):
+    if is_due(status.first_point, grouped, status.watermark, duration(site.model.regroup_every), growth=1.0):
         grouped = status.watermark
     full = not previous or asked or grouped != previous.origin.grouped
     regions = regroup(site, history, previous.regions if previous else None, full=full)
