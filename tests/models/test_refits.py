@@ -112,6 +112,16 @@ def test_a_baseline_that_is_held_back_forgets_the_later_rows(dam, before):
     assert np.abs((warm.baseline - cold.baseline) / cold.baseline_sd).max() < 0.2
 
 
+def test_a_point_whose_readings_have_left_the_window_loses_its_model():
+    dam = wandering(11, 2)
+    dam.values[400:, 1] = np.nan
+    model = fit(dam, 3900)
+    dam.values[:398] = np.nan
+    for end in (3901, 3902):
+        model = fit(dam, end, model)
+        assert model.fitted.tolist() == [True, False]
+
+
 def test_a_model_stored_by_0_1_0_is_the_start_of_a_refit():
     dam = Dam.of(points=2)
     stored = Forecaster.from_tensors(load(Path(__file__).with_name("model-0.1.0.safetensors").read_bytes()))

@@ -14,7 +14,7 @@ from dammodels.fit.assembly import YOUNG_DAYS
 from dammodels.fit.default.ensemble import MEMBERS
 from dammodels.fit.default.pooling import DIRECTIONS
 from dammodels.fit.default.regression import Prior
-from dammodels.fit.inputs import BASELINE_DAYS, Daily, SiteData
+from dammodels.fit.inputs import BASELINE_DAYS, FEWEST_ROWS, Daily, SiteData
 from dammodels.forecast.forecaster import Forecaster, Tensors
 from dammodels.forecast.parameters import BASELINE, EXPECTED, HORIZONS, NEXT
 from dammodels.statespace.model import NOISE_WIDTH, rescaled
@@ -120,7 +120,9 @@ class Previous:
         fits["checksum"][points] = self._checksums(points)
 
     def _take_over(self, model: Forecaster, rows: Indices) -> None:
-        points = np.flatnonzero(rows >= 0)
+        # The last rows of a point that is no longer read leave the window unchecked, and its model goes with them.
+        points = np.flatnonzero((rows >= 0) & (np.diff(self._site.daily.start) >= FEWEST_ROWS))
+        points = points[model.fitted[rows[points]]]
         # Another release may have remembered other things, or nothing. Its coefficients are still a start.
         shapes = {name: tensor.shape[1:] for name, tensor in self.tensors().items()}
         same_terms = np.array_equal(model.basis.terms, self._site.basis.terms)
