@@ -22,7 +22,7 @@ NOISE_LOG_VARIANCE = np.array([0, 10.0, 2.0, 10.0, 0, 0])
 
 
 def is_frequent(time: Floats) -> bool:
-    return len(time) >= FEWEST_READINGS and 2 * np.count_nonzero(time[1:] - time[:-1] < FREQUENT_GAP) >= len(time)
+    return len(time) >= FEWEST_READINGS and 2 * int(np.count_nonzero(np.diff(time) < FREQUENT_GAP)) >= len(time)
 
 
 def estimate(time: Floats, residuals: Floats, swing: float) -> tuple[Floats, Floats]:

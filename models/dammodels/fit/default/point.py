@@ -36,7 +36,7 @@ FLAT_TREND_PRIOR = 100.0
 def fit_alone(daily: Daily, prior: Prior, noise: Floats | None) -> Floats:
     """Rough months-ahead coefficients, with no pooling. They take a fifth of the time if the `noise` is known."""
     alone = PoolingPrior.alone(len(prior.block))
-    series, prior = binned(daily, alone)[0], alone.prior(prior, np.False_)
+    series, prior = binned(daily, alone)[0], alone.prior(prior, np.zeros(len(prior.block), bool))
     if noise is None:
         return alone.from_augmented(estimate(series, prior, MONTHS_AHEAD, rounds=3).coefficients)
     start = unfitted(series, np.zeros(len(prior.block)), prior.variance, noise, 0.0)
