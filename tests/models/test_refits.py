@@ -71,7 +71,7 @@ def test_points_take_turns_and_the_others_follow_their_offsets(dam, before):
     model = fit(dam, END, before)
     assert refitted(unmoved, before).tolist() == [True, False, False, False]
     assert not refitted(model, before)[2:].any()
-    assert (dam.error(model, month) < 1.15 * dam.error(fit(dam, END), month)).all()
+    assert rms(dam.error(model, month)) < 1.1 * rms(dam.error(fit(dam, END), month))
     moved = dam.expect(model, month).expected - dam.expect(unmoved, month).expected
     assert moved.mean(axis=0) == pytest.approx(NOISE / 2, rel=0.6)
     assert np.array_equal(dam.expect(fit(dam, END, before)), dam.expect(model), equal_nan=True)
