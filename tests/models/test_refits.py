@@ -73,7 +73,7 @@ def test_points_take_turns_and_the_others_follow_their_offsets(dam, before):
     assert not refitted(model, before)[2:].any()
     assert rms(dam.error(model, month)) < 1.1 * rms(dam.error(fit(dam, END), month))
     moved = dam.expect(model, month).expected - dam.expect(unmoved, month).expected
-    assert moved.mean(axis=0) == pytest.approx(NOISE / 2, rel=0.6)
+    assert moved[:, 2:].mean(axis=0) == pytest.approx(NOISE / 2, rel=0.3)
     assert np.array_equal(dam.expect(fit(dam, END, before)), dam.expect(model), equal_nan=True)
 
 
