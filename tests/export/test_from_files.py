@@ -78,6 +78,12 @@ def test_an_export_reads_back_as_the_same_readings(suffix, options, monkeypatch)
     np.testing.assert_array_equal(back.readings.raw, np.where(never_calibrated, given.readings.raw, np.nan))
 
 
+def test_an_export_with_its_columns_moved_and_in_capitals_is_not_calibrated_again():
+    frame = pl.read_csv(export(), infer_schema=False)
+    frame.select(frame.columns[::-1]).rename(str.upper).write_csv("edited.csv")
+    assert rows_of(export(source="edited.csv", out="again.csv")) == frame.rows()
+
+
 def test_no_name_is_a_formula_in_csv():
     assert {"'=1+1", "'@x", "'-3", "007"} <= {point for _, point, *_ in rows_of(export())}
 

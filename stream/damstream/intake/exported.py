@@ -14,7 +14,7 @@ from damstream.types.site import Site
 
 def is_export(sheet: Sheet) -> bool:
     """Its values are in their points' own units, and so must not be calibrated again."""
-    return tuple(sheet.names[: len(EXPORT_COLUMNS)]) == EXPORT_COLUMNS
+    return set(EXPORT_COLUMNS) <= set(map(fold, sheet.names))
 
 
 def exported_tags(site: Site, channel_map: ChannelMap, names: Sequence[str]) -> list[int]:
@@ -49,16 +49,24 @@ def in_force_only(sheets: Sequence[Sheet]) -> list[Sheet]:
     return result
 
 
+def _places(sheet: Sheet) -> list[int]:
+    """Of `EXPORT_COLUMNS`, which a person may have moved or spelled in capitals."""
+    names = list(map(fold, sheet.names))
+    return [names.index(name) for name in EXPORT_COLUMNS]
+
+
 def _keys(sheet: Sheet) -> pl.DataFrame:
-    time, point, _, _, revision = sheet.columns[: len(EXPORT_COLUMNS)]
-    number = as_strings(revision).cast(pl.Float64, strict=False)
-    return pl.DataFrame({"time": as_strings(time), "point": as_strings(point), "revision": number})
+    time, point, _, _, revision = (as_strings(sheet.columns[place]) for place in _places(sheet))
+    return pl.DataFrame({"time": time, "point": point, "revision": revision.cast(pl.Float64, strict=False)})
 
 
 def _emptied(sheet: Sheet, replaced: pl.Series) -> Sheet:
-    time, point, value, status = sheet.columns[:4]
-    status = as_strings(status).replace("daily_mean", "measured")
-    counts = ~replaced & status.ne_missing("void")
-    value, status = (pl.select(pl.when(counts).then(column)).to_series() for column in (value, status))
-    unread = [column.clear(len(column)) for column in sheet.columns[4 : len(sheet.names)]]
-    return sheet._replace(columns=[time, point, value, status, *unread, *sheet.columns[len(sheet.names) :]])
+    (time, point, value, status, _), columns = _places(sheet), list(sheet.columns)
+    columns[status] = as_strings(columns[status]).replace("daily_mean", "measured")
+    counts = ~replaced & columns[status].ne_missing("void")
+    for place, column in enumerate(columns[: len(sheet.names)]):
+        if place in (value, status):
+            columns[place] = pl.select(pl.when(counts).then(column)).to_series()
+        elif place not in (time, point):
+            columns[place] = column.clear(len(column))
+    return sheet._replace(columns=columns)
