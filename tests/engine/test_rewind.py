@@ -154,6 +154,12 @@ def test_an_ended_departure_that_a_correction_shows_years_later_is_told_once_and
     assert host.engine.alarms.fit_restrictions(END).excluded[NAME][0][0] == LIVE - 480 * DAY
 
 
+def test_a_recent_step_in_a_record_with_a_new_offset_is_not_learned_with_it(host):
+    host.send(shifted(shifted(days(-10_000, 20, P), 27), SPREAD, first=3))
+    host.settle_and_refit()
+    assert host.standing[0][:2] + host.standing[0][3:] == ("residual", NAME, rfc3339(LIVE + 3 * DAY))
+
+
 def test_a_departure_in_a_back_fill_is_told_once_though_it_had_ended(host):
     host.send(days(40, 43))
     host.send(shifted(days(20, 40), SPREAD, first=25, last=32))

@@ -6,7 +6,7 @@ from dammodels.data import Floats, Indices
 from damstream.alarms.rules.residual import OUTSIDE
 from damstream.clock import NEVER, YEAR
 from damstream.engine.history import outside
-from damstream.engine.marks import MODEL, REPLACED
+from damstream.engine.marks import CHANGED, MODEL, REPLACED
 from damstream.engine.pipeline import Pipeline
 from damstream.types.flags import CORRECTED, HISTORY, LATE
 from damstream.types.readings import Status
@@ -38,8 +38,9 @@ def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Ro
             outdated += [channel] * (len(own[own["time"] >= mark["start"]]) >= _FEWEST)
             continue
         fit, point = pipeline.alarms.fit_restrictions(pipeline.status.watermark), pipeline.state.channels[channel]
-        own = own[(own["time"] <= version.time) & outside(own["time"], fit.excluded.get(point, ()))]
+        own = own[outside(own["time"], fit.excluded.get(point, ()))]
         own = own[own["time"] >= max(fit.breaks.get(point, ()), default=NEVER)]
+        recent, own = own[own["time"] >= version.time - _FITTED], own[own["time"] <= version.time]
         if not _misfits(pipeline, own[own["time"] >= version.time - _FITTED], mark["start"], mark["end"]):
             if _departs(pipeline, own[(own["time"] >= mark["start"]) & (own["time"] <= mark["end"])]):
                 departed.add(channel)
@@ -47,6 +48,8 @@ def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Ro
         before = int(own["time"].searchsorted(mark["start"]))
         if len(own) - before >= _NEARLY_ALL * len(own) or _step_is_gone(pipeline, own, before):
             outdated.append(channel)
+            if mark["why"] & CHANGED and (since := _departing_since(pipeline, recent)):
+                pipeline.alarms.past.exclude(point, since, int(recent["time"][-1]))
         else:
             departed.add(channel)
     return outdated, departed
@@ -66,6 +69,15 @@ def _departs(pipeline: Pipeline, rows: Rows) -> bool:
     return len(rows) >= _FEWEST and int(np.count_nonzero(abs(_scores(pipeline, rows)) > OUTSIDE)) >= _FEWEST
 
 
+def _departing_since(pipeline: Pipeline, rows: Rows) -> int | None:
+    """When the readings left the outdated model for good, apart from its offset. The fresh fit must not learn that."""
+    residual, sd = _residuals(pipeline, rows)
+    apart = abs(residual - np.median(residual)) / sd
+    # A new gain scatters them all, and then says nothing.
+    near = np.flatnonzero(apart <= OUTSIDE * max(np.median(apart), 1.0))
+    return int(rows["time"][near[-1] + 1]) if len(near) and near[-1] + 1 < len(rows) else None
+
+
 def _step_is_gone(pipeline: Pipeline, rows: Rows, before: int) -> bool:
     """Whether the model misses alike on both sides of where the change begins, as if it had learned a step there."""
     earlier, later = (
@@ -75,11 +87,16 @@ def _step_is_gone(pipeline: Pipeline, rows: Rows, before: int) -> bool:
 
 
 def _scores(pipeline: Pipeline, rows: Rows) -> Floats:
-    """One point's residuals under the model in use, in standard deviations."""
+    residual, sd = _residuals(pipeline, rows)
+    return residual / sd
+
+
+def _residuals(pipeline: Pipeline, rows: Rows) -> tuple[Floats, Floats]:
+    """One point's residuals under the model in use, and their standard deviations."""
     scorer, rows = pipeline.scorer, rows.copy()
     assert scorer.version
     rows["flags"] = LATE  # so that the filter does not move
     scored = scorer.score(rows, pipeline.filters)
     # Loads that are far out of range widen the band, and must not excuse the model.
     sd = np.fmin(scored.sd, 3 * scorer.version.forecaster.rmse[scorer.row[rows["channel"][0]]])
-    return (scored.value - scored.expected) / sd
+    return scored.value - scored.expected, sd
