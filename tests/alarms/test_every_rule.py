@@ -84,7 +84,6 @@ def live(loaded, readings, random=None):
     """Yields the dam after each day. With `random`, days come in pieces, with the engine loaded again between them."""
     dam = copy.copy(loaded)
     dam.changes = []
-    dam.archive = copy.deepcopy(dam.archive)
     dam.restart()
     for day in range(LIVE // DAY, END // DAY):
         dam.wait((day + 1) * DAY - dam.now)
@@ -134,7 +133,7 @@ def with_channels(site, change):
 
 def branch(dam):
     dam = copy.copy(dam)
-    dam.engine, dam.changes, dam.archive = None, [], copy.deepcopy(dam.archive)
+    dam.engine, dam.changes = None, []
     dam.reload()
     return dam
 

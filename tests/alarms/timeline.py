@@ -1,5 +1,6 @@
 """A real engine, driven like a host would drive it, and what its operators were told."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -41,6 +42,12 @@ class Timeline:
         self.engine, self.now = Engine.create(site, archive=self.archive), now
         self.changes, self.audit = [], []
         self.stored, self._told, self._ids = {}, 0, itertools.count()
+
+    def __copy__(self):
+        """With an archive of its own. Reload it, to give it an engine of its own too."""
+        other = object.__new__(Timeline)
+        other.__dict__.update(self.__dict__, archive=copy.deepcopy(self.archive))
+        return other
 
     def wait(self, span):
         end = self.now + span
