@@ -81,6 +81,19 @@ class PostgresServer(Server):
         first = psutil.Process(self.process.pid)
         return [first, *first.children()]
 
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open, and new ones are accepted, but nothing is answered."""
+        self.process.send_signal(signal.SIGSTOP)  # so that it starts no more
+        processes = self.processes()
+        try:
+            for process in processes:
+                process.suspend()
+            yield
+        finally:
+            for process in reversed(processes):
+                process.resume()
+
     def stop(self, timeout=60):
         self.process.send_signal(signal.SIGINT)  # on SIGTERM it waits for its clients to leave
         try:

@@ -225,12 +225,12 @@ def test_redis_failures_are_ridden_out_and_losses_are_said(tmp_path, worker, top
     assert "run `damstream rebuild`" in warnings(service)
 
 
-def test_an_archive_that_is_down_loses_nothing_and_hides_no_breach(tmp_path, worker, topics):
+def test_an_archive_that_is_down_or_frozen_loses_nothing_and_hides_no_breach(tmp_path, worker, topics):
     def outage(count):
         return topics.await_records("alarms", count, lambda alarm: alarm["kind"] == "outage")[-1]
 
     with PostgresServer(tmp_path / "postgres") as postgres:
-        service = worker(site_file(tmp_path), "--archive", postgres.url, "--stall-timeout", "2s")
+        service = worker(site_file(tmp_path), "--archive", f"{postgres.url}?connect_timeout=2", "--stall-timeout", "2s")
         postgres.kill()
         eventually(lambda: "the archive has not answered" in str(service.request("/healthz")[1]["problems"]))
         assert service.metric("damstream_archive_up") == 0
@@ -245,6 +245,11 @@ def test_an_archive_that_is_down_loses_nothing_and_hides_no_breach(tmp_path, wor
         with open_archive(postgres.url) as archive:
             assert archive.site("weir").between(["P1"])[["revision", "value"]].tolist() == [(0, 50), (0, 120)]
         eventually(lambda: service.request("/healthz")[0] == 200)
+
+        with postgres.frozen():
+            topics.send([reading(2, 130, point="P2")], partition=HOME)
+            eventually(lambda: "P2" in outage(1)["message"])
+        assert [each["value"] for each in topics.await_records("alarms", 2, is_limit)] == [120, 130]
         assert service.stop() == 0
 
     refused = damstream(*service.arguments, "--archive", tmp_path / "other.sqlite", timeout=120)

@@ -82,6 +82,10 @@ class Archive:
                 db.execute(f"DELETE FROM {table} WHERE site = ?", number)
             db.execute("UPDATE archive_sites SET batch = 0 WHERE site = ?", number)
 
+    def interrupt(self) -> None:
+        """Make the calls that wait for the server, on any thread, raise `StoreError`. Later calls connect again."""
+        self._database.interrupt()
+
     def close(self) -> None:
         if not self._in_store:
             self._database.close()

@@ -107,6 +107,10 @@ class Database(ABC):
         except IndexError:
             return None
 
+    def interrupt(self) -> None:
+        """Make the calls that wait for a server fail. A database with no server has none."""
+        return
+
     def close(self) -> None:
         self._closed = True
         while connection := self._take_idle():

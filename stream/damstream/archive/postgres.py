@@ -1,9 +1,12 @@
 """A PostgreSQL database, which workers on several machines can share."""
 
 import re
+import socket
 import struct
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from weakref import WeakSet
 
 import numpy as np
 import psycopg
@@ -142,6 +145,11 @@ class PostgresConnection(Connection):
             with self._cursor.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT BINARY)") as copy:
                 copy.write(_copy_data(rows))
 
+    def interrupt(self) -> None:
+        """Cancelling the statement would need an answer from the server."""
+        with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(self._db.fileno())) as link:
+            link.shutdown(socket.SHUT_RDWR)
+
     def close(self) -> None:
         self._db.close()
 
@@ -157,6 +165,7 @@ class PostgresDatabase(Database):
 
     def __init__(self, url: str) -> None:
         super().__init__()
+        self._connections, self._listing = WeakSet[PostgresConnection](), threading.Lock()
         parts = _parse(url)
         self.address = url
         server = ":".join(filter(None, (parts.get("host"), parts.get("port"))))
@@ -174,7 +183,15 @@ class PostgresDatabase(Database):
             raise InputError(f"{self.name} has the encoding {encoding}, which cannot hold every id; create it as UTF8")
 
     def _connect(self) -> Connection:
-        return PostgresConnection(self._conninfo)
+        connection = PostgresConnection(self._conninfo)
+        with self._listing:
+            self._connections.add(connection)
+        return connection
+
+    def interrupt(self) -> None:
+        with self._listing:
+            for connection in self._connections:
+                connection.interrupt()
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:

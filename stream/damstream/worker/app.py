@@ -14,6 +14,7 @@ puts the batches on the channel. It runs beside the app, so that the agent can f
 import asyncio
 import logging
 import tempfile
+import time
 from collections.abc import AsyncIterable
 from contextlib import suppress
 from typing import NoReturn
@@ -58,6 +59,7 @@ class Worker:
         self._host, self._kafka, self._partitions, self._replicas = host, kafka, partitions, replicas
         self._member: GroupMember | None = None
         self._checks = TopicChecks(host, kafka)
+        self._archive_answered = time.monotonic()
 
     def routes(self) -> list[web.AbstractRouteDef]:
         async def no_readings(request: web.Request) -> web.Response:
@@ -160,16 +162,22 @@ class Worker:
         host = self._host
         host.health.trouble("archive", "the archive has not answered")
         asking = asyncio.create_task(asyncio.to_thread(host.archive.sites))
-        if not (await asyncio.wait([asking], timeout=_ARCHIVE_WAIT))[0]:
-            host.archive_answers = False
+        while not (await asyncio.wait([asking], timeout=min(_ARCHIVE_WAIT, host.health.patience)))[0]:
+            self._archive_is_down()
         try:
             await asking
         except StoreError as error:
             host.health.trouble("archive", f"the archive has not answered ({error})")
-            host.archive_answers = False
+            self._archive_is_down()
         else:
             host.health.clear("archive")
-            host.archive_answers = True
+            host.archive_answers, self._archive_answered = True, time.monotonic()
+
+    def _archive_is_down(self) -> None:
+        """A frozen server keeps its connections open. A commit would wait for ever, and no limit would be checked."""
+        self._host.archive_answers = False
+        if time.monotonic() - self._archive_answered > self._host.health.patience:
+            self._host.archive.interrupt()
 
     async def _ask(self, command: Command) -> Answer | None:
         with suppress(TimeoutError):
