@@ -16,7 +16,7 @@ _OF_THE_BODY = {400, 409, 413, 415, 422}  # statuses that object to what was sen
 T = TypeVar("T")
 
 
-class Reply(NamedTuple):
+class EndpointReply(NamedTuple):
     body: bytes
     date: str
 
@@ -32,7 +32,7 @@ def parse_url(text: str, option: str) -> URL:
     return url
 
 
-async def call(session: aiohttp.ClientSession, method: str, url: URL, body: object = None) -> Reply:
+async def call(session: aiohttp.ClientSession, method: str, url: URL, body: object = None) -> EndpointReply:
     try:
         async with session.request(
             method,
@@ -45,7 +45,7 @@ async def call(session: aiohttp.ClientSession, method: str, url: URL, body: obje
             if not 200 <= response.status < 300:
                 failure = RecordRefused if body and response.status in _OF_THE_BODY else Undelivered
                 raise failure(f"HTTP status {response.status}")
-            return Reply(await response.read(), response.headers.get("Date", ""))
+            return EndpointReply(await response.read(), response.headers.get("Date", ""))
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise Undelivered(type(error).__name__) from None  # aiohttp's own messages quote the URL
 
