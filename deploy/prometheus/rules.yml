@@ -73,7 +73,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot write the archive, so readings wait and only their limits are checked."
+          summary: "{{ $labels.instance }} gets no answer from the archive, so readings wait and only their limits are checked."
 
       - alert: DamstreamRewindStuck
         expr: max by (site) (damstream_rewinds_pending > 0)

@@ -137,7 +137,7 @@ tests:
         alertname: DamstreamArchiveDown
         exp_alerts:
           - exp_labels: {severity: critical, instance: down}
-            exp_annotations: {summary: "down cannot write the archive, so readings wait and only their limits are checked."}
+            exp_annotations: {summary: "down gets no answer from the archive, so readings wait and only their limits are checked."}
       - eval_time: 65m
         alertname: DamstreamRewindStuck
         exp_alerts:
