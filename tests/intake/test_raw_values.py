@@ -83,6 +83,15 @@ def test_the_service_rejects_by_its_own_rules_and_once(forward):
     assert forward(dam(WIRE), dam('channel = "VW"'), VW=4) == ([("P2", 4)], [])
 
 
+def test_a_value_that_is_left_to_the_service_reaches_it_even_if_the_file_has_another_for_its_time():
+    site, text = dam("valid = [0, 50]"), f"time,P2\n{T},10\n{T},500\n{T},500\n"
+    table = read_contents(site, [("a.csv", text.encode())], now=NOW, forwarding=True)
+    assert not table.rejected
+    for service, values, reasons in ((site, [10], ["out_of_range"]), (dam(), [10, 500], [])):
+        readings, rejected = decoded(service, encode(site, table.readings))
+        assert (readings.value.tolist(), rejected) == (values, reasons)
+
+
 def test_a_hand_reading_is_not_calibrated_and_a_shared_channel_is_sent_once(forward):
     assert forward(dam(WIRE), dam(WIRE), P2=107) == ([("P2", 107)], [])
     shared = dam('channel = "P1"\ncalibration = { scale = 2 }')

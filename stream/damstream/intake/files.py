@@ -62,6 +62,9 @@ def combine(site: Site, parts: list[SheetReadings], new_from: int | None = None)
     counts = Counter(accepted=0, duplicate=0, empty=sum(part.empty for part in parts), rejected=0)
 
     repeated = (readings.time[1:] == readings.time[:-1]) & (readings.channel[1:] == readings.channel[:-1])
+    # Only the service knows whether a raw value that is left to it counts, so it and the other value are both sent.
+    left = (readings.status == Status.NOT_READ) & ~np.isnan(readings.raw)
+    repeated &= ~(left[1:] | left[:-1]) | (readings.raw[1:] == readings.raw[:-1])
     if repeated.any():
         kept = np.flatnonzero(np.append(~repeated, True))
         dropped = np.flatnonzero(repeated)
@@ -93,7 +96,8 @@ def _order(readings: Readings, channels: int) -> np.ndarray:
     time = readings.time[order]
     moment = np.cumsum(np.append(False, time[1:] != time[:-1]))[: len(time)]
     # One nearly sorted key is several times faster than a lexsort of three.
-    key = (moment * channels + readings.channel[order]) * 2 + (readings.status[order] != Status.NOT_READ)
+    is_read = (readings.status != Status.NOT_READ) | ~np.isnan(readings.raw)
+    key = (moment * channels + readings.channel[order]) * 2 + is_read[order]
     return order[np.argsort(key, kind="stable")]
 
 
