@@ -81,11 +81,13 @@ def test_a_reading_whose_load_never_comes_is_scored_after_the_wait(service):
 def test_send_reports_what_the_files_and_the_service_reject(service, tmp_path):
     (tmp_path / "new.csv").write_text(f"time,point,value\n{START},P1,1\nnever,P1,2\n{START},P3,3\n")
     sent = damstream("send", site_file(tmp_path, "sent", ["P1", "P3"]), tmp_path / "new.csv", "--url", service.url)
-    assert (sent.returncode, sent.stdout) == (0, "Sent 1 readings of sent.\n")
+    assert sent.returncode == 0
+    assert sent.stdout == "Sent 1 readings of sent.\nThe service took them as: 1 new, 1 rejected.\n"
     assert "Rejected in the files: 1" in sent.stderr and "Rejected by the service: 1" in sent.stderr
 
     wrong = damstream("send", site_file(tmp_path, "other"), tmp_path / "new.csv", "--url", service.url)
     assert wrong.returncode == 2 and "there is no site 'other'" in wrong.stderr
+    assert wrong.stderr.endswith("does it have this site file?\n")
 
 
 @pytest.mark.parametrize(("point", "good_rows", "status"), [("P1", f"{START},P1,1\n", 0), ("P2", "", 2)])

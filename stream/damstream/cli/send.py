@@ -89,7 +89,8 @@ def _tell_receipts(site: "Site", receipts: list["Receipt"]) -> None:
     rejections = [each for receipt in receipts for each in receipt.rejections[:LISTED_REJECTIONS]]
     list_rejections("Rejected by the service", rejections, sum(receipt.rejected for receipt in receipts))
     if not (taken := sum(receipt.readings for receipt in receipts)):
-        raise InputError("the service took none of the readings; was it started with this site file?")
+        unknown = any(each.reason in ("unknown_site", "unknown_point") for each in rejections)
+        raise InputError("the service took none of the readings" + "; does it have this site file?" * unknown)
     click.echo(f"Sent {taken:,} readings of {site.id}.")
     if receipts[0].new is None:
         click.echo("The gateway has them; only the service can say what becomes of them.")
