@@ -24,7 +24,7 @@ LONGEST_QUERY = 5000  # servers and proxies refuse an address of over 8 KB
 _RETRY_SECONDS = 60  # long enough for the service to restart
 
 
-class Reply(NamedTuple):
+class ServiceReply(NamedTuple):
     status: int
     body: bytes
     headers: Mapping[str, str]
@@ -115,7 +115,7 @@ class HttpClient(Client):
 
     async def request(
         self, method: str, path: str, data: bytes | None = None, content_type: str = "application/json"
-    ) -> Reply:
+    ) -> ServiceReply:
         where = self._url.rpartition("@")[2]  # without any password
         backoff, deadline = Backoff(0.25, 4), time.monotonic() + _RETRY_SECONDS
         while True:
@@ -138,7 +138,7 @@ class HttpClient(Client):
             else:
                 self._reached = True
                 if (ours or "parquet" in response.content_type) and (status < 300 or status == 422):
-                    return Reply(status, body, response.headers)
+                    return ServiceReply(status, body, response.headers)
                 problem = msgspec.json.decode(body).get("message") if ours else f"status {status}; is it damstream?"
                 if status == 409:  # the site's state is damaged: no fault of the user, and no use retrying
                     raise Unreachable(f"{where} says: {problem}")
