@@ -46,7 +46,8 @@ def routes(store: Store, archive: Archive) -> list[web.RouteDef]:
         if len(channels) > MOST_CHANNELS:
             raise InputError(f"ask for at most {MOST_CHANNELS} channels at a time")
         period = _integer(request, "start", ALWAYS[0]), _integer(request, "end", ALWAYS[1])
-        return list(views(request).traces(channels, period, min(_integer(request, "rows", _ROWS), _MOST_ROWS)))
+        rows = min(max(2, _integer(request, "rows", _ROWS)), _MOST_ROWS)
+        return list(views(request).traces(channels, period, rows))
 
     return [
         web.get("/", _page),
