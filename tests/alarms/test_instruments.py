@@ -7,6 +7,7 @@ from damstream.types.flags import WILD
 from damstream.types.readings import Readings
 from damstream.types.site import Bounds, Load
 from tests.alarms.timeline import START, Timeline, level, point, site_of, wavy
+from tests.engine.held import held_by
 
 
 def test_a_flat_line_is_stuck_until_it_moves_again():
@@ -103,6 +104,6 @@ def test_the_past_is_not_wild_for_lying_outside_a_few_live_hours():
     past = Readings.of([0] * 200, START - np.arange(300, 100, -1) * DAY, wavy(200, mean=80))
     dam.step(past, history=True)
     dam.read(0, taken=dam.now - 90 * SECOND, H=80)
-    record = dam.engine.record(0)
+    record = held_by(dam.engine, 0)
     assert len(record) >= 300
     assert record["time"][record["flags"] & WILD > 0].tolist() == [dam.now - 90 * SECOND]

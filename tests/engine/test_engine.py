@@ -17,6 +17,7 @@ from damstream.simulate import END, Fault, simulate
 from damstream.types.commands import Configure, EndHistory, Plan, TakeOutOfService
 from damstream.types.readings import Readings, Status
 from damstream.types.site import ModelSettings, Point
+from tests.engine.held import held_by
 
 CUT = END - 40 * DAY
 NOW = END + DAY
@@ -151,7 +152,7 @@ def test_a_correction_has_a_higher_revision_and_replaces_the_value(dam):
     engine.step(reading._replace(value=reading.value + 0.01), NOW)
     (record,) = engine.tick(engine.next_tick()).forecasts.records()
     assert (record.revision, record.flags) == (1, ("late", "corrected"))
-    assert engine.record(dam.loads)["value"][-1] == reading.value[0] + 0.01
+    assert held_by(engine, dam.loads)["value"][-1] == reading.value[0] + 0.01
 
 
 def test_a_late_reading_is_flagged_and_then_counts_as_if_it_had_come_in_order(dam):
@@ -161,7 +162,7 @@ def test_a_late_reading_is_flagged_and_then_counts_as_if_it_had_come_in_order(da
     records = engine.tick(NOW).forecasts.records()
     assert len(records) == late.size
     assert all(r.flags == ("late",) and np.isnan(r.predicted) and np.isfinite(r.expected) for r in records)
-    assert late.time[0] in engine.record(dam.loads)["time"]
+    assert late.time[0] in held_by(engine, dam.loads)["time"]
     assert engine.step(dam.scan(2), NOW).forecasts.encoded() == in_order.step(dam.scan(2), NOW).forecasts.encoded()
 
 
@@ -194,7 +195,7 @@ def test_a_retried_command_is_answered_again_and_done_once(dam):
 
 def test_a_changed_site_file_loses_nothing(dam):
     engine, (retired, *kept) = dam.engine(), dam.site.points
-    record = engine.record(dam.loads).tolist()
+    record = held_by(engine, dam.loads).tolist()
     changed = replace(
         dam.site, points=(Point(id="new", quantity="flow"), *reversed(kept), replace(retired, retired=CUT))
     )
@@ -205,7 +206,7 @@ def test_a_changed_site_file_loses_nothing(dam):
     assert engine.step(moved, NOW).forecasts.encoded() == dam.engine().step(scan, NOW).forecasts.encoded()
 
     engine.command(Configure(site=changed.id, id="2", config=dam.site), NOW)
-    assert str(engine.record(dam.site.index[retired.id]).tolist()) == str(record)
+    assert str(held_by(engine, dam.site.index[retired.id]).tolist()) == str(record)
 
 
 def test_a_version_that_predicts_worse_is_not_taken_up(dam):

@@ -10,6 +10,7 @@ from damstream.engine.windows import LoadColumns, Windows
 from damstream.state import State
 from damstream.types.readings import Readings
 from damstream.types.site import Load, Point, Site
+from tests.engine.held import held_in
 
 POINTS = tuple(Point(id=name, quantity="flow") for name in "ab")
 SITE = Site(id="weir", structure="arch", loads=(Load(id="level", role="reservoir_level"),), points=POINTS)
@@ -60,7 +61,7 @@ class Host:
     def contents(self):
         columns = LoadColumns.of({"reservoir_level": self.state.channels[1]}, self.state.channels)
         loads = self.windows.loads(columns, START, START + DAYS * DAY).daily
-        return [loads.tobytes(), *(self.windows.record(channel).tobytes() for channel in range(3))]
+        return [loads.tobytes(), *(held_in(self.windows, channel).tobytes() for channel in range(3))]
 
 
 reads = st.tuples(st.just("read"), st.integers(0, DAYS + 500), st.integers(1, 1500), st.sampled_from([1.0, 2.0]))

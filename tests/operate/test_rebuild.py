@@ -9,6 +9,7 @@ from damstream.engine import Engine
 from damstream.kafka.connection import home
 from damstream.store import Write, open_store
 from damstream.types.readings import Readings
+from tests.engine.held import held_by
 from tests.servers.damstream import eventually
 from tests.servers.receiver import Receiver
 from tests.service.dams import action, is_limit, reading, site_file
@@ -57,7 +58,7 @@ async def test_a_damaged_site_comes_back_with_its_model_its_alarms_and_what_peop
     assert fits[0].excluded == fits[1].excluded
     for channel in range(len(before.site.channels)):
         for field in ("time", "value"):
-            np.testing.assert_allclose(after.record(channel)[field], before.record(channel)[field], 1e-12)
+            np.testing.assert_allclose(held_by(after, channel)[field], held_by(before, channel)[field], 1e-12)
     with open_store(data) as store:
         rebuilt = store.dump("simulated")
     assert (rebuilt.cursors, rebuilt.logs["alarms"]) == (history.cursors, history.logs["alarms"])

@@ -16,6 +16,7 @@ from damstream.types.records import Forecast, Outlook
 from damstream.types.results import RESULTS
 from damstream.types.site import ModelSettings
 from damstream.writers.csv import write_csv
+from tests.engine.held import held_by
 from tests.pages import blocks, commands
 
 ONSET = END - 120 * DAY
@@ -85,7 +86,7 @@ def test_a_void_is_rewound_however_large_and_the_refits_go_on(dam, tmp_path, mon
     list(replayed)
     assert ([entry.action for entry in replayed.audit], replayed.engine.rewinds_pending) == (["void"], 0)
     assert rfc3339(replayed.engine.version.time) > taken
-    assert read not in map(rfc3339, replayed.engine.record(0)["time"])
+    assert read not in map(rfc3339, held_by(replayed.engine, 0)["time"])
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from damstream.service import rewinder
 from damstream.store import StoreError, open_store
 from damstream.store.redis import RedisStore
 from damstream.store.sqlite import SqliteStore
+from tests.engine.held import held_by
 from tests.service.dams import is_limit, reading, site_file
 from tests.service.in_process import serving, until
 
@@ -39,7 +40,7 @@ def archived(archive):
 
 
 def windows(store):
-    return Engine.restore(store.snapshot("weir").items()).record(0)["value"].tolist()
+    return held_by(Engine.restore(store.snapshot("weir").items()), 0)["value"].tolist()
 
 
 def fail_once(monkeypatch, owner, name):

@@ -14,6 +14,7 @@ from damstream.service import refresher, site_engines
 from damstream.service.refresher import Refresher
 from damstream.store import StoreError
 from damstream.types.commands import EndHistory, TakeOutOfService
+from tests.engine.held import held_by
 from tests.service import faulty
 from tests.service.dams import is_limit, reading, site_file
 from tests.service.in_process import serving, until
@@ -41,7 +42,7 @@ async def test_only_the_readings_that_trip_it_are_rejected(serve):
     assert [each["value"] for each in filter(is_limit, serve.log("alarms")) if each["state"] == "raised"] == [120]
     assert "ZeroDivisionError" in serve.host.health.warnings["engine_fault"]
     stored = Engine.restore(serve.host.store.snapshot("weir").items())
-    assert stored.record(0)["value"].tolist() == [value for value in values if value != 66]
+    assert held_by(stored, 0)["value"].tolist() == [value for value in values if value != 66]
 
 
 async def test_a_breach_that_trips_it_still_raises_its_alarm_and_people_hear_of_the_fault(serve, monkeypatch):

@@ -17,6 +17,7 @@ from damstream.refresh import refresh
 from damstream.site.file import load_site
 from damstream.store import Write, catalog, open_store
 from damstream.types.readings import Readings
+from tests.engine.held import held_by
 from tests.servers.damstream import Service, eventually
 from tests.servers.receiver import Receiver
 from tests.upgrade.stored import unpack
@@ -60,7 +61,7 @@ def digest(data):
 
 
 def assert_whole(engine, expected):
-    assert [digest(engine.record(n).tobytes()) for n in range(len(engine.site.channels))] == expected["windows"]
+    assert [digest(held_by(engine, n).tobytes()) for n in range(len(engine.site.channels))] == expected["windows"]
     assert (engine.version.number, engine.regions.tolist()) == (expected["model"], expected["regions"])
     assert (engine.status.watermark, engine.waiting) == (expected["watermark"], expected["waiting"])
     history = engine.history()  # less what the alarms and the operators' actions keep out of fits
@@ -80,7 +81,7 @@ def test_the_site_opens_whole_before_its_migration_is_written_back_and_after(sto
         assert_whole(Engine.restore(store.snapshot(SITE).items()), expected)
         bare = Engine.restore(store.snapshot(SITE, ()).items())  # as the page reads it
         partly = Engine.restore(store.snapshot(SITE, bare.pages([5])).items())
-        assert digest(partly.record(5).tobytes()) == expected["windows"][5]
+        assert digest(held_by(partly, 5).tobytes()) == expected["windows"][5]
         assert_whole(owner := load(store), expected)
         commit(store, owner)
     assert json.loads(store.snapshot(SITE)["layout"])["format"] > 1  # which is what makes 0.1.0 refuse it

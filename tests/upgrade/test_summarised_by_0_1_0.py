@@ -14,6 +14,7 @@ from damstream.types.commands import Accept
 from damstream.types.flags import DAILY_MEAN
 from damstream.types.readings import Status
 from damstream.types.revisions import BAND
+from tests.engine.held import held_by
 from tests.service.in_process import serving, until
 from tests.terminal import run
 from tests.upgrade.stored import unpack
@@ -119,7 +120,7 @@ async def test_the_readings_behind_a_mean_take_its_place_and_do_not_double_the_r
     rain = sent.filter(pl.col("point") == RAIN)
     async with migrated(stored) as serve:
         engine = await send(serve, rain.rows(), history=True)
-        assert engine.record(engine.site.index[RAIN])["value"].sum() == pytest.approx(rain["value"].sum())
+        assert held_by(engine, engine.site.index[RAIN])["value"].sum() == pytest.approx(rain["value"].sum())
         assert record(serve, RAIN).select("time", "value").equals(rain.select("time", "value"))
 
 
@@ -132,7 +133,7 @@ async def test_a_wrong_offset_is_put_right_in_the_readings_and_the_means(stored,
         after, engine = record(serve, "Well"), await settled(serve)
     np.testing.assert_allclose(after["value"], before["value"] + 27, 0, 1e-9)
     assert after.select(IS_MEAN).equals(before.select(IS_MEAN))
-    assert np.nanmin(engine.record(engine.site.index["Well"])["value"]) > 196
+    assert np.nanmin(held_by(engine, engine.site.index["Well"])["value"]) > 196
     assert of_the_dam(engine.alarms.standing()) == of_the_dam(expected["standing"])
 
 

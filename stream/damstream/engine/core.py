@@ -452,10 +452,6 @@ class Engine:
         rows["channel"] = place[rows["channel"]]
         return rows[np.argsort(rows["channel"], kind="stable")]
 
-    def record(self, channel: int) -> Records:
-        rain = channel < len(self.site.loads) and self.site.loads[channel].role == "rainfall"
-        return self._windows.record(channel, summed=rain)
-
     @property
     def stored_channels(self) -> Sequence[str]:
         """The site's channels, and after them those that have left its file but have windows."""

@@ -17,8 +17,8 @@ from damstream.state.wide_table import Memory, pages_of
 from damstream.types.readings import Readings
 from damstream.types.site import Site
 
-RECORD = np.dtype([("time", "i8"), ("value", "f8"), ("expected", "f8"), ("sd", "f8"), ("flags", "u2")])
-LATEST = np.dtype([*RECORD.descr, ("score", "f8"), ("arrived", "i8")])
+_AS_ISSUED = [("time", "i8"), ("value", "f8"), ("expected", "f8"), ("sd", "f8"), ("flags", "u2")]
+LATEST = np.dtype([*_AS_ISSUED, ("score", "f8"), ("arrived", "i8")])
 
 
 class LoadColumns(NamedTuple):
@@ -143,21 +143,14 @@ class Windows:
 
     def latest(self) -> Records:
         heads = self.heads
-        latest = _as_issued(heads, heads["time"], LATEST)
-        latest["score"], latest["arrived"] = heads["residual"] / np.maximum(heads["sd"], 1e-30), heads["arrived"]
+        latest = np.zeros(len(heads), LATEST)
+        for field in ("time", "value", "sd", "arrived"):
+            latest[field] = heads[field]
+        latest["expected"], latest["flags"] = heads["value"] - heads["residual"], heads["flags"] & (rings.UNFOLDED - 1)
+        latest["score"] = heads["residual"] / np.maximum(heads["sd"], 1e-30)
         for field in ("value", "expected", "sd", "score"):
             latest[field][heads["count"] == 0] = np.nan
         return latest
-
-    def record(self, channel: int, summed: bool = False) -> Records:
-        """All that is held of a channel: raw readings as far back as they fill whole days, and summaries before."""
-        raw, (summaries, times) = self.raw(channel), self.days(channel)
-        if summed:
-            summaries["value"] *= np.maximum(summaries["used"], 1)
-        if len(raw) < self.heads[channel]["count"] and raw["time"][0] // DAY < raw["time"][-1] // DAY:
-            raw = raw[raw["time"] // DAY > raw["time"][0] // DAY]
-        before = times // DAY < (raw["time"][0] // DAY if len(raw) else np.inf)
-        return np.concatenate([_as_issued(summaries[before], times[before]), _as_issued(raw, raw["time"])])
 
     def _pages_in_use(self) -> Indices:
         """Of the daily window: all of the loads', and each channel's latest. Only fits and readers want the rest."""
@@ -169,10 +162,3 @@ def _ranges(sizes: Indices) -> tuple[Indices, Indices]:
     """Each index as often as its size says, and a count from 0 beside its repeats."""
     index = np.repeat(np.arange(len(sizes)), sizes)
     return index, np.arange(len(index)) - (sizes.cumsum() - sizes)[index]
-
-
-def _as_issued(cells: Records, times: Indices, dtype: np.dtype = RECORD) -> Records:
-    record = np.zeros(len(cells), dtype)
-    record["time"], record["value"], record["sd"] = times, cells["value"], cells["sd"]
-    record["expected"], record["flags"] = cells["value"] - cells["residual"], cells["flags"] & (rings.UNFOLDED - 1)
-    return record
