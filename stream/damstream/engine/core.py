@@ -8,8 +8,9 @@ import numpy as np
 from dammodels.data import Indices, Loads
 from damstream.alarms import SiteAlarms
 from damstream.alarms.action_log import ChannelAction
-from damstream.clock import DAY, FOREVER, NEVER, duration, rfc3339
+from damstream.clock import DAY, FOREVER, NEVER
 from damstream.engine import accounting, amending, review, seeding
+from damstream.engine.adoption import Adoption
 from damstream.engine.answers import Answers
 from damstream.engine.archived import ALL, Archived
 from damstream.engine.history import History, gather
@@ -20,7 +21,6 @@ from damstream.engine.pipeline import Pipeline
 from damstream.engine.progress import Progress
 from damstream.engine.revising import revise
 from damstream.engine.rewind_queue import RewindJob, RewindQueue
-from damstream.engine.rings import ENTRY
 from damstream.engine.scorer import warm_up_entries
 from damstream.engine.site_change import SiteChange, review_site
 from damstream.engine.version import Version
@@ -108,7 +108,7 @@ class Engine:
         engine = cls.restore(entries, recall, name, archive=archive, whole=False)
         if engine.version:
             engine.status.site_requests = engine.version.origin.site_requests + 1
-            engine._follow_version()
+            engine._adoption.follow_version()
         engine.rewind_all(now, since=FOREVER)
         return engine
 
@@ -118,7 +118,7 @@ class Engine:
         self._windows, self._join, self._rewinds = pipeline.windows, pipeline.join, RewindQueue(pipeline)
         self.alarms: SiteAlarms = pipeline.alarms
         self._outlooks = Outlooks(site, self._state)
-        self._refit_every = duration(site.model.refit_every)
+        self._adoption = Adoption(pipeline, self._rewinds)
 
     def changes(self) -> Changes:
         """What a host must store before it lets this engine's alarms and answers out."""
@@ -336,7 +336,7 @@ class Engine:
         self._state.put("site", site)
         self._state.arrange(list(site.index))
         self._assemble(site, version)
-        self._follow_version()
+        self._adoption.follow_version()
         self._rewinds.recalibration.begin(before, now)
         self.alarms.change_site(before, now, np.flatnonzero(self._windows.heads["held"]).tolist())
         self.alarms.tick(now)
@@ -345,25 +345,10 @@ class Engine:
         out.audit += change.audit_entries(command, now)
         return change.answer()
 
-    def _follow_version(self) -> None:
-        """Tell new alarm rules which version is in use."""
-        if version := self.version:
-            scorer = self._pipeline.scorer
-            nothing, answers = scorer.score(np.empty(0, ENTRY), self._pipeline.filters), version.origin.alarm_requests
-            self.alarms.adopt(version.number, self.regions, scorer.spread, nothing, nothing, answers=answers)
-
     # Model versions
 
     def refresh_due(self) -> bool:
-        status = self.status
-        if status.first_point == FOREVER or self._rewinds.pending or self.retired:
-            return False
-        return self._asked_for() or (not status.loading and status.overdue(self._refit_every))
-
-    def _asked_for(self) -> bool:
-        origin = self.version and self.version.origin
-        answered = (origin.site_requests, origin.alarm_requests) if origin else (0, 0)
-        return (self.status.site_requests, self.alarms.refit_requests) != answered
+        return not self.retired and self._adoption.is_due()
 
     def history(self) -> History:
         """The windows, less what the alarm rules keep out of fits."""
@@ -373,48 +358,15 @@ class Engine:
 
     def take_up(self, data: bytes, now: int) -> Output:
         """Use a refresh's result from now on, unless it predicts worse than the version in use."""
-        out, status, version = Output(), self.status, Version.decode(data)
-        if version.number != (self.version.number if self.version else 0) + 1:
-            return out  # another refresh got here first
-        if not {*version.points, *version.origin.loads.values()} <= self.site.index.keys():
-            return out  # a channel was renamed or removed meanwhile, and the refresh stays due
-        pipeline = self._pipeline
-        scorer, filters = pipeline.scorer_of(version), np.zeros_like(pipeline.filters)
-        entries = warm_up_entries(self._windows, np.arange(len(self.site.loads), len(self.site.channels)))
-        before, after = pipeline.scorer.score(entries, filters.copy()), scorer.score(entries, filters)
-        status.refreshed, status.unfitted = version.time, False
-        status.last_problem = None if self._asked_for() else review.objection(before, after)
-        if status.last_problem:
-            status.refusals += 1
-            return out
-        status.refreshes += 1
-        out.regions = review.memberships(self.site, self.version, version)
-        self._state.set_blob("version", data)
-        pipeline.scorer, pipeline.filters[:] = scorer, filters
-        self.alarms.adopt(
-            version.number, self.regions, scorer.spread, before, after, answers=version.origin.alarm_requests
-        )
-        self._rewinds.take_up_model(version.origin.site_requests, now)
-        pipeline.checkpoint()
-        self._rewinds.run_small(now, out)
-        if served := self._history_requests(version.origin.site_requests):
-            out.answers += [self._answers.keep(review.history_answer(id, version, self.alarms)) for id in served]
+        out = Output()
+        if answers := self._adoption.take_up(data, now, out):
+            out.answers += map(self._answers.keep, answers)
             out.outlooks = self._outlook_columns()
         return self._finish(out)
 
     def refresh_failed(self, why: str, now: int) -> Output:
         """The version in use stays, and the refresh stays due: when to try again is up to the host."""
-        self.status.failures += 1
-        self.status.last_problem = f"The refresh at {rfc3339(now)} failed: {why}"
-        message = f"The history is stored, but no model could be fitted on it: {why}"
-        waiting = self._history_requests(self.status.site_requests)
-        return Output(answers=[self._answers.keep(Answer(id, False, message)) for id in waiting])
-
-    def _history_requests(self, up_to: int) -> list[str]:
-        """Take the commands that a refit for request number `up_to` answers."""
-        requests = self.status.history_requests
-        self.status.history_requests = [request for request in requests if request[1] > up_to]
-        return [id for id, number in requests if number <= up_to]
+        return Output(answers=[self._answers.keep(answer) for answer in self._adoption.failed(why, now)])
 
     # Reading
 
