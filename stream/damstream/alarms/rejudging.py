@@ -28,6 +28,7 @@ class Revised(NamedTuple):
 
     start: int
     end: int  # FOREVER if that is its latest reading
+    onset: int  # of the departure that the change shows, if that is known; or else `start`
     cause: str  # a clause
     late: Rows  # the revisions from `start` to `end` that came out of order, so that no rule saw them in their place
     judged_from: int  # FOREVER if the rules that need a model are to stay as they are
@@ -120,8 +121,8 @@ class Rejudging:
         """Keep from fits the part of a newly shown departure that lies before the judging, as in a history."""
         first_read = self._context.on_arrival["shared"]["first_read"][channel]
         # A year must be left to fit on.
-        if first_read + YEAR <= change.start < change.judged_from >= alarm.since - REACH and change.end >= alarm.since:
-            self._context.past.exclude(alarm.subject, change.start, alarm.since)
+        if first_read + YEAR <= change.onset < change.judged_from >= alarm.since - REACH and change.end >= alarm.since:
+            self._context.past.exclude(alarm.subject, change.onset, alarm.since)
 
     def _end(self, rule: ChannelRule, alarm: Alarm, episodes: Ended, change: Revised, now: int) -> bool:
         """Clear an alarm that no longer stands. Returns whether it was a true one, which later readings had ended."""

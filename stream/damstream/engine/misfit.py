@@ -4,10 +4,11 @@ import numpy as np
 
 from dammodels.data import Floats, Indices
 from damstream.alarms.rules.residual import OUTSIDE
-from damstream.clock import NEVER, YEAR
+from damstream.clock import DAY, NEVER, YEAR
 from damstream.engine.history import outside
-from damstream.engine.marks import CHANGED, MODEL, REPLACED
+from damstream.engine.marks import CHANGED, MODEL, RECALIBRATED, REPLACED
 from damstream.engine.pipeline import Pipeline
+from damstream.engine.rings import DAYS
 from damstream.types.flags import CORRECTED, HISTORY, LATE
 from damstream.types.readings import Status
 from damstream.types.revisions import Rows
@@ -15,19 +16,20 @@ from damstream.types.revisions import Rows
 # A model misfits if it misses half of the readings of its last two years by this many standard deviations, where a
 # sound one would by 0.67.
 _MISFIT, _FITTED, _SAMPLE = 1.25, 2 * YEAR, 200
+_STILL_FITS = 0.65  # the share within `_MISFIT`: between a sound model's 0.79 and a misfit's half
 _FEWEST = 3  # readings, for a median or a new zero
 _NEARLY_ALL = 0.9  # of a record: a new gain leaves the readings near zero as they were
 
 
-def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Rows) -> tuple[list[int], set[int]]:
-    """Of these marked channels, the points whose models are outdated, and those that the change shows to depart.
+def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Rows) -> tuple[list[int], dict[int, int]]:
+    """Of these marked channels, the points whose models are outdated, and those that now depart, and from when.
 
     `rows` are their readings, by channel and time; for those `read_whole`, from the first.
     """
-    outdated, departed, version = [], set(), pipeline.scorer.version
+    outdated, departed, version = [], {}, pipeline.scorer.version
     marks, whole = pipeline.marks.rows[channels], set(read_whole.tolist())
     if not version:
-        return [], set()
+        return [], {}
     concerned = (pipeline.scorer.model[channels] > 0) & (marks["why"] & MODEL == 0) & (marks["start"] <= version.time)
     for channel, mark in zip(channels[concerned].tolist(), marks[concerned], strict=True):
         if not (mark["why"] & REPLACED or channel in whole):
@@ -43,15 +45,16 @@ def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Ro
         recent, own = own[own["time"] >= version.time - _FITTED], own[own["time"] <= version.time]
         if not _misfits(pipeline, own[own["time"] >= version.time - _FITTED], mark["start"], mark["end"]):
             if _departs(pipeline, own[(own["time"] >= mark["start"]) & (own["time"] <= mark["end"])]):
-                departed.add(channel)
+                departed[channel] = int(mark["start"])
             continue
-        before = int(own["time"].searchsorted(mark["start"]))
-        if len(own) - before >= _NEARLY_ALL * len(own) or _step_is_gone(pipeline, own, before):
+        start = int(mark["start"])
+        onset = start if mark["why"] & RECALIBRATED else _onset(pipeline, own, start)
+        if np.mean(own["time"] >= onset) >= _NEARLY_ALL or _step_is_gone(pipeline, own, start):
             outdated.append(channel)
             if mark["why"] & CHANGED and (since := _departing_since(pipeline, recent)):
                 pipeline.alarms.past.exclude(point, since, int(recent["time"][-1]))
         else:
-            departed.add(channel)
+            departed[channel] = onset
     return outdated, departed
 
 
@@ -60,6 +63,14 @@ def _misfits(pipeline: Pipeline, rows: Rows, start: int, end: int) -> bool:
     if len(rows) < _FEWEST or np.mean((rows["time"] >= start) & (rows["time"] <= end)) < 0.5:
         return False
     return bool(np.mean(abs(_scores(pipeline, rows)) > _MISFIT) > 0.5)
+
+
+def _onset(pipeline: Pipeline, rows: Rows, start: int) -> int:
+    """When the model begins to miss. A corrected file may differ from `start` on by no more than its rounding."""
+    rows = rows[rows["time"] >= max(start, rows["time"][-1] - DAYS * DAY)]  # the loads' windows go back no further
+    rows = rows[:: len(rows) // (10 * _SAMPLE) + 1]
+    fit_so_far = np.cumsum((abs(_scores(pipeline, rows)) <= _MISFIT) - _STILL_FITS)
+    return int(rows["time"][fit_so_far.argmax()]) + 1 if fit_so_far.max() > 0 else start
 
 
 def _departs(pipeline: Pipeline, rows: Rows) -> bool:
@@ -78,8 +89,10 @@ def _departing_since(pipeline: Pipeline, rows: Rows) -> int | None:
     return int(rows["time"][near[-1] + 1]) if len(near) and near[-1] + 1 < len(rows) else None
 
 
-def _step_is_gone(pipeline: Pipeline, rows: Rows, before: int) -> bool:
+def _step_is_gone(pipeline: Pipeline, rows: Rows, start: int) -> bool:
     """Whether the model misses alike on both sides of where the change begins, as if it had learned a step there."""
+    if not (before := int(rows["time"].searchsorted(start))):
+        return False
     earlier, later = (
         np.median(_scores(pipeline, part)) for part in (rows[:before][-_FEWEST:], rows[before : before + _FEWEST])
     )

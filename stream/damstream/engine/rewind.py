@@ -61,9 +61,9 @@ def find_starts(pipeline: Pipeline, channels: Indices) -> Starts:
 class Rewind:
     """Rewinds channels, all loads or all points. `rows` are their readings from `Starts.after`, by channel and time."""
 
-    def __init__(self, pipeline: Pipeline, starts: Starts, rows: Records, departed: set[int], now: int) -> None:
+    def __init__(self, pipeline: Pipeline, starts: Starts, rows: Records, departed: dict[int, int], now: int) -> None:
         self._pipeline, self._starts, self._rows, self._now = pipeline, starts, rows, now
-        self._departed = departed  # by the change, and perhaps years ago: these are judged from where it begins
+        self._departed = departed  # those that the change shows to depart, and from when, which may be years ago
         self._checkpoints, self._changed = starts.checkpoints, set[int]()
         self._departures: dict[str, int] = {}  # the start of each point's earliest standing alarm of a model
         for alarm in pipeline.alarms.model_alarms():
@@ -130,12 +130,11 @@ class Rewind:
         late, revised = rows[rows["flags"] & (LATE | HISTORY) == LATE], []
         bounds = np.searchsorted(late["channel"], [channels, channels + 1]).T.tolist()
         marks = pipeline.marks.rows[["start", "end", "why"]][channels].tolist()
-        for (first, last, why), latest_time, own in zip(marks, heads["time"].tolist(), bounds, strict=True):
+        for channel, (first, last, why), head, own in zip(channels.tolist(), marks, heads, bounds, strict=True):
             new = late[slice(*own) if why & OWN else slice(0)]
             new = new[(new["time"] >= first) & (new["time"] <= last)]
-            revised.append(
-                Revised(first, FOREVER if last >= latest_time else last, cause(why), new, judged_from, exact, means)
-            )
+            end, onset = FOREVER if last >= head["time"] else last, self._departed.get(channel, first)
+            revised.append(Revised(first, end, onset, cause(why), new, judged_from, exact, means))
         relieved, unchanged = rejudging.finish(revised, self._now)
         if judged_from == FOREVER:
             pipeline.filters[channels] = filters
