@@ -127,10 +127,10 @@ def test_a_step_that_corrected_history_shows_is_alarmed_and_not_learned(host, fi
     assert host.kinds == [f"residual {NAME}"] and host.forecasts[-6].residual > 1.5 * SPREAD
 
 
-@pytest.mark.parametrize(("first", "last"), [(-900, -899), (-10_000, 20)])
-def test_slight_changes_of_older_readings_do_not_pass_a_step_off_as_a_new_calibration(host, first, last):
+@pytest.mark.parametrize(("first", "last", "step"), [(-900, -899, -450), (-10_000, 20, -450), (-10_000, 20, -150)])
+def test_slight_changes_of_older_readings_do_not_let_a_step_be_learned(host, first, last, step):
     corrected = shifted(days(-10_000, 20, P), 0.0001, first=first, last=last)
-    host.send(shifted(corrected, 2 * SPREAD, first=-450), history=True)
+    host.send(shifted(corrected, 2 * SPREAD, first=step), history=True)
     host.settle_and_refit()
     live(host, shifted(days(20, 60), 2 * SPREAD))
     assert host.kinds == [f"residual {NAME}"] and host.forecasts[-6].residual > 1.5 * SPREAD

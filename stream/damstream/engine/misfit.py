@@ -1,12 +1,14 @@
 """Whether a model still fits its own past once the record has changed, and if not, which of the two is at fault."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dammodels.data import Floats, Indices
 from damstream.alarms.rules.residual import OUTSIDE
 from damstream.clock import DAY, NEVER, YEAR
 from damstream.engine.history import outside
-from damstream.engine.marks import CHANGED, MODEL, RECALIBRATED, REPLACED
+from damstream.engine.marks import CHANGED, MODEL, OWN, RECALIBRATED, REPLACED
 from damstream.engine.pipeline import Pipeline
 from damstream.engine.rings import DAYS
 from damstream.types.flags import CORRECTED, HISTORY, LATE
@@ -21,15 +23,20 @@ _FEWEST = 3  # readings, for a median or a new zero
 _NEARLY_ALL = 0.9  # of a record: a new gain leaves the readings near zero as they were
 
 
-def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Rows) -> tuple[list[int], dict[int, int]]:
-    """Of these marked channels, the points whose models are outdated, and those that now depart, and from when.
+class Misfits(NamedTuple):
+    """What a change of the record has done to some points."""
 
-    `rows` are their readings, by channel and time; for those `read_whole`, from the first.
-    """
-    outdated, departed, version = [], {}, pipeline.scorer.version
+    outdated: list[int]  # their models are to be fitted afresh
+    departed: set[int]  # perhaps years ago: these are judged from where the change begins
+    onsets: dict[int, int]  # when each one's model begins to miss, which may be later than the change begins
+
+
+def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Rows) -> Misfits:
+    """`rows` are these marked channels' readings, by channel and time; for those `read_whole`, from the first."""
+    found, version = Misfits([], set(), {}), pipeline.scorer.version
     marks, whole = pipeline.marks.rows[channels], set(read_whole.tolist())
     if not version:
-        return [], {}
+        return found
     concerned = (pipeline.scorer.model[channels] > 0) & (marks["why"] & MODEL == 0) & (marks["start"] <= version.time)
     for channel, mark in zip(channels[concerned].tolist(), marks[concerned], strict=True):
         if not (mark["why"] & REPLACED or channel in whole):
@@ -37,25 +44,29 @@ def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Ro
         own = rows[slice(*np.searchsorted(rows["channel"], [channel, channel + 1]))]
         own = own[own["status"] == Status.MEASURED]
         if mark["why"] & REPLACED:
-            outdated += [channel] * (len(own[own["time"] >= mark["start"]]) >= _FEWEST)
+            if np.count_nonzero(own["time"] >= mark["start"]) >= _FEWEST:
+                found.outdated.append(channel)
             continue
         fit, point = pipeline.alarms.fit_restrictions(pipeline.status.watermark), pipeline.state.channels[channel]
         own = own[outside(own["time"], fit.excluded.get(point, ()))]
         own = own[own["time"] >= max(fit.breaks.get(point, ()), default=NEVER)]
         recent, own = own[own["time"] >= version.time - _FITTED], own[own["time"] <= version.time]
+        start = int(mark["start"])
         if not _misfits(pipeline, own[own["time"] >= version.time - _FITTED], mark["start"], mark["end"]):
             if _departs(pipeline, own[(own["time"] >= mark["start"]) & (own["time"] <= mark["end"])]):
-                departed[channel] = int(mark["start"])
+                found.departed.add(channel)
+            if mark["why"] & OWN and np.count_nonzero(own["time"] >= start) >= _FEWEST:
+                found.onsets[channel] = _onset(pipeline, own, start)
             continue
-        start = int(mark["start"])
         onset = start if mark["why"] & RECALIBRATED else _onset(pipeline, own, start)
         if np.mean(own["time"] >= onset) >= _NEARLY_ALL or _step_is_gone(pipeline, own, start):
-            outdated.append(channel)
+            found.outdated.append(channel)
             if mark["why"] & CHANGED and (since := _departing_since(pipeline, recent)):
                 pipeline.alarms.past.exclude(point, since, int(recent["time"][-1]))
         else:
-            departed[channel] = onset
-    return outdated, departed
+            found.departed.add(channel)
+            found.onsets[channel] = onset
+    return found
 
 
 def _misfits(pipeline: Pipeline, rows: Rows, start: int, end: int) -> bool:

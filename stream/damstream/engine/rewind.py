@@ -15,6 +15,7 @@ from damstream.alarms.rejudging import REACH, Revised
 from damstream.clock import DAY, FOREVER, NEVER, YEAR
 from damstream.engine.checkpoints import Checkpoint
 from damstream.engine.marks import FROM_THE_START, MODEL, OWN, cause
+from damstream.engine.misfit import Misfits
 from damstream.engine.pipeline import Pipeline
 from damstream.engine.rerun import Rerun
 from damstream.state import Records
@@ -61,9 +62,9 @@ def find_starts(pipeline: Pipeline, channels: Indices) -> Starts:
 class Rewind:
     """Rewinds channels, all loads or all points. `rows` are their readings from `Starts.after`, by channel and time."""
 
-    def __init__(self, pipeline: Pipeline, starts: Starts, rows: Records, departed: dict[int, int], now: int) -> None:
+    def __init__(self, pipeline: Pipeline, starts: Starts, rows: Records, misfits: Misfits, now: int) -> None:
         self._pipeline, self._starts, self._rows, self._now = pipeline, starts, rows, now
-        self._departed = departed  # those that the change shows to depart, and from when, which may be years ago
+        self._misfits = misfits
         self._checkpoints, self._changed = starts.checkpoints, set[int]()
         self._departures: dict[str, int] = {}  # the start of each point's earliest standing alarm of a model
         for alarm in pipeline.alarms.model_alarms():
@@ -133,7 +134,7 @@ class Rewind:
         for channel, (first, last, why), head, own in zip(channels.tolist(), marks, heads, bounds, strict=True):
             new = late[slice(*own) if why & OWN else slice(0)]
             new = new[(new["time"] >= first) & (new["time"] <= last)]
-            end, onset = FOREVER if last >= head["time"] else last, self._departed.get(channel, first)
+            end, onset = FOREVER if last >= head["time"] else last, self._misfits.onsets.get(channel, first)
             revised.append(Revised(first, end, onset, cause(why), new, judged_from, exact, means))
         relieved, unchanged = rejudging.finish(revised, self._now)
         if judged_from == FOREVER:
@@ -157,7 +158,7 @@ class Rewind:
             return NEVER
         point, live = pipeline.state.channels[channel], np.flatnonzero(rows["flags"] & HISTORY == 0)
         history_end = rows["time"][max(live[0] - 1, 0) if len(live) else -1]
-        earliest = NEVER if channel in self._departed else version.time - JUDGED_AGAIN
+        earliest = NEVER if channel in self._misfits.departed else version.time - JUDGED_AGAIN
         start = max(min(mark["start"], version.time) - REACH, earliest, judged["first"] or NEVER)
         start = min(start, self._departures.get(point, FOREVER) - 1)
         return int(max(start, history_end, pipeline.alarms.past.of(point).accepted))

@@ -152,10 +152,10 @@ class RewindQueue:
         marks = self._marks.rows[channels]
         rows = self._rows(starts, read)
         self._extend_times(rows)
-        outdated, departed = misfits(pipeline, channels[starts.after == NEVER], channels, rows)
-        self._outdate(outdated)
+        found = misfits(pipeline, channels[starts.after == NEVER], channels, rows)
+        self._outdate(found.outdated)
         pipeline.score(pipeline.join.take(channels), now, out)
-        Rewind(pipeline, starts, rows, departed, now).run()
+        Rewind(pipeline, starts, rows, found, now).run()
         self._marks.remove(channels)
         for channel in channels[marks["why"] & RECALIBRATED != 0].tolist():
             pipeline.alarms.recalibrated(channel, now)
