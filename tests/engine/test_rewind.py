@@ -163,6 +163,13 @@ def test_an_ended_departure_that_a_correction_shows_years_later_is_told_once_and
     assert host.engine.alarms.fit_restrictions(END).excluded[NAME][0][0] == LIVE - 480 * DAY
 
 
+def test_an_old_step_in_a_record_with_a_new_offset_is_alarmed(host):
+    host.send(shifted(shifted(days(-10_000, 20, P), 27), 2 * SPREAD, first=-450))
+    host.settle_and_refit()
+    live(host, shifted(days(20, 60), 27 + 2 * SPREAD))
+    assert host.kinds == [f"residual {NAME}"] and host.forecasts[-6].residual > SPREAD
+
+
 def test_a_recent_step_in_a_record_with_a_new_offset_is_not_learned_with_it(host):
     host.send(shifted(shifted(days(-10_000, 20, P), 27), SPREAD, first=3))
     host.settle_and_refit()

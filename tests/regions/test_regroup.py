@@ -26,14 +26,13 @@ def test_the_site_file_chooses_the_method():
     assert len(set(grouped(regions="none").label)) == 20
     assert len(set(grouped(region_count=4).label)) == len(set(grouped(region_prior=(1, 1, 1, 1)).label)) == 4
     np.testing.assert_equal(grouped(pipeline="paper"), grouped(regions="isodata-gmm"))
+    assert "weights" in grouped().tensors and "weights" not in grouped(pipeline="paper").tensors
 
 
 def test_stored_regions_carry_on_as_those_in_memory_do():
-    dam = simulated(70, 1.5, 0)  # large enough for a network to be trained
-    first = regroup(dam.site, history(dam, days_early=180), None, full=True)
-    assert "weights" in first.tensors
+    first = regroup(DAM.site, history(DAM, days_early=180), None, full=True)
     stored = first._replace(tensors=safetensors.numpy.load(safetensors.numpy.save(first.tensors)))
-    np.testing.assert_equal(*(regroup(dam.site, history(dam), each, full=True) for each in (first, stored)))
+    np.testing.assert_equal(*(regroup(DAM.site, history(DAM), each, full=True) for each in (first, stored)))
 
 
 @pytest.mark.parametrize("full", [False, True])

@@ -32,7 +32,7 @@ def test_gaps_are_not_learned_as_zeros():
 
 
 def test_codes_lie_as_far_apart_as_their_series():
-    series = prepare(plain(66)[0].readings)
+    series = prepare(plain(30)[0].readings)
     code = encode(series)[0]
     apart = np.sqrt(((series.values - series.values[0]) ** 2).mean(axis=1))
     np.testing.assert_allclose(np.linalg.norm(code - code[0], axis=1), apart, atol=0.12)

@@ -12,7 +12,7 @@ from dammodels.regions.series import CODE, LENGTH, Series
 Weights = NDArray[np.float32]
 
 _FOLDED = (LENGTH // 16, 16)
-# With no more series or steps than this, a network learns nothing that their principal components lack.
+# With no more steps than this, a network learns nothing that the principal components lack.
 _TOO_FEW_TO_TRAIN = 64
 # Steps of training for each series: of a new network, and of one that was trained on the window before.
 _FIRST_STEPS, _LATER_STEPS = 0.8, 0.1
@@ -41,7 +41,8 @@ def encode(
 ) -> tuple[Floats, Weights | None]:
     """Train TSDA, from earlier weights if there are any, and give the codes and the new weights."""
     points, length = series.values.shape
-    if min(points, length) <= _TOO_FEW_TO_TRAIN:
+    if points <= CODE or length <= _TOO_FEW_TO_TRAIN:
+        # So few series fit in a code without loss, and `_calibrated` would bring any network's codes to these.
         return principal(series.values, CODE) / np.sqrt(length), weights
     from dammodels.regions import tsda  # torch takes seconds to import
 

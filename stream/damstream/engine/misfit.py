@@ -50,7 +50,7 @@ def misfits(pipeline: Pipeline, read_whole: Indices, channels: Indices, rows: Ro
         fit, point = pipeline.alarms.fit_restrictions(pipeline.status.watermark), pipeline.state.channels[channel]
         own = own[outside(own["time"], fit.excluded.get(point, ()))]
         own = own[own["time"] >= max(fit.breaks.get(point, ()), default=NEVER)]
-        recent, own = own[own["time"] >= version.time - _FITTED], own[own["time"] <= version.time]
+        recent, own = own[own["time"] >= version.time - DAYS * DAY], own[own["time"] <= version.time]
         start = int(mark["start"])
         if not _misfits(pipeline, own[own["time"] >= version.time - _FITTED], mark["start"], mark["end"]):
             if _departs(pipeline, own[(own["time"] >= mark["start"]) & (own["time"] <= mark["end"])]):
@@ -93,10 +93,12 @@ def _departs(pipeline: Pipeline, rows: Rows) -> bool:
 
 def _departing_since(pipeline: Pipeline, rows: Rows) -> int | None:
     """When the readings left the outdated model for good, apart from its offset. The fresh fit must not learn that."""
+    rows = rows[:: -1 - len(rows) // (100 * _SAMPLE)][::-1]
     residual, sd = _residuals(pipeline, rows)
-    apart = abs(residual - np.median(residual)) / sd
+    early = slice(len(rows) // 3 + 1)
+    apart = abs(residual - np.median(residual[early])) / sd
     # A new gain scatters them all, and then says nothing.
-    near = np.flatnonzero(apart <= OUTSIDE * max(np.median(apart), 1.0))
+    near = np.flatnonzero(apart <= OUTSIDE * max(np.median(apart[early]), 1.0))
     return int(rows["time"][near[-1] + 1]) if len(near) and near[-1] + 1 < len(rows) else None
 
 

@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices
-from damstream.clock import rfc3339
+from damstream.clock import DAY, rfc3339
 from damstream.engine.archived import Archived, count_up_to
 from damstream.errors import InputError
-from damstream.types.flags import CORRECTED, HISTORY
+from damstream.types.flags import CORRECTED, DAILY_MEAN, HISTORY
 from damstream.types.readings import Status
 from damstream.types.revisions import Rows
 
@@ -43,10 +43,14 @@ def _revise(
                 exists = before.channel == entry.channel and before.time == entry.time
         if exists:
             same = before.value == entry.value or (np.isnan(before.value) and np.isnan(entry.value))
+            # A day's mean gives way to its readings, even to one that equals it.
+            mean = before.flags & DAILY_MEAN != 0 and before.status == _VOID
+            if before.flags & DAILY_MEAN and n and entries[order[n - 1]].channel == entry.channel:
+                mean |= 0 < entry.time - entries[order[n - 1]].time <= entry.time % DAY
             # A void holds against its own value, which a logger's file would bring back each time that it is sent.
             voided = before.status == _VOID and (same or before.raw == entry.raw)
             # "Not read" withdraws nothing: only a person may.
-            if voided or entry.status == _NOT_READ or (same and before.status == entry.status):
+            if entry.status == _NOT_READ or (not mean and (voided or (same and before.status == entry.status))):
                 new[row] = False
                 continue
             entry.revision, replaced[row] = before.revision + 1, before.value
