@@ -70,10 +70,10 @@ def crash_at_archive(before, number, write=Archive.write):
     Archive.write = crashing
 
 
-async def freeze_and_seek(self, seek=Poller.seek):
+async def freeze_and_seek(self, resumed, seek=Poller.seek):
     Poller.seek = seek
     os.kill(os.getpid(), signal.SIGSTOP)
-    await seek(self)
+    await seek(self, resumed)
 
 
 def has_forecast(transaction):
