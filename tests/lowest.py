@@ -21,6 +21,9 @@ VENV = CACHE / "lowest"
 TESTS = [
     "tests/intake",
     "tests/site",
+    "tests/archive",
+    "tests/calibration",
+    "tests/export",
     "tests/gateway",
     "tests/models",
     "tests/engine",

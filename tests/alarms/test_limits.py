@@ -80,6 +80,16 @@ def test_every_breach_in_a_back_fill_is_told_with_its_own_time():
     assert dam.told() == []
 
 
+def test_a_late_breach_is_not_told_again_after_many_more_alarms():
+    dam = Timeline(site_of(point(limit=LIMIT)))
+    dam.series(P=[100, 100, 100])
+    dam.read(HOUR, taken=START + 36 * HOUR, P=119)
+    dam.series(HOUR, P=([119] + [100] * 13) * 60)
+    assert len(dam.told()) == 2 * 61
+    dam.step(Readings.of([0, 0], [START + 1, dam.now - 1], [100, 100]))
+    assert dam.told() == []
+
+
 def test_a_late_reading_within_limits_does_not_clear_a_later_breach():
     dam = settled(point(limit=LIMIT))
     dam.read(P=111)

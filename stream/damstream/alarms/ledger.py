@@ -66,8 +66,11 @@ class Alarm(Struct, gc=False):
 
     @property
     def told(self) -> list[tuple[int, int]]:
-        """Of one that has cleared: `earlier`, and its own span."""
-        return [*self.earlier[-_EARLIER:], (self.since, clock.from_rfc3339(self.latest.time))]
+        """Of one that has cleared: `earlier`, and its own span. One span stands for all but the latest."""
+        spans = sorted([*self.earlier, (self.since, clock.from_rfc3339(self.latest.time))])
+        if len(spans) > _EARLIER:
+            spans[:2] = [(spans[0][0], max(spans[0][1], spans[1][1]))]
+        return spans
 
 
 Key = tuple[str, str]  # a rule's name and a subject
