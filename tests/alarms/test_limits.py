@@ -82,7 +82,7 @@ def test_every_breach_in_a_back_fill_is_told_with_its_own_time():
 
 def test_a_late_breach_is_not_told_again_after_many_more_alarms():
     dam = Timeline(site_of(point(limit=LIMIT)))
-    dam.series(P=[100, 100, 100])
+    dam.series(P=[100] * 20)
     dam.read(HOUR, taken=START + 36 * HOUR, P=119)
     dam.series(HOUR, P=([119] + [100] * 13) * 60)
     assert len(dam.told()) == 2 * 61
