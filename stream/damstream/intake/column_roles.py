@@ -42,7 +42,7 @@ def split_unit(name: str) -> tuple[str, str]:
     >>> split_unit("PZ1 (m)"), split_unit("VW(1)")
     (('PZ1', 'm'), ('VW(1)', ''))
     """
-    match = _UNIT.fullmatch(name) if len(name) < 300 else None
+    match = _UNIT.fullmatch(" ".join(name.split())) if len(name) < 300 else None
     return (match[1], match[2].strip()) if match else (name, "")
 
 
