@@ -82,7 +82,7 @@ def test_send_reports_what_the_files_and_the_service_reject(service, tmp_path):
     (tmp_path / "new.csv").write_text(f"time,point,value\n{START},P1,1\nnever,P1,2\n{START},P3,3\n")
     sent = damstream("send", site_file(tmp_path, "sent", ["P1", "P3"]), tmp_path / "new.csv", "--url", service.url)
     assert sent.returncode == 0
-    assert sent.stdout == "Sent 1 readings of sent.\nThe service took them as: 1 new, 1 rejected.\n"
+    assert sent.stdout == "Sent 1 reading of sent.\nThe service took them as: 1 new, 1 rejected.\n"
     assert "Rejected in the files: 1" in sent.stderr and "Rejected by the service: 1" in sent.stderr
 
     wrong = damstream("send", site_file(tmp_path, "other"), tmp_path / "new.csv", "--url", service.url)

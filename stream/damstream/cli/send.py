@@ -91,7 +91,7 @@ def _tell_receipts(site: "Site", receipts: list["Receipt"]) -> None:
     if not (taken := sum(receipt.readings for receipt in receipts)):
         unknown = any(each.reason in ("unknown_site", "unknown_point") for each in rejections)
         raise InputError("the service took none of the readings" + "; does it have this site file?" * unknown)
-    click.echo(f"Sent {taken:,} readings of {site.id}.")
+    _tell_count(site, taken)
     if receipts[0].new is None:
         click.echo("The gateway has them; only the service can say what becomes of them.")
     else:
@@ -103,12 +103,16 @@ def _tell_sent(site: "Site", readings: "Readings") -> None:
 
     from damstream.types.readings import Status
 
-    click.echo(f"Sent {readings.size:,} readings of {site.id}.")
+    _tell_count(site, readings.size)
     click.echo("They wait in Kafka; no worker has yet said what became of them.")
     if doubted := np.count_nonzero((readings.status == Status.NOT_READ) & ~np.isnan(readings.raw)):
         click.echo(
             f"By this site file the service will reject {doubted:,} of them; `damstream check` says why.", err=True
         )
+
+
+def _tell_count(site: "Site", count: int) -> None:
+    click.echo(f"Sent {count:,} reading{'s' * (count != 1)} of {site.id}.")
 
 
 def _report(answer: "Answer") -> None:
