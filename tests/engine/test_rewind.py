@@ -355,6 +355,27 @@ def test_a_site_rebuilt_from_its_archive_has_its_windows_and_its_alarms(departed
     assert (host.alarms, host.standing) == ([], departed.standing)
 
 
+@pytest.mark.parametrize("channel", [0, P])
+def test_a_rebuild_between_a_new_calibration_and_its_refit_gives_no_alarm(host, channel):
+    host.configure(changed(host.site, channel, feeds=(Feed(calibration=Calibration(offset=27)),)))
+    host.settle()
+    host.rebuild()
+    host.send(shifted(days(20, 24), 27, (channel,)))
+    host.settle_and_refit()
+    live(host, shifted(days(24, 28), 27, (channel,)))
+    assert host.alarms == [] and all(abs(record.score) < 4 for record in host.forecasts[-18:])
+
+
+def test_a_rebuild_between_a_new_calibration_and_its_refit_keeps_a_real_departure(departed):
+    host = departed.copy()
+    host.configure(changed(host.site, P, feeds=(Feed(calibration=Calibration(offset=27)),)))
+    host.settle()
+    host.rebuild()
+    host.settle_and_refit()
+    live(host, shifted(days(100, 104), SPREAD + 27))
+    assert host.standing == departed.standing and "cleared" not in " ".join(told(host))
+
+
 def test_a_rewind_does_without_damaged_checkpoints(loaded, host):
     host.stored |= {key: b"junk" for key in host.stored if key.startswith("blob/checkpoint/")}
     host.restart(commit=False)

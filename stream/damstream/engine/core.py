@@ -109,6 +109,8 @@ class Engine:
         if engine.version:
             engine.status.site_requests = engine.version.origin.site_requests + 1
             engine._adoption.follow_version()
+            if engine._pipeline.marks.model_in_doubt:
+                engine._rewinds.outdate_all()
         engine.rewind_all(now, since=FOREVER)
         return engine
 

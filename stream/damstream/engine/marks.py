@@ -47,13 +47,22 @@ def cause(why: int) -> str:
 
 class Marks:
     def __init__(self, state: State, status: Progress, channels: int) -> None:
-        self._status = status
+        self._state, self._status = state, status
         self.rows = state.table("marks", MARK).rows[:channels]
         self.pending = int(np.count_nonzero(self.rows["why"]))
 
     @property
     def channels(self) -> Indices:
         return np.flatnonzero(self.rows["why"])
+
+    @property
+    def model_in_doubt(self) -> bool:
+        """Whether some of the record may have changed under the model. Unlike the marks, this outlives the store."""
+        return bool(self._state.get("model_in_doubt", bool))
+
+    @model_in_doubt.setter
+    def model_in_doubt(self, doubted: bool) -> None:
+        self._state.put("model_in_doubt", doubted)
 
     def add(self, channel: ArrayLike, start: ArrayLike, end: ArrayLike, why: ArrayLike, now: int) -> None:
         columns = np.array(np.broadcast_arrays(np.atleast_1d(channel), start, end, why), np.int64)

@@ -85,6 +85,7 @@ class Recalibration:
             new["flags"], new["model"] = new["flags"] & kept | CORRECTED, 0
             new["expected"] = new["sd"] = new["predicted"] = np.nan
             pipeline.archived.add(new, now, _SOURCE)
+            pipeline.marks.model_in_doubt = True
             progress.count, progress.end = progress.count + len(new), int(new["time"][-1])
             progress.start = min(progress.start, int(new["time"][0]))
         if len(rows) == most:

@@ -114,9 +114,14 @@ class RewindQueue:
     def take_up_model(self, answered: int, now: int) -> None:
         """Have the points whose models were outdated judged by the new one, which answers that refit request."""
         awaited = self._marks.rows["outdated"]
+        if not self.pending and (awaited <= answered).all():
+            self._marks.model_in_doubt = False
         if len(channels := np.flatnonzero((awaited > 0) & (awaited <= answered))):
             awaited[channels] = 0
             self._marks.add(channels, NEVER, FOREVER, MODEL, now)
+
+    def outdate_all(self) -> None:
+        self._outdate(list(range(self._pipeline.loads, len(self._pipeline.site.channels))))
 
     def _request_refit(self, now: int) -> None:
         status = self._status
@@ -169,7 +174,7 @@ class RewindQueue:
         if version and channels[0] < pipeline.loads:
             pipeline.scorer.forget_loads()
             if ((marks["why"] & RECALIBRATED != 0) & (marks["start"] < version.time - REACH)).any():
-                self._outdate(list(range(pipeline.loads, len(pipeline.site.channels))))
+                self.outdate_all()
             elif (end := int(marks["end"].max())) >= version.time - JUDGED_AGAIN:
                 latest = (marks["end"] >= pipeline.windows.heads["time"][channels]).any()  # then it holds until now
                 pipeline.mark_points(int(marks["start"].min()), FOREVER if latest else end, now)
@@ -214,6 +219,7 @@ class RewindQueue:
         """Forecast and judge these points no more until a model has been fitted afresh."""
         if channels:
             self._status.site_requests += 1
+            self._marks.model_in_doubt = True
             self._marks.rows["outdated"][channels] = self._status.site_requests
             self._pipeline.scorer = self._pipeline.scorer_of(self._pipeline.scorer.version)
 
