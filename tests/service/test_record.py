@@ -17,8 +17,8 @@ import pytest
 
 from damstream.cli import main
 from damstream.clock import SECOND, rfc3339
+from damstream.kafka.answering import ReceiptListener
 from damstream.kafka.connection import Kafka
-from damstream.kafka.receipts import ReceiptListener
 from damstream.site.file import parse_site
 from tests.servers.damstream import eventually
 from tests.servers.forked import ForkedService

@@ -10,9 +10,9 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from damstream.client.base import ANSWER_WAIT, Client
 from damstream.errors import InputError
+from damstream.kafka.answering import ReceiptListener
 from damstream.kafka.connection import Kafka, consuming, home, reaching
 from damstream.kafka.publisher import KeyedRecords, Publisher
-from damstream.kafka.receipts import ReceiptListener
 from damstream.types.commands import Answer, Command
 from damstream.types.records import Receipt
 

@@ -16,7 +16,7 @@ from damstream.calibration import needs_recalibration
 from damstream.engine import Changes, Engine, Output, outlives_the_store
 from damstream.errors import InputError
 from damstream.notify import own_alarms
-from damstream.notify.recovery import Log, carry_over, changes_in
+from damstream.notify.restored_cursors import Log, carry_over, changes_in
 from damstream.service.archiving import ARCHIVED_LOGS, BATCH, INPUT_READ, batch_number
 from damstream.service.backup import Backup, BackupFile, Meter
 from damstream.state import DamagedState

@@ -14,9 +14,9 @@ from aiokafka import ConsumerRecord
 
 from damstream.errors import InputError
 from damstream.intake.messages import Decoded
+from damstream.kafka.answering import as_answer, sender_of
 from damstream.kafka.connection import Kafka, home
 from damstream.kafka.publisher import KeyedRecords
-from damstream.kafka.receipts import as_answer, sender_of
 from damstream.service import receipts
 from damstream.service.lease import Lease
 from damstream.service.transaction import Transaction
