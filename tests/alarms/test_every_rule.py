@@ -57,6 +57,7 @@ def record():
     status[during(-2000, DAYS, 6) & ~during(45, 48, 6)] = Status.DRY
     kept[during(50, 56, 7) | during(60, 66, *range(10))] = False
     status[during(70, 75, 9)] = Status.DRY
+    status[during(80, 82, 7)] = Status.ABOVE
     value[during(20, 170, 8)] += 0.35 * dam.spread[8] * (1 - abs(day[during(20, 170, 8)] - 95) / 75)
     level = value[channel == 0]
     flood = (channel == 0) & (day >= 180) & (day < 200)

@@ -78,7 +78,7 @@ def test_only_the_services_site_file_counts(forward, out_of_date):
 
 def test_the_service_rejects_by_its_own_rules_and_once(forward):
     assert forward(dam(WIRE), dam(WIRE + "valid = [0, 1]"), VW=4, Th=12) == ([], ["out_of_range"])
-    assert forward(dam(WIRE), dam(WIRE), VW=4) == ([], ["no_temperature"])
+    assert forward(dam(WIRE), dam(WIRE), VW=4) == ([("P2", 108)], [])
     assert forward(dam(WIRE), dam(WIRE), VW=-9999, Th=12) == ([], ["not_measured"])
     assert forward(dam(WIRE), dam('channel = "VW"'), VW=4) == ([("P2", 4)], [])
 

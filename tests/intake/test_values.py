@@ -20,6 +20,9 @@ from tests.intake.dam import T, dam
         (0, 0),
         (1e12, 1e12),
         ("DRY", "dry"),
+        (">50", "above"),
+        ("≤ 0,1", "below"),
+        ("Artesian", "above"),
         ("Not read", "not_read"),
     ],
 )
@@ -27,16 +30,30 @@ def test_values_as_they_are_written(take, written, meant):
     assert take((T, "P1", written)) == ([("P1", T, meant)], [])
 
 
-@pytest.mark.parametrize("code", ["NAN", "INF", "-inf", float("nan"), -6999, -7999, "-9999.0", -99999, -999, 9.9e37])
+@pytest.mark.parametrize(
+    "code", ["NAN", "INF", "-inf", float("nan"), -6999, -7999, "-9999.0", -99999, -999, 9.9e37, 9999]
+)
 def test_failure_codes_are_not_measurements(take, code):
     assert take((T, "P1", code), (T, "P2", 1)) == ([("P2", T, 1)], ["not_measured"])
 
 
-def test_minus_999_is_a_real_strain(take):
-    assert take((T, "P2", -999)) == ([("P2", T, -999)], [])
+@pytest.mark.parametrize("code", [-2147483648, 2147483647, "-2.147484E+09", 4294967295, 999999999])
+def test_the_ends_of_integers_are_codes_for_any_channel(take, code):
+    assert take((T, "P2", code), site=dam("calibration = { scale = 1e-9 }")) == ([], ["not_measured"])
 
 
-@pytest.mark.parametrize("written", ["about 5", "<0.1", "0x10", "1,2,3", True, "#DIV/0!"])
+@pytest.mark.parametrize("value", [-999, 9999, -127])
+@pytest.mark.parametrize("keys", ['"strain"', '"piezometric_level"\ncalibration = { offset = 0 }'])
+def test_a_short_code_is_real_where_it_can_be(take, value, keys):
+    assert take((T, "P3", value), site=dam(f'[[points]]\nid = "P3"\nquantity = {keys}')) == ([("P3", T, value)], [])
+
+
+@pytest.mark.parametrize("keys", ['"flow"', '"piezometric_level"\nunit = "ft"', '"displacement"\nunit = "µm"'])
+def test_thousands_are_real_for_flows_and_in_small_units(take, keys):
+    assert take((T, "P3", 7999), site=dam(f'[[points]]\nid = "P3"\nquantity = {keys}')) == ([("P3", T, 7999)], [])
+
+
+@pytest.mark.parametrize("written", ["about 5", "<>0.1", "0x10", "1,2,3", True, "#DIV/0!"])
 def test_what_is_not_clearly_a_number_is_rejected(take, written):
     assert take((T, "P1", written)) == ([], ["bad_value"])
 
@@ -81,9 +98,22 @@ def test_a_vibrating_wire_is_corrected_for_its_temperature(take):
     assert take((T, "VW", 2000), (T, "Therm", 12), site=WIRE) == ([("P2", T, pytest.approx(949.6))], [])
 
 
-def test_a_vibrating_wire_is_never_left_uncorrected(take):
-    assert take((T, "VW", 2000), site=WIRE) == ([], ["no_temperature"])
-    assert take((T, "VW", 2000), (T, "Therm", -7999), site=WIRE) == ([], ["no_temperature", "not_measured"])
+@pytest.mark.parametrize("dead", [-7999, "NAN", -127, -273.15, -55, 85, 327.67, 6553.5])
+def test_a_dead_thermistor_costs_only_the_correction(take, dead):
+    assert take((T, "VW", 2000), site=WIRE) == ([("P2", T, 950)], [])
+    assert take((T, "VW", 2000), (T, "Therm", dead), site=WIRE)[0] == [("P2", T, 950)]
+
+
+def test_a_temperature_that_its_own_point_rejects_corrects_nothing(take):
+    site = dam("""
+        channel = "VW"
+        calibration = { temperature_channel = "Th", thermal_factor = 1, zero_temperature = 10 }
+        [[points]]
+        id = "Th"
+        quantity = "temperature"
+        valid = [0, 30]
+    """)
+    assert take((T, "VW", 7), (T, "Th", -20), site=site) == ([("P2", T, 7)], ["out_of_range"])
 
 
 def test_a_point_fed_by_a_channel_takes_values_in_its_own_units_under_its_id(take):

@@ -23,7 +23,7 @@ class Fields(Struct, gc=False):
 
 
 F = TypeVar("F", bound=Fields)
-_CODES = {"int64": "q", "float64": "d", "uint16": "H", "bool": "?"}
+_CODES = {"int8": "b", "int64": "q", "float64": "d", "uint16": "H", "bool": "?"}
 
 
 @cache

@@ -216,7 +216,10 @@ class ArrivalRule(ChannelRule[Arrival]):
     def reads(self, channel: int, reading: Arrival) -> str:
         """The start of a sentence."""
         settings = self.site.channels[channel]
-        return f"{settings.id} is dry" if reading.dry else f"{settings.id} reads {amount(reading.value, settings)}"
+        if reading.dry:
+            return f"{settings.id} is dry"
+        side = ("", "more than ", "less than ")[reading.side] if math.isfinite(reading.value) else ""
+        return f"{settings.id} reads {side}{amount(reading.value, settings)}"
 
 
 class ModelRule(ChannelRule[ScoredReading]):

@@ -3,18 +3,21 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from dammodels.compiled import compiled
 from damstream.alarms import profile
-from damstream.alarms.fields import Fields, Rows, Time, UInt16
+from damstream.alarms.fields import Fields, Int8, Rows, Time, UInt16
+from damstream.alarms.settings import Thresholds
 from damstream.alarms.steps import run_steps
 from damstream.types.flags import HISTORY, LATE, OUT_OF_SERVICE
 from damstream.types.readings import Status
 
 _MEASURED, _DRY, _NOT_READ = int(Status.MEASURED), int(Status.DRY), int(Status.NOT_READ)
+_ABOVE, _BELOW = int(Status.ABOVE), int(Status.BELOW)
 _EVERY_RULE = -1
 
 
 class Arrival(Fields):
-    """A reading, as those rules see it. One that is neither measured nor dry was not read."""
+    """A reading, as those rules see it. One that is neither measured, dry nor a bound was not read."""
 
     time: Time
     value: float
@@ -24,6 +27,7 @@ class Arrival(Fields):
     first: bool  # there was none
     measured: bool
     dry: bool
+    side: Int8  # of a bound: 1 if the truth is `value` or more, -1 if less. With no number, `value` is infinite
     was_dry: bool  # the latest reading before it
     history: bool  # it may teach a rule, but raises nothing
     late: bool  # not after the channel's latest reading. A rewind will show it again, in its place
@@ -32,6 +36,13 @@ class Arrival(Fields):
     jump: bool  # too far from the one before to be believed yet
     absurd: bool  # a load's first such jump, far outside its range
     believed: bool  # the profile is to learn from it
+
+
+@compiled()
+def _breaches(limit: Thresholds, side: int, edge: float) -> bool:
+    if side > 0:
+        return edge > limit.warning_high or edge > limit.critical_high
+    return edge < limit.warning_low or edge < limit.critical_low
 
 
 def screen(
@@ -56,13 +67,16 @@ def screen(
     for i in range(start, len(time)):
         row = rows[channel[i]]
         shared = row.shared
-        was_dry = np.isnan(shared.latest)
-        if status[i] != _NOT_READ and time[i] >= (shared.latest_at or time[i]):
+        was_dry, side = np.isnan(shared.latest), (status[i] == _ABOVE) - (status[i] == _BELOW)
+        edge = value[i] if not side else side * np.inf if np.isnan(value[i]) else np.nextafter(value[i], side * np.inf)
+        if status[i] < _NOT_READ and time[i] >= (shared.latest_at or time[i]):
             shared.latest_at, shared.latest = time[i], value[i]
+        elif side and time[i] >= shared.latest_at and _breaches(settings[channel[i]].limit, side, edge):
+            shared.latest_at, shared.latest = time[i], edge  # so that the breach is found again, as after a history
         if shared.out_of_service or flags[i] & OUT_OF_SERVICE:
             flags[i] |= OUT_OF_SERVICE
             continue
-        reading.time, reading.value, reading.flags = time[i], value[i], flags[i]
+        reading.time, reading.value, reading.side, reading.flags = time[i], edge, side, flags[i]
         reading.now, reading.history = now, flags[i] & HISTORY != 0
         reading.gap, reading.first = time[i] - shared.read_at, not shared.read_at
         reading.measured, reading.dry = status[i] == _MEASURED, status[i] == _DRY

@@ -16,6 +16,8 @@ def amount(value: float, channel: Channel, precision: float = 0.0) -> str:
     >>> amount(204.13572, Channel(id="P1", unit="m"), 0.3)
     '204.14 m'
     """
+    if math.isinf(value):  # a bound with no number, such as "artesian"
+        return f"{'above' if value > 0 else 'below'} its range"
     if 0 < precision < math.inf:
         value = round(float(value), 1 - math.floor(math.log10(precision)))
     return f"{value + 0.0:.10g} {channel.unit}".rstrip()

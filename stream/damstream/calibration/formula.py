@@ -6,7 +6,8 @@ import numpy as np
 from numpy.polynomial.polynomial import polyder, polyval
 from numpy.typing import NDArray
 
-from damstream.types.site import Calibration, Channel
+from damstream.types.readings import Readings, Status
+from damstream.types.site import Calibration, Channel, Site
 
 Floats = NDArray[np.float64]
 
@@ -44,6 +45,30 @@ class Calibrations:
             thermal = thermal_factor * np.nan_to_num(temperature[rows] - zero_temperature)
             value[rows] = offset + scale * (gauge_factor * curve + thermal)
         return value
+
+    def zero_temperatures(self, which: NDArray[np.intp]) -> Floats:
+        """Each of `which` must have a calibration."""
+        return self._constants[self._entry[which], 4]
+
+    def falling(self, which: NDArray[np.intp], raw: Floats) -> NDArray[np.bool_]:
+        """Where a larger raw value gives a smaller value, as a dip's depth gives a level."""
+        none = np.full(len(raw), np.nan)
+        return self.apply(which, raw + 1e-6 * (1 + abs(raw)), none) < self.apply(which, raw, none)
+
+
+def other_side(status: NDArray[np.uint8], where: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """The statuses, with ABOVE and BELOW exchanged in these rows."""
+    return np.where(where & (status >= Status.ABOVE), Status.ABOVE.value + Status.BELOW.value - status, status)
+
+
+def uncorrected(site: Site, readings: Readings) -> NDArray[np.bool_]:
+    """The values that were calibrated without the temperature that their calibration asks for."""
+    lacking = np.isnan(readings.temperature) & ~np.isnan(readings.raw) & (readings.status == Status.MEASURED)
+    rows = np.flatnonzero(lacking & np.frombuffer(site.thermometers, bool)[readings.channel])
+    found = np.zeros(readings.size, bool)
+    for row in rows.tolist():
+        found[row] = bool(site.channels[readings.channel[row]].feed_at(readings.time[row]).thermometer)
+    return found
 
 
 def feed_numbers(channel: Channel, time: NDArray[np.int64]) -> NDArray[np.intp]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from damstream.calibration.feed_rules import FeedRule, FeedRules, overflowed
-from damstream.calibration.formula import Calibrations, Floats, inverse
+from damstream.calibration.formula import Calibrations, Floats, inverse, other_side
 from damstream.calibration.units import SAME, Conversion, conversion
 from damstream.clock import FOREVER
 from damstream.types.readings import Status
@@ -67,7 +67,8 @@ def recalibrate(before: Channel, after: Channel, rows: Rows) -> Rows:
             rows["raw"][inside] = rows["temperature"][inside] = np.nan
         has_raw = ~np.isnan(rows["raw"])
         rows[inside & has_raw] = _read_again(rows[inside & has_raw], stretch, unit)
-        plain = inside & ~has_raw & (rows["status"] == Status.MEASURED)
+        plain = inside & ~has_raw & np.isin(rows["status"], [Status.MEASURED, Status.ABOVE, Status.BELOW])
+        plain &= ~np.isnan(rows["value"])
         rows["value"][plain] = _converted(rows["value"][plain], stretch, unit)
         rows["status"][plain & np.isnan(rows["value"])] = Status.NOT_READ
     return rows
@@ -82,8 +83,10 @@ def _read_again(rows: Rows, stretch: Stretch, unit: Conversion | None) -> Rows:
     if stretch.new.calibration and not stretch.recalibrated:  # a raw value from `raw_of` is off in its last digits
         value = np.where(np.isnan(rows["value"]), value, rows["value"])
     invalid, dry = rules.invalid_and_dry(which, value)
-    rows["status"] = np.select([failed | overflowed(value) | invalid, dry], [Status.NOT_READ, Status.DRY])
-    rows["value"] = np.where(rows["status"] == Status.MEASURED, value, np.nan)
+    bound, old = rows["status"] >= Status.ABOVE, Calibrations([stretch.old.calibration])
+    side = other_side(rows["status"], old.falling(which, rows["raw"]) != rules.calibrations.falling(which, rows["raw"]))
+    rows["status"] = np.select([bound, failed | overflowed(value) | invalid, dry], [side, Status.NOT_READ, Status.DRY])
+    rows["value"] = np.where(bound | (rows["status"] == Status.MEASURED), value, np.nan)
     return rows
 
 

@@ -10,7 +10,10 @@ from damstream.engine.pipeline import Pipeline
 from damstream.engine.revising import next_revision
 from damstream.errors import InputError
 from damstream.types.commands import Note, Reinstate, Replace, Void
+from damstream.types.flags import WAS_ABOVE, WAS_BELOW
 from damstream.types.readings import Status
+
+_BOUNDS = {Status.ABOVE: WAS_ABOVE, Status.BELOW: WAS_BELOW}
 
 
 def amend(pipeline: Pipeline, action: Void | Reinstate | Note, now: int) -> str:
@@ -24,8 +27,13 @@ def amend(pipeline: Pipeline, action: Void | Reinstate | Note, now: int) -> str:
     value, is_void = rows["value"][0], rows["status"][0] == Status.VOID
     if is_void == isinstance(action, Void):
         raise InputError(f"the {reading} is {'void already' if is_void else 'not void'}")
-    # A void does not say whether a reading with no value was dry. As "not read", it can be sent again.
-    rows["status"] = Status.VOID if not is_void else Status.NOT_READ if np.isnan(value) else Status.MEASURED
+    if is_void:
+        # A void does not say whether a reading with no value was dry. As "not read", it can be sent again.
+        bound = next((status for status, flag in _BOUNDS.items() if rows["flags"][0] & flag), None)
+        rows["status"] = bound or (Status.NOT_READ if np.isnan(value) else Status.MEASURED)
+    else:
+        rows["flags"] |= _BOUNDS.get(rows["status"][0], 0)
+        rows["status"] = Status.VOID
     pipeline.archived.add(rows, now, action.who, action.why)
     head = pipeline.windows.heads[channel]
     head["held"] |= time >= head["time"]

@@ -33,7 +33,7 @@ def split(entries: Records, flags: Flags, loads: int, history: bool) -> tuple[Re
     """Give the entries these flags. Returns those that get no forecast, those that do, and the rows of the second."""
     scorable = np.empty(len(entries), np.bool_)
     for i, entry in enumerate(entries):
-        entry.flags, scorable[i] = flags[i], entry.status != _NOT_READ and entry.channel >= loads and not history
+        entry.flags, scorable[i] = flags[i], entry.status < _NOT_READ and entry.channel >= loads and not history
     count = np.count_nonzero(scorable)
     direct, scored = np.empty(len(entries) - count, entries.dtype), np.empty(count, entries.dtype)
     rows, n = np.empty(count, np.int64), 0
@@ -51,7 +51,7 @@ def span(entries: Records, loads: int) -> tuple[int, int, int, int]:
     """Of those that were read, the earliest and latest times; the earliest of a point; that of a load not LATE."""
     earliest, latest, of_point, of_load = FOREVER, NEVER, FOREVER, FOREVER
     for entry in entries:
-        if entry.status != _NOT_READ:
+        if entry.status < _NOT_READ:
             earliest, latest = min(earliest, entry.time), max(latest, entry.time)
             if entry.channel >= loads:
                 of_point = min(of_point, entry.time)

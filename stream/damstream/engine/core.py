@@ -8,6 +8,7 @@ import numpy as np
 from dammodels.data import Indices, Loads
 from damstream.alarms import SiteAlarms
 from damstream.alarms.action_log import ChannelAction
+from damstream.calibration.formula import uncorrected
 from damstream.clock import DAY, FOREVER, NEVER
 from damstream.engine import accounting, amending, review, seeding
 from damstream.engine.adoption import Adoption
@@ -39,7 +40,7 @@ from damstream.types.commands import (
     Reinstate,
     Void,
 )
-from damstream.types.flags import HISTORY
+from damstream.types.flags import HISTORY, UNCORRECTED
 from damstream.types.readings import Readings
 from damstream.types.records import Outlook, Rejection
 from damstream.types.revisions import REVISION, ArchiveReader, Revisions, Rows
@@ -165,6 +166,8 @@ class Engine:
         out, rewinds = Output(), self._rewinds
         self.status.loading = history
         entries, known, repeats = self._windows.entries(readings, HISTORY if history else 0)
+        if 1 in self.site.thermometers:
+            entries["flags"][uncorrected(self.site, readings)] |= UNCORRECTED
         if repeats:
             rewinds.recalibration.finish_before(entries, now, out)
             new, replaced = revise(entries, known, self._archived)

@@ -11,7 +11,16 @@ from damstream.engine.marks import RECALIBRATED
 from damstream.engine.output import Output
 from damstream.engine.pipeline import Pipeline
 from damstream.state import Records
-from damstream.types.flags import CORRECTED, DAILY_MEAN, HISTORY, LATE, OUT_OF_SERVICE
+from damstream.types.flags import (
+    CORRECTED,
+    DAILY_MEAN,
+    HISTORY,
+    LATE,
+    OUT_OF_SERVICE,
+    UNCORRECTED,
+    WAS_ABOVE,
+    WAS_BELOW,
+)
 from damstream.types.readings import Status
 from damstream.types.site import Site
 
@@ -82,7 +91,7 @@ class Recalibration:
         if len(new := new[~same]):
             new["revision"] += 1
             kept = np.where(new["flags"] & LATE, HISTORY | DAILY_MEAN, HISTORY | DAILY_MEAN | OUT_OF_SERVICE)
-            new["flags"], new["model"] = new["flags"] & kept | CORRECTED, 0
+            new["flags"], new["model"] = new["flags"] & (kept | UNCORRECTED | WAS_ABOVE | WAS_BELOW) | CORRECTED, 0
             new["expected"] = new["sd"] = new["predicted"] = np.nan
             pipeline.archived.add(new, now, _SOURCE)
             pipeline.marks.model_in_doubt = True

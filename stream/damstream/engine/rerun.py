@@ -83,7 +83,7 @@ class Rerun:
         pipeline.alarms.screen(Readings.of(*(entries[name] for name in Readings._fields[:4])), flags, self._now)
         entries["flags"] = flags | issued & ~np.uint16(LATE | CORRECTED | WILD | OUT_OF_SERVICE)
         if self._judging:
-            rows = np.flatnonzero((flags & HISTORY == 0) & (entries["status"] != Status.NOT_READ))
+            rows = np.flatnonzero((flags & HISTORY == 0) & (entries["status"] <= Status.DRY))
             judged = entries[rows]
             judged["flags"] = flags[rows]
             pipeline.forecast_and_judge(judged, self._now)

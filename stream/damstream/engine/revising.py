@@ -8,7 +8,7 @@ from dammodels.data import Floats, Indices
 from damstream.clock import DAY, rfc3339
 from damstream.engine.archived import Archived, count_up_to
 from damstream.errors import InputError
-from damstream.types.flags import CORRECTED, DAILY_MEAN, HISTORY
+from damstream.types.flags import CORRECTED, DAILY_MEAN, HISTORY, UNCORRECTED
 from damstream.types.readings import Status
 from damstream.types.revisions import Rows
 
@@ -50,11 +50,13 @@ def _revise(
             # A void holds against its own value, which a logger's file would bring back each time that it is sent.
             voided = before.status == _VOID and (same or before.raw == entry.raw)
             # "Not read" withdraws nothing: only a person may.
-            if entry.status == _NOT_READ or (not mean and (voided or (same and before.status == entry.status))):
+            # Nor does the same raw value without its temperature.
+            says_less = entry.status == _NOT_READ or (entry.flags & UNCORRECTED != 0 and before.raw == entry.raw)
+            if says_less or (not mean and (voided or (same and before.status == entry.status))):
                 new[row] = False
                 continue
             entry.revision, replaced[row] = before.revision + 1, before.value
-            entry.flags = entry.flags & before.flags & HISTORY | CORRECTED
+            entry.flags = entry.flags & (before.flags & HISTORY | UNCORRECTED) | CORRECTED
         before, exists = entry, True
     return new, replaced
 

@@ -37,7 +37,7 @@ UNUSABLE = WILD | OUT_OF_SERVICE
 UNFOLDED = 1 << 15  # in the ring, but not yet in its day's mean
 DAY_ZERO = 10957  # 1 January 2000: sixteen bits then reach from 1910 to 2089
 TICK = 2 * SECOND  # a day has fewer than 2**16 of these
-_NOT_READ = int(Status.NOT_READ)
+_NOT_READ = int(Status.NOT_READ)  # it and the statuses after it are in no window
 
 
 @compiled(inline="always")
@@ -103,7 +103,7 @@ def admit(heads: Records, raw: Memory, daily: Memory, entries: Records, now: int
             entry.flags, late = entry.flags | LATE, late + 1
             continue
         head.read_at = t
-        if entry.status == _NOT_READ:
+        if entry.status >= _NOT_READ:
             continue
         new = edit(raw, c, head.count % head.size)
         new.time, new.value, new.residual, new.sd, new.flags, new.revision = t, v, np.nan, np.nan, UNFOLDED, 0
@@ -142,7 +142,7 @@ def fold(heads: Records, raw: Memory, daily: Memory, entries: Records) -> None:
     """Record the flags and forecast of each entry that was put in its ring, and add it to its day."""
     for entry in entries:
         c, t, v, flags, sd = entry.channel, entry.time, entry.value, entry.flags, entry.sd
-        if flags & LATE or entry.status == _NOT_READ:
+        if flags & LATE or entry.status >= _NOT_READ:
             continue
         head, residual = heads[c], v - entry.expected
         if entry.model:

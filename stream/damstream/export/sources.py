@@ -12,10 +12,12 @@ import polars as pl
 from damstream.archive import SiteArchive, open_archive
 from damstream.archive.frames import pages
 from damstream.archive.sqlite import FILE
+from damstream.calibration.formula import uncorrected
 from damstream.clock import NEVER
 from damstream.errors import InputError, NoArchive
 from damstream.export.selection import Contents, Selection
 from damstream.export.table import PAGE_ROWS, Places, exported, frames_of
+from damstream.types.flags import UNCORRECTED
 from damstream.types.readings import Readings
 from damstream.types.revisions import REVISION, Rows
 from damstream.types.site import Site
@@ -58,7 +60,7 @@ def _from_archive(archive: SiteArchive) -> ExportSource:
 
 
 def from_readings(site: Site, readings: Readings) -> ExportSource:
-    """Readings that no service has seen, and that so have no forecast and no flags."""
+    """Readings that no service has seen, and that so have no forecast."""
 
     def frames(selection: Selection) -> Iterator[pl.DataFrame]:
         ids = sorted(site.index.keys() & set(selection.points or site.index))
@@ -70,6 +72,7 @@ def from_readings(site: Site, readings: Readings) -> ExportSource:
             rows = np.zeros(len(which), REVISION)
             for name, column in readings.take(wanted[which])._asdict().items():
                 rows[name] = place[column] if name == "channel" else column
+            rows["flags"][uncorrected(site, readings.take(wanted[which]))] = UNCORRECTED
             rows["expected"] = rows["sd"] = rows["predicted"] = np.nan
             return rows
 

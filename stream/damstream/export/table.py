@@ -21,11 +21,11 @@ _STATUSES = {status.value: status.name.lower() for status in Status}
 
 def exported(frame: pl.DataFrame, *, revisions: bool) -> pl.DataFrame:
     """An `archive.frames.Page`'s frame in the export's terms: `EXPORT_COLUMNS`, and with `revisions` all the rest."""
-    is_mean = (pl.col("flags") & flags.DAILY_MEAN > 0) & (pl.col("status") == Status.MEASURED.value)
     status = pl.col("status").replace_strict(_STATUSES, return_dtype=pl.String)
-    frame = frame.with_columns(
-        pl.col("time", "arrived").cast(TIME), status=pl.when(is_mean).then(pl.lit("daily_mean")).otherwise(status)
-    )
+    for flag, name in ((flags.DAILY_MEAN, "daily_mean"), (flags.UNCORRECTED, "uncorrected")):
+        applies = (pl.col("flags") & flag > 0) & (pl.col("status") == Status.MEASURED.value)
+        status = pl.when(applies).then(pl.lit(name)).otherwise(status)
+    frame = frame.with_columns(pl.col("time", "arrived").cast(TIME), status=status)
     if not revisions:
         return frame.select(EXPORT_COLUMNS)
     return frame.select(

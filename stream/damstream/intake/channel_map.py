@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.calibration.feed_rules import FAILURE_CODES, FeedRule, FeedRules, Mask, overflowed
+from damstream.calibration.feed_rules import FAILURE_CODES, FeedRule, FeedRules, Mask, overflowed, usable_temperatures
+from damstream.calibration.formula import other_side
 from damstream.clock import FOREVER, NEVER, YEAR
 from damstream.intake.instants import to_instants
 from damstream.intake.rejections import NO_ROWS, Reason, RejectedRows
@@ -22,7 +23,7 @@ from damstream.types.readings import Readings, Status
 from damstream.types.site import Channel, Feed, Site
 
 _WRONG_CLOCK = [Reason.NO_TIME, Reason.BAD_TIME, Reason.UNSET_CLOCK, Reason.FUTURE]
-_BY_SITE_FILE = [Reason.RETIRED, Reason.NOT_MEASURED, Reason.NO_TEMPERATURE, Reason.OUT_OF_RANGE]
+_BY_SITE_FILE = [Reason.RETIRED, Reason.NOT_MEASURED, Reason.OUT_OF_RANGE]
 _WRITABLE = -1900 * YEAR, 8000 * YEAR  # times within the calendar's years 1 to 9999
 
 
@@ -165,10 +166,9 @@ class ChannelMap:
         _set_reason(fault, measured & rules.failed(link, given), Reason.NOT_MEASURED)
         if rules.calibrations.any:
             temperature = self._temperatures(raw, row, link, time, fault)
-            _set_reason(
-                fault, measured & (self._thermometer[link] != UNKNOWN) & np.isnan(temperature), Reason.NO_TEMPERATURE
-            )
             value = rules.calibrations.apply(link, given, temperature)
+            if status.any() and not self._forwarding:
+                status = other_side(status, rules.calibrations.falling(link, given))
             _set_reason(fault, measured & overflowed(value), Reason.NOT_MEASURED)
         if rules.any_levels:
             invalid, dry = rules.invalid_and_dry(link, value)
@@ -177,14 +177,15 @@ class ChannelMap:
         if self._retired is not None:  # whatever else is wrong with it no longer matters
             retired = _likely_time(time, time_fault, now) >= self._retired[link]
             fault[retired & (fault != Reason.UNKNOWN_SITE)] = Reason.RETIRED
-        given = np.where(measured & self._is_raw[link], given, nan)
+        has_number = measured | ((status >= Status.ABOVE) & ~overflowed(value)) if status.any() else measured
+        given = np.where(has_number & self._is_raw[link], given, nan)
         if self._forwarding and fault.any():
             left = (
                 np.isin(fault, _BY_SITE_FILE) & (time_fault == 0) & ~overflowed(given) & ~np.isin(given, FAILURE_CODES)
             )
             status, fault[left] = np.where(left, np.uint8(Status.NOT_READ), status), 0
 
-        value = np.where(status == 0, value, nan)
+        value = np.where(has_number & ((status == 0) | ~measured), value, nan)
         readings = Readings(self._channel[link], time, value, status, given, temperature)
         wrong = (time_fault | fault) != 0
         keep = ~wrong & (readings.channel >= 0)  # a thermometer need not be a point itself
@@ -206,7 +207,7 @@ class ChannelMap:
             self.site[raw.tag[row]],
             np.where(ours, readings.channel, -1),
             np.where(writable, readings.time, NEVER),
-            np.where(fault == 0, readings.value, nan),
+            np.where((fault == 0) & (readings.status == 0), readings.value, nan),
         )
 
     def _links_at(self, tag: NDArray, time: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -220,15 +221,18 @@ class ChannelMap:
         return row[keep], link[keep], connected[keep]
 
     def _temperatures(self, raw: RawReadings, row: NDArray, link: NDArray, time: NDArray, reason: NDArray) -> NDArray:
-        """For each row, its thermometer's value at the same time in the same group: NaN if absent or not needed."""
+        """For each row, its thermometer's value at the same time in the same group: NaN if unusable or not needed."""
         temperature = np.full(len(row), nan)
         wanted = self._thermometer[link]
         corrected = np.flatnonzero(wanted)
         if corrected.size:
             tag, group, value = raw.tag[row], raw.group[row], raw.value[row]
-            given = np.flatnonzero(np.isin(tag, wanted[corrected]) & (reason == 0) & (raw.status[row] == 0))
+            given, rules = np.flatnonzero(np.isin(tag, wanted[corrected]) & (raw.status[row] == 0)), self._rules
+            own = rules.calibrations.apply(link[given], value[given], temperature[given])  # where it is a point too
+            given = given[(reason[given] == 0) & (self._forwarding | ~rules.invalid_and_dry(link[given], own)[0])]
             found = dict(zip(_keys(given, group, tag, time), value[given].tolist(), strict=True))
-            temperature[corrected] = [found.get(key, nan) for key in _keys(corrected, group, wanted, time)]
+            read = np.array([found.get(key, nan) for key in _keys(corrected, group, wanted, time)])
+            temperature[corrected] = usable_temperatures(read, rules.calibrations.zero_temperatures(link[corrected]))
         return temperature
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from math import isnan
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from damstream.calibration.formula import feed_numbers
 from damstream.clock import DAY, YEAR
-from damstream.intake.native import GatewayRejections, Message
+from damstream.intake.native import STATUS_NAMES, GatewayRejections, Message
 from damstream.intake.tags import on_device, thermometer_of
 from damstream.types.readings import Readings, Status
 from damstream.types.records import Rejection
@@ -89,8 +90,8 @@ def _names(site: Site, readings: Readings) -> tuple[_Names, int]:
 def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> Iterator[Message]:
     """One message for each run of raw or of final values at one time, and one for each other reading."""
     is_raw = sent_as.is_raw
-    no_value = ~is_raw & (readings.status != Status.MEASURED)
-    differs = (np.diff(readings.time) != 0) | (is_raw[1:] != is_raw[:-1]) | no_value[1:] | no_value[:-1]
+    by_status = (~is_raw & (readings.status != Status.MEASURED)) | (readings.status >= Status.ABOVE)
+    differs = (np.diff(readings.time) != 0) | (is_raw[1:] != is_raw[:-1]) | by_status[1:] | by_status[:-1]
     starts = np.flatnonzero(np.append(True, differs))
     times = np.datetime_as_string(readings.time[starts].astype("M8[us]"), timezone="UTC").tolist()
     in_1970 = ((readings.time[starts] > -DAY) & (readings.time[starts] < YEAR)).tolist()
@@ -106,8 +107,10 @@ def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> 
     for (start, end), time, clock_set in zip(pairwise([*starts.tolist(), readings.size]), times, in_1970, strict=True):
         time = time.replace(".000000", "")
         message = Message(site, time, history=history, calibrated=not is_raw[start], clock_set=clock_set)
-        if no_value[start]:
-            message.point, message.status = names[start], "dry" if readings.status[start] == Status.DRY else "not_read"
+        if by_status[start]:
+            message.point, message.status = names[start], STATUS_NAMES[readings.status[start]]
+            if not isnan(values[start]):  # a bound
+                message.value = values[start]
             yield message
             continue
         scan = dict(zip(names[start:end], values[start:end], strict=True))

@@ -69,9 +69,8 @@ def combine(site: Site, parts: list[SheetReadings], new_from: int | None = None)
         kept = np.flatnonzero(np.append(~repeated, True))
         dropped = np.flatnonzero(repeated)
         used = kept[np.searchsorted(kept, dropped)]
-        same = (readings.value[dropped] == readings.value[used]) | (
-            (readings.status[dropped] == readings.status[used]) & (readings.status[dropped] != Status.MEASURED)
-        )
+        same = readings.status[dropped] == readings.status[used]
+        same &= np.isclose(readings.value[dropped], readings.value[used], 0, 0, equal_nan=True)
         counts["duplicate"] = int(same.sum())
         conflicts = list(_conflicts(site, parts, readings, order, dropped[~same], used[~same], new_from))
         rejected += conflicts

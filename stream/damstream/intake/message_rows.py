@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from damstream.intake.channel_map import ChannelMap, RawReadings
-from damstream.intake.native import FaultyMessage, Message
+from damstream.intake.native import STATUS_NAMES, FaultyMessage, Message
 from damstream.intake.tags import UNKNOWN, Tags
 from damstream.intake.timestamps import stamps
-from damstream.types.readings import Status
 
-_STATUS = {None: Status.MEASURED, "dry": Status.DRY, "not_read": Status.NOT_READ}
+_STATUS = {name: STATUS_NAMES.index(name) for name in STATUS_NAMES}
 _NO_TAGS = Tags({})
 
 

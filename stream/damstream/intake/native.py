@@ -12,6 +12,9 @@ LARGEST_MESSAGE = 8 * 2**20  # bytes
 MOST_READINGS = 100_000  # in one message
 DEEPEST_NESTING = 32
 
+StatusName = Literal["dry", "not_read", "above", "below"]
+STATUS_NAMES: tuple[StatusName | None, ...] = None, "dry", "not_read", None, "above", "below"  # by `Status`
+
 
 class Message(Struct, gc=False, omit_defaults=True):
     """One reading (`point`, with `value` or `status`), or several at one time (`values`)."""
@@ -21,7 +24,7 @@ class Message(Struct, gc=False, omit_defaults=True):
     point: str = ""
     value: float = nan
     values: dict[str, float] | None = None
-    status: Literal["dry", "not_read"] | None = None
+    status: StatusName | None = None
     history: bool = False
     calibrated: bool = False  # the names are channel ids and the values final: no rule of the site file applies
     clock_set: bool = False  # a time in 1970 is real

@@ -40,7 +40,7 @@ class Reason(IntEnum):
     NO_VALUE = auto()
     BAD_VALUE = auto()
     NOT_MEASURED = auto()
-    NO_TEMPERATURE = auto()
+    FLAGGED = auto()
     OUT_OF_RANGE = auto()
     CONFLICT = auto()
     UNREADABLE_FILE = auto()
@@ -65,9 +65,9 @@ _ADVICE = {
     Reason.UNSET_CLOCK: "{time} comes from a clock that was never set; set the logger's clock",
     Reason.FUTURE: "{time} is in the future; check the logger's clock and the site's `timezone`",
     Reason.NO_VALUE: "the reading has no value; give a number, or a status of dry or not_read",
-    Reason.BAD_VALUE: "{value!r} is not clearly a number; write it as 1234.5, or as dry or not_read",
+    Reason.BAD_VALUE: "{value!r} is not clearly a number; write it as 1234.5 or >50, or as dry or not_read",
     Reason.NOT_MEASURED: "{value} stands for a failed measurement; check the instrument",
-    Reason.NO_TEMPERATURE: "its calibration needs the `temperature_channel` at the same time, in the same input",
+    Reason.FLAGGED: "its source flags {value} as bad; to take such values, list the flag under `measured` in [files]",
     Reason.OUT_OF_RANGE: "{value} gives a value outside the point's `valid` range",
 }
 

@@ -76,7 +76,7 @@ def _rules(channel: Channel) -> str:
 
 
 def _record(readings: Readings) -> list[str]:
-    cells = [str(count) for count in np.bincount(readings.status, minlength=Status.NOT_READ + 1)]
+    cells = [str(count) for count in np.bincount(readings.status, minlength=len(Status))[: Status.VOID]]
     time, value = readings.time[readings.status != Status.NOT_READ], readings.value[readings.status == Status.MEASURED]
     cells += [clock.rfc3339(each)[:10] for each in time[[0, -1]]] if time.size else ["-"] * 2
     steps = np.diff(time)

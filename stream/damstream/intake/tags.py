@@ -21,8 +21,7 @@ def on_device(device: str | None, name: str) -> str:
 
 def thermometer_of(feed: Feed) -> str:
     """The name of the tag whose temperature the feed's calibration needs; empty if it needs none."""
-    probe = feed.calibration and feed.calibration.temperature_channel
-    return on_device(feed.device, probe) if probe else ""
+    return on_device(feed.device, feed.thermometer) if feed.thermometer else ""
 
 
 class Tags:

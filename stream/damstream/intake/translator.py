@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from math import nan
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,7 +15,14 @@ from damstream import clock
 from damstream.calibration.feed_rules import OVERFLOW
 from damstream.intake import third_party
 from damstream.intake.channel_map import ChannelMap
-from damstream.intake.native import DEEPEST_NESTING, LARGEST_MESSAGE, FaultyMessage, GatewayRejections, Message
+from damstream.intake.native import (
+    DEEPEST_NESTING,
+    LARGEST_MESSAGE,
+    STATUS_NAMES,
+    FaultyMessage,
+    GatewayRejections,
+    Message,
+)
 from damstream.intake.rejections import Reason, RejectedReading, reject
 from damstream.intake.spelling import fold
 from damstream.intake.tags import UNKNOWN, on_device
@@ -27,11 +34,6 @@ from damstream.types.readings import Status
 from damstream.types.records import Rejection
 from damstream.types.site import Site
 
-_STATUS_NAMES: dict[int, Literal["dry", "not_read"] | None] = {
-    Status.MEASURED: None,
-    Status.DRY: "dry",
-    Status.NOT_READ: "not_read",
-}
 _FLAGS = ("history", "calibrated", "clock_set")
 _REASONS = {reason.name.lower(): reason for reason in Reason}
 _ESCAPE = re.compile(rb"\\.", re.S)
@@ -124,7 +126,7 @@ class Translator:
                 Reason.BAD_MESSAGE, "give `point` and `value`, or `values` with a number for each point", site
             )
         status = Status.MEASURED if part.get("status") is None else words.get(fold(str(part["status"])))
-        why = "`status` is dry or not_read, or is left out" if status is None else None
+        why = "`status` is dry, not_read, above or below, or is left out" if status is None else None
         for flag in _FLAGS:
             why = why if part.get(flag) in (True, False, None) else f"`{flag}` is true or false"
         time, flags = _time(part.get("time")), {flag: bool(part.get(flag)) for flag in _FLAGS}
@@ -132,7 +134,8 @@ class Translator:
             if why:
                 yield _faulty(site, time, name, Reason.BAD_MESSAGE, written, why)
             else:
-                value = Value(status=status) if status else read_value(written, words)
+                value = read_value(written, words)
+                value = Value(value.number, status) if status else value
                 yield _reading(site, time, name, written, value, **flags)
 
     def _from_device(self, report: DeviceReport, default: str | None) -> Iterator[Translated]:
@@ -175,7 +178,7 @@ class Translator:
 def _reading(site: str, time: Written, name: str, written: object, value: Value, **flags: bool) -> Message:
     if value.reason:
         return _faulty(site, time, name, Reason(value.reason), written, calibrated=flags.get("calibrated", False))
-    return Message(site, time, name, value.number, None, _STATUS_NAMES[value.status], **flags)
+    return Message(site, time, name, value.number, None, STATUS_NAMES[value.status], **flags)
 
 
 def _faulty(

@@ -19,6 +19,8 @@ _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infin
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?", re.A)
 _TYPOGRAPHY = str.maketrans("−–—’", "---'")
 _BLANKS = {"", "-", "--", "---", "na", "n/a", "#n/a", "n.a.", "null", "none", "\\n"}
+_ABOVE = ("above", "artesian", "overflow", "overflowing", "overtopped", "over range", "overrange")
+_BOUND = re.compile(r"([<≤>≥])=?\s*([^<≤>≥]+)")
 
 
 class Value(NamedTuple):
@@ -37,7 +39,9 @@ class Notation(NamedTuple):
 def status_words(settings: FileSettings) -> dict[str, Status]:
     """What each word, folded, means in a status column or in place of a value."""
     words = {
-        Status.MEASURED: ("", "ok", "good", "valid", "measured", *settings.measured),
+        Status.ABOVE: (*_ABOVE, *settings.above),
+        Status.BELOW: ("below", "under range", "underrange", *settings.below),
+        Status.MEASURED: ("", "ok", "good", "valid", "measured", "uncorrected", *settings.measured),
         Status.DRY: ("dry", *settings.dry),
         Status.NOT_READ: ("not read", "not-read", *settings.not_read),
     }
@@ -50,7 +54,7 @@ def find_notation(cells: Iterable[str], decimal: str | None, separator: str, whe
     The cells come first because one site has files from several programs: an office's commas and a logger's points.
     """
     clear, grouped, doubtful = Counter[str](), set(), {}
-    for cell in map(str.strip, cells):
+    for cell in (each.strip().lstrip("<≤>≥= ") for each in cells):
         if _EITHER_MARK.match(cell):
             doubtful[cell[-4]] = cell
         elif match := _DECIMAL_MARK.fullmatch(cell):
@@ -86,8 +90,10 @@ def read_value(written: object, words: dict[str, Status], notation: Notation = N
     text = word.translate(_TYPOGRAPHY).removeprefix("'")  # the mark by which spreadsheets keep a cell as text
     if text in _BLANKS:
         return Value(reason=Reason.NO_VALUE)
-    number = _number(text, notation)
-    return Value(reason=Reason.BAD_VALUE) if number is None else Value(number)
+    bound = _BOUND.fullmatch(text)
+    number = _number(bound[2] if bound else text, notation)
+    status = Status.MEASURED if not bound else Status.ABOVE if bound[1] in ">≥" else Status.BELOW
+    return Value(reason=Reason.BAD_VALUE) if number is None else Value(number, status)
 
 
 def _number(text: str, notation: Notation) -> float | None:

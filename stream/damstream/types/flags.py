@@ -13,6 +13,8 @@ OUT_OF_SERVICE = 256
 # These two are for the archive, and in no forecast.
 HISTORY = 512  # it first came in a history load, so it raises no alarm
 DAILY_MEAN = 1024  # not one reading but the mean of a day's, which is all that release 0.1.0 kept of older days
+UNCORRECTED = 2048  # its calibration had no usable temperature
+WAS_ABOVE, WAS_BELOW = 4096, 8192  # on the void of a bound, so that it can be reinstated
 
 KEPT_FROM_FITS = WILD | IN_ALARM | OUT_OF_SERVICE
 _NAMES = {
@@ -25,6 +27,7 @@ _NAMES = {
     WILD: "wild",
     IN_ALARM: "in_alarm",
     OUT_OF_SERVICE: "out_of_service",
+    UNCORRECTED: "uncorrected",
 }
 
 

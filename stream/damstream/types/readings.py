@@ -15,6 +15,9 @@ class Status(IntEnum):
     DRY = 1
     NOT_READ = 2
     VOID = 3  # withdrawn by a person; only the archive has these
+    # Bounds, such as ">50" and "artesian". Like NOT_READ they are in no window or fit, but limits apply to them.
+    ABOVE = 4
+    BELOW = 5
 
 
 class Outcome(IntEnum):
@@ -29,7 +32,10 @@ class Outcome(IntEnum):
 
 
 class Readings(NamedTuple):
-    """Calibrated readings in order of arrival. `value` is finite if `status` is MEASURED, and NaN otherwise."""
+    """Calibrated readings in order of arrival.
+
+    `value` is finite if `status` is MEASURED. A bound has its number there, if it has one. Any other is NaN.
+    """
 
     channel: NDArray[np.int32]  # index into `Site.channels`
     time: NDArray[np.int64]  # see `damstream.clock`

@@ -53,6 +53,10 @@ class Feed(_Part, frozen=True):
     dry_level: float | None = None
     missing: tuple[float, ...] = ()  # besides the codes that every logger uses
 
+    @property
+    def thermometer(self) -> str | None:
+        return self.calibration.temperature_channel if self.calibration else None
+
 
 class Channel(_Part, frozen=True, kw_only=True):
     """What loads and points have in common."""
@@ -112,6 +116,8 @@ class FileSettings(_Part, frozen=True):
     dry: tuple[str, ...] = ()  # words in a status column, or in place of a value
     not_read: tuple[str, ...] = ()
     measured: tuple[str, ...] = ()
+    above: tuple[str, ...] = ()  # the water is over the top of what can be read
+    below: tuple[str, ...] = ()
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
@@ -135,6 +141,11 @@ class Site(_Part, frozen=True, kw_only=True, dict=True):
     @cached_property
     def index(self) -> dict[str, int]:
         return {channel.id: number for number, channel in enumerate(self.channels)}
+
+    @cached_property
+    def thermometers(self) -> bytes:
+        """For each channel, 1 if any of its calibrations corrects for temperature."""
+        return bytes(any(feed.thermometer for feed in channel.feeds) for channel in self.channels)
 
     @cached_property
     def renamed(self) -> dict[str, str]:

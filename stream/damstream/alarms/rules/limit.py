@@ -32,6 +32,8 @@ def step(state: LimitState, settings: ChannelSettings, profile: Profile, reading
         # It can only make things worse: a gauge that dies reads dry too.
         worse = worsen(state, settings.limit, profile.read_at, _below(settings.limit, reading.dry_level))
         return worse or (state.level > 0 and not (reading.late or reading.was_dry))
+    if reading.side and not reading.history:
+        return _follow_bound(state, settings.limit, profile, reading)
     # An absurd value of a load has a `suspect` alarm, which names the limit and takes its level.
     if not reading.measured or reading.history or reading.absurd:
         return False
@@ -44,6 +46,17 @@ def step(state: LimitState, settings: ChannelSettings, profile: Profile, reading
     if state.zeroed:
         return worsen(state, settings.limit, profile.read_at, 0.0) or not was_zeroed
     return follow(state, settings.limit, reading.time, reading.value, profile.usual_change)
+
+
+@compiled()
+def _follow_bound(state: LimitState, bounds: Thresholds, profile: Profile, reading: Arrival) -> bool:
+    """A reading of "more than 50" breaches a high limit up to 50 and can end a low breach. It says nothing else."""
+    value = reading.value
+    if reading.side * level_of(bounds, value) < 0:
+        return False
+    if reading.side * state.level < 0 and not reading.late:
+        return follow(state, bounds, reading.time, value, profile.usual_change)
+    return worsen(state, bounds, profile.read_at, value)
 
 
 @compiled()

@@ -26,7 +26,7 @@ def step(state: WetState, settings: ChannelSettings, profile: Profile, reading: 
         state.dry_readings = min(state.dry_readings + 1, DRY_READINGS)
         if state.dry_readings == DRY_READINGS:
             state.level = 0
-    elif reading.measured and not reading.late:
+    elif (reading.measured or reading.side > 0) and not reading.late:
         # Normally dry is dry throughout, or for a whole round of the seasons.
         long_dry = profile.count == 0 or reading.time - profile.time >= YEAR
         if state.dry_readings == DRY_READINGS and long_dry and not reading.history:
