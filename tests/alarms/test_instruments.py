@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from damstream.clock import DAY, HOUR, MINUTE, SECOND
+from damstream.clock import DAY, HOUR, MINUTE, SECOND, rfc3339
 from damstream.types.commands import Accept
 from damstream.types.flags import WILD
 from damstream.types.readings import Readings
@@ -107,3 +107,37 @@ def test_the_past_is_not_wild_for_lying_outside_a_few_live_hours():
     record = held_by(dam.engine, 0)
     assert len(record) >= 300
     assert record["time"][record["flags"] & WILD > 0].tolist() == [dam.now - 90 * SECOND]
+
+
+def test_a_logger_that_reads_in_bursts_is_stale_only_when_its_bursts_stop():
+    dam = Timeline(site_of(point()))
+    for burst in range(5):
+        dam.read(6 * HOUR, P=100.0 + burst)
+        dam.series(10 * SECOND, P=wavy(9))
+        assert dam.told() == ["stale P raised warning", "stale P cleared"] * (burst == 1)
+    dam.wait(19 * HOUR)
+    assert dam.told() == ["stale P raised warning"]
+
+
+def test_one_early_outage_does_not_pass_for_a_pause_between_bursts_for_long():
+    dam = Timeline(site_of(point()))
+    dam.series(MINUTE, P=wavy(5))
+    dam.wait(6 * HOUR)
+    dam.series(MINUTE, P=wavy(60))
+    dam.told()
+    dam.wait(15 * MINUTE)
+    assert dam.told() == ["stale P raised warning"]
+
+
+def test_flagged_values_past_a_limit_raise_one_warning_at_once():
+    dam = Timeline(site_of(point(limit=Bounds(critical_low=50))))
+    dam.series(HOUR, P=wavy(5))
+    dam.reject("P", "flagged", time=rfc3339(dam.now + 1), value=99.0)
+    assert dam.told() == []
+    for number, value in enumerate(wavy(8)):
+        dam.reject("P", "flagged", time=rfc3339(dam.now + 1), value=0.0)
+        dam.read(HOUR, P=value)
+        assert dam.told() == ["rejected P raised warning"] * (number == 0)
+    assert "read 0 m, below its critical limit of 50 m" in dam.last.message
+    dam.series(HOUR, P=wavy(24))
+    assert dam.told() == ["rejected P cleared"]

@@ -85,11 +85,11 @@ def test_megabytes_of_bad_lines_give_few_records_and_cost_no_good_line(watched, 
 
 
 def test_a_file_that_takes_too_long_is_given_up(tmp_path):
-    with closing(FileProcess(seconds=0)) as process:
+    with closing(FileProcess(seconds=0.5)) as process:
         watched = Watched(tmp_path, process, grace=0)
         watched.append(harmful.repacked(harmful.workbook(), lambda xml: [xml, *[b"<c <c " * 2**17] * 300]))
         watched.poll()
-    assert "takes more than 0 s" in watched.rejected[0].message
+    assert "takes more than 0.5 s" in watched.rejected[0].message
 
 
 def test_a_loop_of_links_or_a_bottomless_folder_stops_no_other_file(watched):

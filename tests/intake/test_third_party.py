@@ -1,4 +1,4 @@
-"""SenML, LoRaWAN uplinks and Telegraf."""
+"""SenML, LoRaWAN uplinks, Telegraf and ThingsBoard."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 
 from damstream import clock
 from damstream.intake.messages import Decoder
-from tests.intake.dam import NOW, T, dam
+from tests.intake.dam import NOW, T, dam, listed
 
 EPOCH = 1715580000
 SITE = dam('device = "70B3D57BA0003BB8"\nchannel = "pressure"\ncalibration = { scale = 10 }')
@@ -43,6 +43,52 @@ def test_nested_fields_have_dotted_names(decode, uplink):
 def test_an_uplink_with_nothing_for_us_is_rejected(decode, uplink, given, reason):
     readings, (rejection,) = decode(uplink(*given), site=SITE)
     assert (readings, rejection.reason) == ([], reason)
+
+
+def framed(uplink, time, counter, pressure, data="AFA="):
+    """`data` is left out if it is None."""
+    message = uplink({"pressure": pressure})
+    if "deviceInfo" in message:
+        return message | {"time": time, "fCnt": counter} | ({} if data is None else {"data": data})
+    frame = message.get("result", message)["uplink_message"]
+    frame |= {"received_at": time, "f_cnt": counter} | ({} if data is None else {"frm_payload": data})
+    return message
+
+
+@pytest.mark.parametrize("empty", ["", None])
+def test_an_empty_uplink_has_no_readings(decode, uplink, empty):
+    readings, rejected = decode(framed(uplink, T, 1, 2), framed(uplink, "2024-05-13T07:00Z", 2, 0, empty), site=SITE)
+    assert (readings, [(each.reason, each.value) for each in rejected]) == ([("P2", T, 20)], [("no_value", None)])
+
+
+@pytest.mark.parametrize(
+    ("time", "counter", "pressure", "is_repeat"),
+    [("06:00:07", 7, 2, True), ("06:00:07", 9, 2, False), ("06:00:07", 7, 3, False), ("07:00:00", 7, 2, False)],
+)
+def test_a_repeated_uplink_gets_the_time_of_the_first(uplink, time, counter, pressure, is_repeat):
+    decoder, time = Decoder({"dam": SITE}), f"2024-05-13T{time}Z"
+    for given in ((T, 7, 2), ("2024-05-13T06:00:05Z", 8, 2), (time, counter, pressure)):
+        (batch,) = decoder.decode([json.dumps(framed(uplink, *given)).encode()], NOW, str).batches
+    assert listed(SITE, batch.readings) == [("P2", T if is_repeat else time, 10 * pressure)]
+
+
+@pytest.mark.parametrize(
+    ("message", "reading"),
+    [
+        ({"ts": EPOCH * 1000, "values": {"P1": 1.5, "battery": 3}}, ("P1", T, 1.5)),
+        ([{"ts": EPOCH * 1000, "values": {"P1": "1.5"}}], ("P1", T, 1.5)),
+        ({"70B3D57BA0003BB8": [{"ts": EPOCH * 1000, "values": {"pressure": 1, "P1": 9}}]}, ("P2", T, 10)),
+        ({"P1": 1.5}, ("P1", clock.rfc3339(NOW), 1.5)),
+    ],
+)
+def test_thingsboards_telemetry(decode, read, message, reading):
+    assert decode(message, site=SITE) == ([reading], [])
+    assert reading[1] != T or read(json.dumps(message), site=SITE).readings == [reading]
+
+
+def test_bare_values_with_a_time_that_is_not_understood_are_not_taken_as_new(decode):
+    readings, (rejection,) = decode({"measured_at": T, "P1": 1.5})
+    assert (readings, rejection.reason) == ([], "bad_message")
 
 
 def test_the_device_says_which_site():

@@ -1,5 +1,6 @@
 """The rules on times, through files and messages alike."""
 
+import json
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from damstream import clock
 from damstream.errors import InputError
+from damstream.intake.messages import Decoder
 from damstream.intake.timestamps import stamp, stamps
 from tests.intake.dam import NOW, T, at, dam
 
@@ -175,3 +177,28 @@ _WRITERS = st.sampled_from(
 def test_many_times_at_once_are_read_as_each_is_alone(moments, zone, write, odd):
     written = [write(moment.replace(tzinfo=zone)) for moment in moments] + odd
     assert stamps(written).tolist() == [stamp(each) for each in written]
+
+
+@pytest.mark.parametrize(
+    ("days", "unset"),
+    [
+        (["2024-05-13", "2000-01-01", "2000-02-20", "2024-07-01"], 2),
+        (["1990-01-02", "2024-05-13"], 1),
+        (["2000-01-01", "2000-02-20"], 0),
+        (["2000-01-01", "2001-01-01", "2024-05-13"], 0),
+        (["1999-12-01", "2000-01-01", "2024-05-13"], 0),
+        (["2000-02-20", "2024-05-13"], 0),
+    ],
+)
+def test_a_clock_that_was_reset_is_told_from_an_old_record(take, days, unset):
+    readings, reasons = take(*((day, "P1", 1) for day in days))
+    assert (len(readings), reasons) == (len(days) - unset, ["unset_clock"] * unset)
+
+
+@pytest.mark.parametrize("flag", [None, "history", "clock_set"])
+def test_a_reset_is_found_from_earlier_messages_and_its_value_is_kept_for_the_limits(flag):
+    decoder = Decoder({"dam": dam()})
+    for time in (T, "2000-01-01T00:10Z", "2000-02-01T00:10Z"):
+        message = {"site": "dam", "time": time, "point": "P1", "value": 5, str(flag): True}
+        rejected = decoder.decode([json.dumps(message).encode()], NOW, str).rejected
+        assert [(each.reason, each.value) for each in rejected] == [("unset_clock", 5)] * (time != T and not flag)

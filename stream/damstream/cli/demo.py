@@ -30,5 +30,6 @@ def command(context: click.Context, stay: bool | None, seed: int, listener: "Lis
         listener = replace(listener, authenticator=Authenticator(new_token()))
         click.echo(f"Log in to the page with this token: {listener.authenticator.token}")
     listener = replace(listener, any_port=context.get_parameter_source("listen") != ParameterSource.COMMANDLINE)
-    signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))  # clean up if the terminal closes
+    if sys.platform != "win32":  # clean up if the terminal closes
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     run_until_stopped(run(listener, seed, stay=sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay))

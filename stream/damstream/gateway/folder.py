@@ -191,7 +191,7 @@ def _files(folder: str | Path, within: str = "") -> Iterator[tuple[str, _FileSta
         try:
             if not entry.is_dir(follow_symlinks=False):
                 if entry.is_file():
-                    status = entry.stat()
+                    status = Path(entry.path).stat()  # Windows lists the old size of a file that is held open
                     yield name, _FileStatus(status.st_mtime_ns, status.st_size, status.st_ino, status.st_ctime_ns)
             elif name.count("/") < _DEEPEST:
                 yield from _files(entry.path, f"{name}/")

@@ -4,12 +4,9 @@ Lines do not stand alone: they need the header, and their neighbours settle the 
 and the hour that comes twice. So the file is read with and without them, and the difference is taken.
 """
 
-import math
 import os
 import pickle
-import resource
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -68,16 +65,13 @@ def _reader(site: bytes) -> IncrementReader:
     return IncrementReader(msgspec.json.decode(site, type=Site))
 
 
-def _serve_parent(memory: int, seconds: int) -> None:
+def _serve_parent(memory: int) -> None:
     """Answer each job on standard input until it closes, as it does however the parent ends."""
     jobs, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing a library prints gets among the answers
-    _set_limit(resource.RLIMIT_CORE, 0)
-    if sys.platform == "linux":  # elsewhere this limit does not cover mapped memory
-        _set_limit(resource.RLIMIT_DATA, memory)
+    _limit_memory(memory)
     while jobs.peek(1):
         site, addition = pickle.load(jobs)
-        _set_limit(resource.RLIMIT_CPU, math.ceil(time.process_time()) + seconds)
         answer: Added | InputError
         try:
             answer = _reader(site).read(addition)
@@ -87,11 +81,16 @@ def _serve_parent(memory: int, seconds: int) -> None:
         answers.flush()
 
 
-def _set_limit(kind: int, limit: int) -> None:
-    """Set the soft limit, as far as the hard one allows."""
-    hard = resource.getrlimit(kind)[1]
-    resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
+def _limit_memory(memory: int) -> None:
+    """As far as the hard limit allows. Only Linux has a limit that covers mapped memory."""
+    if sys.platform == "linux":
+        with suppress(ImportError):
+            import resource
+
+            for kind, limit in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, memory)):
+                hard = resource.getrlimit(kind)[1]
+                resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
 
 
 if __name__ == "__main__":
-    _serve_parent(*map(int, sys.argv[1:]))
+    _serve_parent(int(sys.argv[1]))

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import secrets
+import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -64,8 +65,9 @@ def write_credentials(path: Path, credentials: Mapping[str, Credential]) -> None
         write_whole(path.resolve(), msgspec.json.format(msgspec.json.encode(credentials)), b"\n")
         if before:
             path.chmod(before.st_mode)
-            with suppress(PermissionError):  # only root may give a file away
-                os.chown(path, before.st_uid, before.st_gid)
+            if sys.platform != "win32":
+                with suppress(PermissionError):  # only root may give a file away
+                    os.chown(path, before.st_uid, before.st_gid)
 
 
 class CredentialsFile:

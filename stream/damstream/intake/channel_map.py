@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from damstream.calibration.feed_rules import FAILURE_CODES, FeedRule, FeedRules, Mask, overflowed, usable_temperatures
 from damstream.calibration.formula import other_side
 from damstream.clock import FOREVER, NEVER, YEAR
+from damstream.intake.clock_resets import ClockResets
 from damstream.intake.instants import to_instants
 from damstream.intake.rejections import NO_ROWS, Reason, RejectedRows
 from damstream.intake.spelling import fold
@@ -83,6 +84,7 @@ class ChannelMap:
         self._retired = np.array(retired) if min(retired) < FOREVER else None
         self._is_calibrated = np.zeros(len(self.site), bool)
         self._is_calibrated[[tag for each in self.calibrated.values() for tag in each.exact.values()]] = True
+        self._resets = ClockResets(len(self.site))
         self._rules, self._is_raw = FeedRules(rules), np.array(is_raw)
 
     def _connect(self, site: Site, number: int) -> list[_TagLink]:
@@ -136,14 +138,17 @@ class ChannelMap:
         now: int,
         *,
         guess_repeated_hour: bool = False,
+        history: Mask | None = None,
         clock_set: Callable[[], Mask] | None = None,
     ) -> Mapped:
         """Apply every rule on times and values. A row gives a reading for each channel that its tag then feeds.
 
-        `clock_set` gives the rows whose sender knows that a time in 1970 is real.
+        `clock_set` gives the rows whose sender knows that a time that looks like an unset clock's is real.
         """
         time, time_fault = to_instants(raw.stamp, self._zones, self._zone, raw.tag, raw.group, now)
         guessed = 0
+        if (reset := self._resets.find(raw.tag, time)).size:
+            time_fault[reset if history is None else reset[~history[reset]]] = Reason.UNSET_CLOCK
         if time_fault.any():
             if (unset := (time_fault == Reason.UNSET_CLOCK) & (abs(time) < 2**50)).any():
                 time_fault[unset & (self._is_calibrated[raw.tag] | (clock_set() if clock_set else False))] = 0
@@ -207,7 +212,7 @@ class ChannelMap:
             self.site[raw.tag[row]],
             np.where(ours, readings.channel, -1),
             np.where(writable, readings.time, NEVER),
-            np.where((fault == 0) & (readings.status == 0), readings.value, nan),
+            np.where(np.isin(fault, (0, Reason.FLAGGED)) & (readings.status == 0), readings.value, nan),
         )
 
     def _links_at(self, tag: NDArray, time: NDArray) -> tuple[NDArray, NDArray, NDArray]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from damstream.calibration.formula import feed_numbers
-from damstream.clock import DAY, YEAR
+from damstream.intake.clock_resets import LAST_RESET
 from damstream.intake.native import STATUS_NAMES, GatewayRejections, Message
 from damstream.intake.tags import on_device, thermometer_of
 from damstream.types.readings import Readings, Status
@@ -94,7 +94,7 @@ def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> 
     differs = (np.diff(readings.time) != 0) | (is_raw[1:] != is_raw[:-1]) | by_status[1:] | by_status[:-1]
     starts = np.flatnonzero(np.append(True, differs))
     times = np.datetime_as_string(readings.time[starts].astype("M8[us]"), timezone="UTC").tolist()
-    in_1970 = ((readings.time[starts] > -DAY) & (readings.time[starts] < YEAR)).tolist()
+    judged = (readings.time[starts] < LAST_RESET).tolist()  # the sender has found these times real
     names, values = sent_as.name.tolist(), np.where(is_raw, readings.raw, readings.value).tolist()
     corrected = not np.isnan(readings.temperature).all()
 
@@ -104,7 +104,7 @@ def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> 
             scan |= {name: temperature for name, temperature in pairs if name}
         return scan
 
-    for (start, end), time, clock_set in zip(pairwise([*starts.tolist(), readings.size]), times, in_1970, strict=True):
+    for (start, end), time, clock_set in zip(pairwise([*starts.tolist(), readings.size]), times, judged, strict=True):
         time = time.replace(".000000", "")
         message = Message(site, time, history=history, calibrated=not is_raw[start], clock_set=clock_set)
         if by_status[start]:

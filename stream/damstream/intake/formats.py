@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from damstream.intake.sheets import Recognise, Sheet, as_text, binary_sheets, is_text, json_sheet, text_sheet
-from damstream.intake.third_party import is_senml
+from damstream.intake.third_party import is_senml, is_thingsboard_gateway
 
 _JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 _MESSAGE_KEYS = {"point", "values", "deviceInfo", "end_device_ids", "result", "fields", "metrics", "n", "bn"}
@@ -51,4 +51,4 @@ def _json(text: str, name: str, title: str) -> list[Sheet] | Payloads:
 
 
 def _is_row(record: object) -> bool:
-    return isinstance(record, dict) and _MESSAGE_KEYS.isdisjoint(record)
+    return isinstance(record, dict) and _MESSAGE_KEYS.isdisjoint(record) and not is_thingsboard_gateway(record)

@@ -78,8 +78,8 @@ class Decoder:
     ) -> Decoded:
         """Never raises on bad input. `site` is for messages that name none.
 
-        SenML's relative times count from `received`, or else from `now`. No result depends on what else is in the
-        batch, unless the payloads came `together`, as one request or file: they then share the limits on bad input.
+        SenML's relative times count from `received`, or else from `now`. Earlier messages tell a repeated uplink and
+        a reset clock. Payloads that came `together`, as one request or file, share the limits on bad input.
         `live_only` rejects history, for a sender who may not load any.
         """
         rejections, frames = RejectionCollector(source, together, self._limited), list[FrameCount]()
@@ -107,7 +107,7 @@ class Decoder:
                 f"after {MOST_FAULTS:,} faults, {len(skipped):,} messages that are not in the native form were not read"
             )
             rejections.add(skipped[0], reject(None, Reason.TOO_LARGE, source(skipped[0]), "", why))
-        mapped = self._channel_map.read(rows.raw, now, clock_set=rows.clock_set)
+        mapped = self._channel_map.read(rows.raw, now, history=rows.history, clock_set=rows.clock_set)
         if mapped.rejected.row.size:
             rejected = rejections.to_list(mapped.rejected, rows.raw.group[mapped.rejected.row], self._sites)
             for index, rejection in self._records(rows, rejected, payloads, source):

@@ -27,7 +27,7 @@ class Message(Struct, gc=False, omit_defaults=True):
     status: StatusName | None = None
     history: bool = False
     calibrated: bool = False  # the names are channel ids and the values final: no rule of the site file applies
-    clock_set: bool = False  # a time in 1970 is real
+    clock_set: bool = False  # a time that looks like an unset clock's is real
 
 
 class FaultyMessage(Message, gc=False):

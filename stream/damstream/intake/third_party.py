@@ -1,17 +1,24 @@
 """Where other systems' messages keep their device, time and values."""
 
+import re
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeGuard, TypeVar
 
-from damstream.clock import SECOND
+from damstream.clock import MINUTE, SECOND
 from damstream.intake.native import MOST_READINGS
 from damstream.intake.rejections import Reason
+from damstream.intake.timestamps import stamp
 
 _SENML_KEYS = {"n", "bn", "bt", "v", "vs", "vb", "vd", "s"}
 _SENML_RELATIVE = 2**28  # RFC 8428 §4.5.3: smaller times count from the time of receipt
 _SENML_VERSION = 10
 _LONGEST_NAME = 300  # a name is repeated for each reading, so a long one would multiply the work
+_REMEMBERED = 8  # uplinks a device
+_REPEATED_WITHIN = 15 * MINUTE  # a device sends an unconfirmed frame again as soon as its duty cycle allows
+_DEVICE = "deviceName"
+_NOT_BARE = re.compile(r"time|date|stamp|_at$|^(t|site|value)$", re.I)
 
 JsonObject = dict[str, Any]  # as it came: each value is checked where it is used
 _Item = TypeVar("_Item")
@@ -35,10 +42,31 @@ class DeviceReport(NamedTuple):
     counter: int | None = None  # a LoRaWAN uplink's frame counter
     no_codec: str | None = None  # why a LoRaWAN uplink has no fields
     has_data: bool = True  # false for an uplink that only serves the network, on port 0
+    payload: object = None  # an uplink's bytes, in Base64; None if they were left out
 
     @property
     def label(self) -> str:
         return f"the device {self.devices[0]!r}" if self.devices else "an unnamed device"
+
+
+class Uplinks:
+    """The latest uplinks of the sites' own devices, by which an empty one and a repeated one are known."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, deque[DeviceReport]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+
+    def checked(self, uplink: DeviceReport, site: str) -> DeviceReport:
+        """A repeat gets the time of the first, which makes its readings duplicates."""
+        latest = self._latest[uplink.devices[0].lower()]
+        # The Things Stack leaves empty bytes out, and so may a filter; but a filter always does.
+        if uplink.payload == "" or (uplink.payload is None and latest and latest[-1].payload):
+            raise Refused(Reason.NO_VALUE, f"the uplink of {uplink.label} has no bytes, so it has no readings", site)
+        for first in latest if uplink.counter else ():
+            same = first.counter == uplink.counter and first.fields == uplink.fields
+            if same and abs(stamp(str(first.time)) - stamp(str(uplink.time))) >> 1 < _REPEATED_WITHIN:
+                return first
+        latest.append(uplink)
+        return uplink
 
 
 def at_most(items: Iterable[_Item]) -> list[_Item]:
@@ -54,7 +82,17 @@ def split(document: object) -> list[object]:
     if isinstance(document, dict):
         # Telegraf wraps a batch, and the storage integration of The Things Stack each uplink.
         document = document.get("metrics", document.get("result", document))
+    if is_thingsboard_gateway(document):
+        return at_most({**each, _DEVICE: device} for device, reports in document.items() for each in reports)
     return list(_with_senml_bases(at_most(document))) if isinstance(document, list) else [document]
+
+
+def is_thingsboard_gateway(document: object) -> TypeGuard[dict[str, list[JsonObject]]]:
+    """Whether it has a list of telemetry under each device's name."""
+    lists = document.values() if isinstance(document, dict) else ()
+    return bool(lists) and all(
+        isinstance(each, list) and all(isinstance(item, dict) and "values" in item for item in each) for each in lists
+    )
 
 
 def is_from_forwarder(payload: bytes) -> bool:
@@ -64,13 +102,28 @@ def is_from_forwarder(payload: bytes) -> bool:
 
 def report(part: JsonObject, received: int | None) -> DeviceReport | None:
     """None if the part is in no form known here. `received` is when it first arrived, if that is known."""
+    if "point" in part or "values" in part:
+        is_thingsboard = ("ts" in part or _DEVICE in part) and part.keys().isdisjoint(("time", "point"))
+        return _thingsboard(part, part.get("values"), received) if is_thingsboard else None
     if "deviceInfo" in part:
         return _chirpstack(part)
     if "end_device_ids" in part:
         return _things_stack(part)
     if "fields" in part:
         return _telegraf(part)
-    return _senml(part, received) if is_senml(part) else None
+    if is_senml(part):
+        return _senml(part, received)
+    # ThingsBoard's bare keys and values. One with a time under a name that is not known must not be taken as new.
+    is_bare = part and not any(_NOT_BARE.search(key) for key in part)
+    return _thingsboard(part, part, received) if is_bare else None
+
+
+def _thingsboard(part: JsonObject, values: object, received: int | None) -> DeviceReport:
+    if not isinstance(values, dict):
+        raise Refused(Reason.BAD_MESSAGE, "in ThingsBoard's telemetry, `values` is an object")
+    time, devices = part.get("ts", received and received / SECOND), _texts(part, _DEVICE)
+    site = next(iter(_texts(part, "site")), None)
+    return DeviceReport(devices, time, dict(at_most(_leaves(values))), named_by_user=not devices, site=site)
 
 
 def _chirpstack(event: JsonObject) -> DeviceReport:
@@ -78,7 +131,7 @@ def _chirpstack(event: JsonObject) -> DeviceReport:
     if not event.keys() & {"object", "data", "fPort"}:
         raise Refused(Reason.BAD_MESSAGE, "this ChirpStack event is not an uplink; send only the `up` events")
     found = _uplink(devices, event.get("time"), event.get("object"), "the codec of its device profile in ChirpStack")
-    return found._replace(counter=_counter(event.get("fCnt")), has_data=bool(event.get("fPort")))
+    return _framed(found, event.get("fCnt"), event.get("fPort"), event.get("data"))
 
 
 def _things_stack(event: JsonObject) -> DeviceReport:
@@ -88,12 +141,14 @@ def _things_stack(event: JsonObject) -> DeviceReport:
         raise Refused(Reason.BAD_MESSAGE, "this event of The Things Stack is not an uplink; send only uplink messages")
     time = uplink.get("received_at") or event.get("received_at")
     found = _uplink(devices, time, uplink.get("decoded_payload"), "its codec (payload formatter) in The Things Stack")
-    return found._replace(counter=_counter(uplink.get("f_cnt")), has_data=bool(uplink.get("f_port")))
+    payload = uplink.get("frm_payload", "" if "session_key_id" in uplink else None)  # only a filter drops that key
+    return _framed(found, uplink.get("f_cnt"), uplink.get("f_port"), payload)
 
 
-def _counter(written: object) -> int:
-    """An uplink's frame counter, or 0 if it has none: the LoRaWAN servers leave out a counter of 0."""
-    return written if type(written) is int and 0 <= written < 2**32 else 0
+def _framed(uplink: DeviceReport, counter: object, port: object, payload: object) -> DeviceReport:
+    """The LoRaWAN servers leave out a counter or a port of 0, and port 0 carries no data."""
+    counter = counter if type(counter) is int and 0 <= counter < 2**32 else 0
+    return uplink._replace(counter=counter, has_data=bool(port) and payload != "", payload="" if port == 0 else payload)
 
 
 def _uplink(devices: list[str], time: object, decoded: object, codec: str) -> DeviceReport:

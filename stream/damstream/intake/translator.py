@@ -1,4 +1,4 @@
-"""Translating to the native form: loosely written messages, SenML, LoRaWAN uplinks and Telegraf's JSON."""
+"""Translating to the native form: loosely written messages, SenML, LoRaWAN uplinks, Telegraf and ThingsBoard."""
 
 import json
 import re
@@ -68,7 +68,7 @@ class Translator:
 
     def __init__(self, sites: Sequence[Site], channel_map: ChannelMap) -> None:
         self._tags = channel_map.tags
-        self._sites = {site.id: site for site in sites}
+        self._sites, self._uplinks = {site.id: site for site in sites}, third_party.Uplinks()
         self._words = {site.id: status_words(site.files) for site in sites}
         # For each device and site, the tags of the device's fields.
         self._devices: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
@@ -95,7 +95,7 @@ class Translator:
             if "gateway_rejections" in part:
                 yield from self._from_gateway(part)
                 return
-            report = None if "point" in part or "values" in part else third_party.report(part, received)
+            report = third_party.report(part, received)
             yield from self._from_device(report, site) if report else self._native(part, site)
         except Refused as refused:
             yield Refusal(refused.site, refused.reason, part, str(refused))
@@ -152,9 +152,11 @@ class Translator:
                 Reason.UNKNOWN_DEVICE, f"{report.label} {how}; name it as a point's `device` in one site file"
             )
         site = self._site(named or default)
-        tags, time, found = self._tags[site], _time(report.time), False
         if report.counter is not None and devices:
             yield FrameCount(site, devices[0], report.counter)
+            if not report.no_codec:
+                report = self._uplinks.checked(report._replace(devices=devices), site)
+        tags, time, found = self._tags[site], _time(report.time), False
         if report.no_codec:
             lost = [tag for device in devices for tag in self._devices[fold(device)].get(site, ())]
             if not (lost and report.has_data):

@@ -1,12 +1,12 @@
 """`serve`: the service in one process, with HTTP in and SQLite for state and results."""
 
 import asyncio
-import fcntl
 import logging
+import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
@@ -199,9 +199,10 @@ class Standalone:
 @contextmanager
 def sole_user(folder: Path) -> Iterator[None]:
     """Keep other processes from serving the folder. The system lets go of the lock however this one ends."""
-    with (folder / "lock").open("w") as lock:
+    # An empty database, for SQLite's locks: they work on every system.
+    with closing(sqlite3.connect(folder / "lock", timeout=0)) as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
             raise InputError(f"another process is serving {folder}; stop it, or choose another --data") from None
         yield

@@ -43,9 +43,10 @@ def run_until_stopped(service: Coroutine[object, object, object]) -> None:
     gc.set_threshold(200_000)
 
     async def main() -> None:
-        task = asyncio.create_task(service)
+        task, loop = asyncio.create_task(service), asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+            # Not the loop's own signal handlers, which Windows lacks.
+            signal.signal(number, lambda *_: task.done() or loop.call_soon_threadsafe(task.cancel))
         try:
             await task
         except asyncio.CancelledError as error:

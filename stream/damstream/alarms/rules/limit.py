@@ -100,6 +100,8 @@ class Limit(BreachRule):
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         """A reading that was rejected for its time, or for a fault of ours, may still be a breach."""
         for channel, rejection in self.in_service(rejections):
+            if rejection.reason == "flagged":  # its value is in doubt, so `Rejected` tells of it
+                continue
             conflict_at = from_rfc3339(rejection.time) if rejection.reason == "conflict" and rejection.time else FOREVER
             if conflict_at < self.shared["read_at"][channel]:
                 continue  # an old one comes again each time that its workbook is saved

@@ -5,19 +5,23 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dammodels.compiled import compiled
+from damstream.alarms.breach import beyond, level_of
 from damstream.alarms.fields import Fields, Int8, Time, UInt8
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import ArrivalRule, Context, Sentence
 from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings
-from damstream.alarms.wording import when
+from damstream.alarms.wording import amount, when
 from damstream.clock import DAY, FOREVER, from_rfc3339
 from damstream.types.records import Rejection
 
 IN_A_ROW = 3  # a logger's single fault code is no news
 # An instrument that is read monthly must not take three months to be heard of. Two days is past a daily reading.
 WAIT = 2 * DAY
+# A source may flag a value just because it is high. One past a limit is told at once, and stands for long enough to be
+# seen, so that a gauge that drops out again and again raises one alarm.
+HOLD = DAY
 _TIME_AT_FAULT = ("future", "unset_clock")
 
 
@@ -26,6 +30,7 @@ class RejectedState(Fields):
     count: UInt8  # since the latest reading that was taken, up to `IN_A_ROW`
     since: Time  # when the first of them came, by the engine's clock, as is
     taken_at: Time  # when that reading came
+    held_until: Time
 
 
 class _Cause(Struct):
@@ -36,6 +41,9 @@ class _Cause(Struct):
 @compiled()
 def step(state: RejectedState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
     if reading.late:
+        return False
+    if reading.now < state.held_until:
+        state.count, state.taken_at = 0, reading.now
         return False
     had_rejections = state.count > 0 or state.level != 0
     state.level, state.count, state.taken_at = 0, 0, reading.now
@@ -60,10 +68,12 @@ class Rejected(ArrivalRule):
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         latest: dict[int, Rejection] = {}
         for channel, rejection in self.in_service(rejections):
+            if rejection.reason == "flagged" and self._tell_breach(channel, rejection, now):
+                continue
             if not self._follows_latest(channel, rejection, now):
                 continue
             row = self.rows[channel]
-            row["since"] = row["since"] if row["count"] else now
+            row["since"] = row["since"] if row["count"] or row["level"] else now
             row["count"], latest[channel] = min(row["count"] + 1, IN_A_ROW), rejection
         for channel, rejection in latest.items():
             key, cause = self._key(channel), _Cause(rejection.reason, rejection.message)
@@ -98,6 +108,26 @@ class Rejected(ArrivalRule):
         if rejection.time and rejection.reason not in _TIME_AT_FAULT:
             return from_rfc3339(rejection.time) > self.shared["read_at"].item(channel)
         return self.rows["taken_at"].item(channel) != now
+
+    def _tell_breach(self, channel: int, rejection: Rejection, now: int) -> bool:
+        """Whether a flagged value is recent and past a limit, in which case the alarm is raised or held."""
+        settings, row = self.site.channels[channel], self.rows[channel]
+        if rejection.value is None or not rejection.time:
+            return False
+        level = level_of(self.context.settings[channel]["limit"], rejection.value)
+        if not level or from_rfc3339(rejection.time) < self.shared["read_at"][channel] - HOLD:
+            return False
+        if row["held_until"] <= now:
+            message = (
+                f"{settings.id} read {amount(rejection.value, settings)}, {beyond(settings, settings.limit, level)}, "
+                "in a reading that its source flags as bad. It may be real."
+            )
+            row["since"] = row["since"] if row["level"] or row["count"] else now
+            finding = Finding(now, message, rejection.value, region=self.region(channel))
+            self.ledger.report(self, settings.id, 1, int(row["since"]), finding)
+            self.context.state.put(self._key(channel), _Cause(rejection.reason, rejection.message))
+        row["level"], row["held_until"] = 1, now + HOLD
+        return True
 
     def _raise(self, channel: int, now: int) -> None:
         point, since = self.site.channels[channel].id, self.rows["since"].item(channel)

@@ -12,7 +12,7 @@ from damstream.alarms.rule import ArrivalRule, Context, Rule
 from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings
 from damstream.alarms.wording import span, when
-from damstream.clock import DAY, FOREVER, MINUTE
+from damstream.clock import DAY, FOREVER, HOUR, MINUTE, from_rfc3339
 from damstream.types.commands import Action, ReturnToService
 from damstream.types.listing import listing
 from damstream.types.site import Channel
@@ -20,6 +20,8 @@ from damstream.types.site import Channel
 PATIENCE = 3.0  # cadences: one or two missed readings are ordinary
 SHORTEST_WAIT = 10 * MINUTE  # unless a cadence is set: a link that hiccups is no fault of the instrument
 GRACE = DAY  # after a restart, for the senders to catch up; no longer than the wait itself
+# A burst is a run of readings that lasts an hour at most, and a tenth of the pause after it, which is under two days.
+LONGEST_BURST, PAUSE_RATIO, LONGEST_PAUSE = HOUR, 10, 2 * DAY
 CROWD = 5  # channels that fall silent together share a cause, such as a logger or a gateway
 _FEW_LEFT = f"Fewer than {CROWD} channels in service are still silent. Any that stays so gets an alarm of its own."
 
@@ -33,6 +35,8 @@ class StaleState(Fields):
     lengthened: bool  # by a restart
     backlog_gap: Float32  # the latest wait that ended in a backlog of readings
     upload_gap: Float32  # the time between the uploads of a logger that sends in batches
+    run_start: Time  # of the latest run of readings, by their own time
+    burst_gap: Float32  # the pause before that run, while it may be a burst after a burst
 
 
 @compiled()
@@ -45,16 +49,29 @@ def step(state: StaleState, settings: ChannelSettings, profile: Profile, reading
         # A backlog after a long wait, twice running, is a logger that uploads in batches.
         backlog = waited if waited > PATIENCE * max(profile.cadence, reading.gap) else 0
         state.upload_gap, state.backlog_gap = min(backlog, state.backlog_gap), backlog
+    if not reading.late:
+        _learn_bursts(state, profile, reading)
     _wait_from(state, settings, profile, reading.now)
     state.heard, state.lengthened = reading.now, False
     return was_silent
 
 
 @compiled()
+def _learn_bursts(state: StaleState, profile: Profile, reading: Arrival) -> None:
+    """The cadence of a logger that reads in bursts is that within a burst, and takes weeks to grow to its pauses."""
+    run = reading.time - reading.gap - state.run_start
+    if reading.first or reading.gap > PATIENCE * profile.cadence or reading.gap > PAUSE_RATIO * run > 0:
+        is_pause = 0 < run <= LONGEST_BURST and PAUSE_RATIO * run < reading.gap < LONGEST_PAUSE
+        state.run_start, state.burst_gap = reading.time, reading.gap if is_pause else 0
+    elif reading.time - state.run_start > min(LONGEST_BURST, state.burst_gap / PAUSE_RATIO):
+        state.burst_gap = 0
+
+
+@compiled()
 def _wait_from(state: StaleState, settings: ChannelSettings, profile: Profile, now: int) -> None:
     wait = PATIENCE * settings.cadence
     if not wait and profile.cadence:
-        wait = max(PATIENCE * profile.cadence, 1.5 * state.upload_gap, SHORTEST_WAIT)
+        wait = max(PATIENCE * max(profile.cadence, state.burst_gap), 1.5 * state.upload_gap, SHORTEST_WAIT)
     state.arrived, state.level, state.in_outage = now, 0, False
     state.due = now + int(min(wait, FOREVER)) if wait and not settings.retired else 0
 
@@ -153,9 +170,12 @@ class Stale(ArrivalRule):
 
     def report(self, channel: int, reading: Arrival) -> None:
         subject, region = self.site.channels[channel].id, self.region(channel)
-        self.ledger.clear(self, subject, Finding(reading.now, f"{subject} is reporting again.", region=region))
+        alarm = self.ledger.get(self, subject) or self.ledger.get(Outage, "")
+        # The silence ends with this reading, unless it is from a backlog. Its batch may go on for hours.
+        time = reading.time if alarm and from_rfc3339(alarm.latest.time) < reading.time < reading.now else reading.now
+        self.ledger.clear(self, subject, Finding(time, f"{subject} is reporting again.", region=region))
         self._in_outage.discard(channel)
-        self._end_outage(reading.now, "The channels that fell silent together are reporting again.")
+        self._end_outage(time, "The channels that fell silent together are reporting again.")
 
     def reset(self, channel: int) -> None:
         row = self.rows[channel]
@@ -203,7 +223,9 @@ class Stale(ArrivalRule):
     def _report_stale(self, channel: int, now: int) -> None:
         profile, subject = self.shared[channel], self.site.channels[channel].id
         last = f"since its reading of {when(profile['read_at'], self.site)}" if profile["read_at"] else "yet"
-        usual = span(self.context.settings["cadence"][channel] or profile["cadence"])
+        usual = span(
+            self.context.settings["cadence"][channel] or max(profile["cadence"], self.rows["burst_gap"][channel])
+        )
         message = f"{subject} has sent nothing {last}, where a reading was expected within {usual}."
         finding = Finding(now, message, region=self.region(channel))
         since = self.rows["heard"].item(channel) or self.rows["arrived"].item(channel)
