@@ -1,6 +1,5 @@
 """What a step of the engine gives its host."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -117,14 +116,12 @@ class OutlookColumns(NamedTuple):
     sd: Floats
 
     def records(self) -> list[Outlook]:
-        labels, bands = self.labels, np.stack(outlook_numbers(self.expected, self.sd), axis=-1).tolist()
-        start, times = _time_text(self.issued), [_time_text(self.issued + day * DAY) for day in self.days]
-        return [
-            Outlook(labels.site, start, time, point, middle, lower, upper, model)
-            for point, model, by_day in zip(labels.point[self.channel], labels.model[self.channel], bands, strict=True)
-            for time, (middle, lower, upper) in zip(times, by_day, strict=True)
-            if not math.isnan(middle)
-        ]
+        labels, known = self.labels, ~np.isnan(self.expected)
+        row, day = known.nonzero()
+        times = np.array([_time_text(self.issued + days * DAY) for days in self.days], object)
+        columns = times[day], labels.point[self.channel[row]], *outlook_numbers(self.expected[known], self.sd[known])
+        lists = (column.tolist() for column in (*columns, labels.model[self.channel[row]]))
+        return list(map(Outlook, repeat(labels.site), repeat(_time_text(self.issued)), *lists))
 
 
 @dataclass

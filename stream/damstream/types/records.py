@@ -27,7 +27,7 @@ class Forecast(Struct, gc=False):
     schema: int = SCHEMA
 
 
-class Outlook(Struct):
+class Outlook(Struct, gc=False):
     site: str
     issued: str
     time: str
