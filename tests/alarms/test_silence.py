@@ -173,6 +173,16 @@ def test_a_logger_whose_clock_is_put_right_is_not_silent():
     assert dam.told() == []
 
 
+def test_a_point_that_is_reported_as_not_read_for_a_month_is_told():
+    dam = Timeline(site_of(point()))
+    dam.series(DAY, P=[*wavy(10), *[NOT_READ] * 20, 100, *[NOT_READ] * 30])
+    assert dam.told() == []
+    dam.series(DAY, P=[NOT_READ] * 5)
+    assert dam.told() == ["suspect P raised warning"] and "not read since" in dam.last.message
+    dam.series(DAY, P=[100.1])
+    assert dam.told() == ["suspect P cleared"]
+
+
 def test_a_value_dated_before_a_missed_reading_gives_the_cadence_that_it_would_have_in_order():
     dam = Timeline(site_of(point()))
     dam.read(P=NOT_READ)
