@@ -30,6 +30,9 @@ def compiled(*, draws_on: Sequence[str] = (), **options: Unpack[_Options]) -> Ca
     Numba notices a change only in the function's own file, not in the loops and constants that it takes from others.
     After an upgrade, old alarm rules would go on running. So each state of the sources has a folder of its own.
     `draws_on` names modules that the function takes code from and its own module does not import.
+
+    A `fastmath` function is inlined in those that call it. Otherwise each caller's cache holds a copy that rounds in
+    its own way, and results depend on which of them a process loads first.
     """
 
     def compile(function: _Function) -> _Function:
@@ -38,7 +41,7 @@ def compiled(*, draws_on: Sequence[str] = (), **options: Unpack[_Options]) -> Ca
         folder = os.path.expanduser(Path(root, _cache_key(function.__module__, *draws_on)))  # noqa: PTH111
         numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
         try:
-            return cast(_Function, numba.njit(cache=True, **options)(function))
+            return cast(_Function, numba.njit(cache=True, forceinline="fastmath" in options, **options)(function))
         finally:
             numba.config.CACHE_DIR = chosen  # type: ignore[attr-defined]
 

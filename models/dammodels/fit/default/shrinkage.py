@@ -44,17 +44,19 @@ def cholesky(gram: Floats, alpha: Floats, variance: float) -> Floats:
 def posterior(gram: Floats, alpha: Floats, variance: float) -> tuple[Floats, Floats, float]:
     """β, a root R of its covariance C = RR', and the penalised sum of squares over σ². R is the factor's inverse."""
     upper, size = cholesky(gram, alpha, variance), len(alpha)
-    root, mean = np.zeros((size, size)), np.zeros(size)
+    root, mean, row = np.zeros((size + 3, size)), np.empty(size), np.empty(size)
     for i in range(size - 1, -1, -1):
-        root[i, i] = 1.0
-        for k in range(i + 1, size):
-            factor = upper[i, k]
+        row[:], row[i] = 0.0, 1.0
+        for k in range(i + 1, size, 4):
+            a, b, c, d = upper[i, k], upper[i, k + 1], upper[i, min(k + 2, size)], upper[i, min(k + 3, size)]
             for j in range(np.uint64(k), np.uint64(size)):
-                root[i, j] -= factor * root[k, j]
+                row[j] -= a * root[k, j] + b * root[k + 1, j] + c * root[k + 2, j] + d * root[k + 3, j]
+        total, pivot = 0.0, upper[i, i]
         for j in range(np.uint64(i), np.uint64(size)):
-            root[i, j] /= upper[i, i]
-            mean[i] += root[i, j] * upper[j, size]
-    return mean, root, upper[size, size]
+            root[i, j] = row[j] / pivot
+            total += root[i, j] * upper[j, size]
+        mean[i] = total
+    return mean, root[:size], upper[size, size]
 
 
 @compiled(fastmath=True, error_model="numpy")
