@@ -31,6 +31,11 @@ class Assembly:
         self._site, self._structure = site, structure
         self._forecaster = Forecaster.blank(site.basis, len(site.facts.quantity))
 
+    @property
+    def tables(self) -> tuple[np.ndarray, ...]:
+        """What `add` writes to. Each has a row for each point."""
+        return self._forecaster[1:4]
+
     def add(self, point: int, data: PointData, model: PointModel) -> None:
         kept, scale, time = self._forecaster.points[point], data.scale, data.daily.time
         for which, fit in (EXPECTED, model.expected), (BASELINE, model.baseline), (NEXT, model.next_reading):
@@ -48,7 +53,7 @@ class Assembly:
 
     def keep(self, points: Indices, earlier: Forecaster) -> None:
         """Take these points' models as they are in `earlier`, which must not yet be `finished`."""
-        for own, theirs in zip(self._forecaster[1:4], earlier[1:4], strict=True):
+        for own, theirs in zip(self.tables, earlier[1:4], strict=True):
             own[points] = theirs[points]
 
     def finished(self, tuning: Tensors) -> Forecaster:

@@ -126,11 +126,11 @@ class SiteData:
         self.design = basis.design(self._lags, daily.moments)
         self.daily = daily.where(_plausible(basis, daily.moments)[daily.moment])
 
-    def groups(self) -> list[list[int]]:
-        """The points that have enough readings, by region and quantity."""
-        groups = defaultdict(list)
+    def groups(self, regions: Indices | None = None) -> list[list[int]]:
+        """The points that have enough readings, by quantity and by `regions`, or else by those of the facts."""
+        groups, regions = defaultdict(list), self.facts.region if regions is None else regions
         for point in np.flatnonzero(np.diff(self.daily.start) >= FEWEST_ROWS).tolist():
-            region = self.facts.region[point]
+            region = regions[point]
             groups[(region, self.facts.quantity[point]) if region >= 0 else point].append(point)
         return list(groups.values())
 

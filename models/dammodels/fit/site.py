@@ -24,11 +24,12 @@ def fit(
     pipeline: str = "default",
     previous: Forecaster | None = None,
     previous_rows: Indices | None = None,
+    scheduler: groups.Scheduler = groups.in_turn,
 ) -> Forecaster:
     """Fit on `daily`, which has at most one row a day and point. `recent` has the latest readings as they were read.
 
     `pipeline` is "default" or "paper". A `previous` model of the same loads, with each point's row in it or -1, saves
-    most of the default model's work: see `default.previous`.
+    most of the default model's work: see `default.previous`. A `scheduler` may spread the rest over several cores.
     """
     times = daily.time if len(daily.value) else np.array([float(loads.start)])
     basis = paper_basis(loads, times.min(), structure) if pipeline == "paper" else default_basis(loads, times.max())
@@ -40,4 +41,5 @@ def fit(
         for fitted in paper.fit_points(site):
             assembly.add(*fitted)
         return assembly.finished({})
-    return groups.fit_site(site, Previous(site, previous, previous_rows), assembly)
+    site_fit = groups.SiteFit(site, Previous(site, previous, previous_rows), assembly)
+    return site_fit.finished(scheduler(site_fit))

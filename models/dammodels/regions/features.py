@@ -36,12 +36,16 @@ class Features(NamedTuple):
         return np.hstack(self)
 
 
+def needs_network(points: int, steps: int) -> bool:
+    return points > CODE and steps > _TOO_FEW_TO_TRAIN
+
+
 def encode(
     series: Series, weights: Weights | None = None, seed: int = 0, *, learn: bool = True
 ) -> tuple[Floats, Weights | None]:
     """Train TSDA, from earlier weights if there are any, and give the codes and the new weights."""
     points, length = series.values.shape
-    if points <= CODE or length <= _TOO_FEW_TO_TRAIN:
+    if not needs_network(points, length):
         # So few series fit in a code without loss, and `_calibrated` would bring any network's codes to these.
         return principal(series.values, CODE) / np.sqrt(length), weights
     from dammodels.regions import tsda  # torch takes seconds to import

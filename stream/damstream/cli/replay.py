@@ -45,7 +45,7 @@ def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: s
             progress.done = replay.done
             yield output
 
-    with writing_to(out), ProgressBar("Replaying", table.readings.size) as progress:
+    with replay.on_two_cores(), writing_to(out), ProgressBar("Replaying", table.readings.size) as progress:
         out.mkdir(parents=True, exist_ok=True)
         write_results(paths, outputs())
     for refusal in replay.refusals:

@@ -3,6 +3,8 @@
 import numpy as np
 
 from dammodels import hst
+from dammodels.regions.features import needs_network
+from dammodels.regions.methods import CLUSTERINGS
 from dammodels.regions.partition import Partition, Survey, extend, partition
 from dammodels.regions.series import window
 from damstream.engine.history import History
@@ -13,7 +15,7 @@ from damstream.types.site import Site
 def regroup(site: Site, history: History, previous: Regions | None, *, full: bool) -> Regions:
     """Redraw the regions if `full`. Otherwise only place the points that are new, or were too young to shape them."""
     ids, method = tuple(point.id for point in site.points), method_of(site)
-    current = _carried_over(previous, ids)
+    current = carried_over(previous, ids)
     if full or method in ("one", "none") or not current.core.any():
         survey = survey_of(site, history, indicators=method == "isodata-gmm")
         count, prior = site.model.region_count, site.model.region_prior
@@ -31,6 +33,11 @@ def method_of(site: Site) -> str:
     return "isodata-gmm" if site.model.pipeline == "paper" else site.model.regions
 
 
+def may_train(site: Site, times: int) -> bool:
+    """Whether redrawing the regions on readings at so many times may need the autoencoder, and so torch."""
+    return method_of(site) in CLUSTERINGS and needs_network(len(site.points), times)
+
+
 def survey_of(site: Site, history: History, *, indicators: bool = False) -> Survey:
     position = np.array([point.position or (np.nan,) * 3 for point in site.points], float)
     importance = np.array([point.importance for point in site.points])
@@ -44,7 +51,7 @@ def survey_of(site: Site, history: History, *, indicators: bool = False) -> Surv
     return survey._replace(indicators=np.column_stack([distance, ageing, convergence]))
 
 
-def _carried_over(previous: Regions | None, ids: tuple[str, ...]) -> Partition:
+def carried_over(previous: Regions | None, ids: tuple[str, ...]) -> Partition:
     """The previous partition in the order of today's points."""
     if previous is None:
         return Partition.blank(len(ids))

@@ -2,13 +2,18 @@
 
 import logging
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
+import polars as pl
 
 from damstream.alarms.scan import PAUSE
 from damstream.clock import DAY, FOREVER, to_datetime
 from damstream.engine import Engine, Output
 from damstream.refresh import refresh
+from damstream.refresh.regroup import may_train
+from damstream.refresh.second_process import SecondProcess
+from damstream.refresh.sharing import prepare
 from damstream.types.commands import Accept, Command
 from damstream.types.readings import Readings
 from damstream.types.records import AlarmChange, AuditEntry
@@ -18,6 +23,8 @@ from damstream.types.site import Site
 log = logging.getLogger(__name__)
 
 _RETRY = 7 * DAY  # after a failed refresh
+# With fewer points, or fewer points times days, a second process costs about as much time as it saves.
+_FEWEST_POINTS, _FEWEST_POINT_DAYS = 4, 10_000
 _AS_RECORDS = [name for name in RESULTS if name not in ("forecasts", "outlook")]
 
 
@@ -52,6 +59,20 @@ class Replay:
         self.refusals: list[str] = []
         self._readings, self._accept_after, self._retry_at = readings, accept_after, -FOREVER
         self._events = sorted(events, key=lambda event: event[0])
+        self._second = SecondProcess()
+
+    @contextmanager
+    def on_two_cores(self) -> Iterator[None]:
+        """Meanwhile, share the refreshes with a second process if that saves time. The results are the same."""
+        site, times = self.engine.site, self._readings.time
+        days = int(times[-1] - times[0]) // DAY if len(times) else 0
+        cores = pl.thread_pool_size()  # unlike `os.cpu_count`, it heeds affinity and a container's quota
+        if cores < 2 or len(site.points) < _FEWEST_POINTS or len(site.points) * days < _FEWEST_POINT_DAYS:
+            yield
+            return
+        with self._second.running():
+            prepare(self._second, trains=may_train(site, days))
+            yield
 
     def __iter__(self) -> Iterator[Output]:
         for output in self._outputs():
@@ -107,7 +128,7 @@ class Replay:
         yield from self._rewinds(now)
         if now >= self._retry_at and engine.refresh_due():
             try:
-                version = refresh(engine)
+                version = refresh(engine, self._second)
             except Exception as error:  # as in the live service, the version in use carries on
                 log.exception("The refresh on %s failed", f"{to_datetime(now):%Y-%m-%d}")
                 self._retry_at = now + _RETRY
