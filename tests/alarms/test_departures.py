@@ -257,7 +257,7 @@ def alarms_when_cut(dam, cuts, restarts):
     dam.changes = []
     dam.restart()
     for start, end in zip([0, *cuts], [*cuts, readings.size], strict=True):
-        dam.step(Readings(*(column[start:end] for column in readings)))
+        dam.step(readings.take(slice(start, end)))
         if end in restarts:
             dam.restart()
     return sorted(dam.changes, key=lambda change: (change.id, change.seq))

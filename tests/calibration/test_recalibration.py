@@ -34,7 +34,7 @@ def stored(keys, values, name="P2"):
         [each.readings for each in Decoder({"dam": site}).decode([json.dumps(scans).encode()], NOW, str).batches]
     )
     rows = np.zeros(readings.size, REVISION)
-    for field, column in readings._asdict().items():
+    for field, column in zip(readings._fields, readings.numbers, strict=False):
         rows[field] = column
     return rows
 

@@ -41,7 +41,7 @@ def test_both_forms_and_arrays_of_them_keep_their_order(decode):
         (json.dumps([GOOD, GOOD]).encode()[1:-1], "not_json"),
         (b"42", "bad_message"),
         ({"site": "dam", "time": T}, "bad_message"),
-        (GOOD | {"status": "error"}, "bad_message"),
+        (GOOD | {"status": "wet"}, "bad_message"),
         (GOOD | {"history": "perhaps"}, "bad_message"),
         (GOOD | {"site": "weir"}, "unknown_site"),
         (GOOD | {"site": "\ud800"}, "unknown_site"),

@@ -14,7 +14,7 @@ from tests.service.dams import START, action, identities, is_limit, reading, sit
 def service(tmp_path_factory):
     """One process for the tests that leave it running. Each has a site of its own."""
     folder = tmp_path_factory.mktemp("serve")
-    files = [site_file(folder, name) for name in ("receipts", "paged", "actions", "sent", "ahead")]
+    files = [site_file(folder, name) for name in ("receipts", "paged", "actions", "sent", "ahead", "hand")]
     files.append(site_file(folder, "crowd", [f"P{number}" for number in range(1, 41)]))
     service = Service(folder, "serve", *files, site_file(folder, "waits", load_wait="1s"))
     service.environment = {"DAMSTREAM_DATA": str(folder / "data")}
@@ -132,3 +132,15 @@ def test_a_failed_refresh_is_reported_and_holds_nothing_up(tmp_path, serve, faul
     assert len(service.records("/sites/weir/forecasts")) == 5
     assert why in service.records("/sites")[0]["problem"]
     assert service.metric("damstream_refresh_seconds_count") == 1  # it backs off
+
+
+def test_a_bound_and_a_remark_reach_the_archive_and_the_limits(service):
+    messages = [reading(0, ">500", site="hand") | {"note": "weir drowned"}, reading(1, 5, site="hand") | {"note": "ok"}]
+    assert service.request("/readings", messages)[0] == 200
+    rows = service.records("/sites/hand/readings?revisions=true")
+    assert [(row["value"], row["status"], row["note"]) for row in rows] == [
+        (500, "above", "weir drowned"),
+        (5, "measured", "ok"),
+    ]
+    assert [each["value"] for each in service.records("/sites/hand/forecasts")] == [5]
+    assert any(map(is_limit, service.records("/sites/hand/alarms?after=0")))

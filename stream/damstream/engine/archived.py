@@ -1,8 +1,10 @@
 """A site's whole record as its engine sees it: the archive, and the revisions that are not in it yet."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
 from dammodels.data import Indices
@@ -100,6 +102,13 @@ class Archived:
         if len(rows):
             self._unwritten.append(Revisions(self.channels, rows, now, source, note))
             self._index.add(self._unwritten[-1])
+
+    def add_notes(self, rows: Rows, notes: NDArray[np.object_], now: int, source: str) -> None:
+        """For rows that have been added. They go first, since a revision's first copy gives its source and note."""
+        places = defaultdict(list)
+        for row in np.flatnonzero(notes).tolist():
+            places[notes[row]].append(row)
+        self._unwritten[:0] = [Revisions(self.channels, rows[each], now, source, note) for note, each in places.items()]
 
     def take(self) -> list[Revisions]:
         taken, self._unwritten, self._index = self._unwritten, [], MemoryArchive()

@@ -180,6 +180,8 @@ class Engine:
             while done < end:
                 rest = readings if end - done == readings.size else readings.take(slice(done, end))
                 done += self._take_in(rest, entries[done:end], now, source, history, out)
+        if readings.note is not None:
+            self._archived.add_notes(entries, readings.note, now, source)
         out.outcomes = accounting.outcomes(entries["flags"], new if repeats else None, history)
         return self._finish(out)
 

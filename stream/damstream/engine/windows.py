@@ -54,7 +54,7 @@ class Windows:
 
     def entries(self, readings: Readings, flags: int = 0) -> tuple[Records, NDArray[np.bool_], bool]:
         """See `rings.new_entries`."""
-        return rings.new_entries(self.heads, *readings, flags)
+        return rings.new_entries(self.heads, *readings[:6], flags)
 
     def admit(self, entries: Records, now: int, *, rewinds: bool = False) -> int:
         """Store the entries that come in order. Flag the others LATE, and return how many they are."""

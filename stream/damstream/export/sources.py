@@ -70,14 +70,15 @@ def from_readings(site: Site, readings: Readings) -> ExportSource:
 
         def rows_at(which: Places) -> Rows:
             rows = np.zeros(len(which), REVISION)
-            for name, column in readings.take(wanted[which])._asdict().items():
+            for name, column in zip(Readings._fields, readings.take(wanted[which]).numbers, strict=False):
                 rows[name] = place[column] if name == "channel" else column
             rows["flags"][uncorrected(site, readings.take(wanted[which]))] = UNCORRECTED
             rows["expected"] = rows["sd"] = rows["predicted"] = np.nan
             return rows
 
         order = np.lexsort((place[readings.channel[wanted]], readings.time[wanted]))
-        return frames_of(ids, order, rows_at, revisions=selection.revisions)
+        notes = None if readings.note is None else readings.note[wanted]
+        return frames_of(ids, order, rows_at, notes, revisions=selection.revisions)
 
     return ExportSource(Contents.of(site, latest=int(readings.time.max(initial=NEVER))), frames)
 

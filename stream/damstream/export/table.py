@@ -39,11 +39,16 @@ def exported(frame: pl.DataFrame, *, revisions: bool) -> pl.DataFrame:
 
 
 def frames_of(
-    ids: Sequence[str], order: Places, rows_at: Callable[[Places], Rows], *, revisions: bool
+    ids: Sequence[str],
+    order: Places,
+    rows_at: Callable[[Places], Rows],
+    notes: NDArray[np.object_] | None = None,
+    *,
+    revisions: bool,
 ) -> Iterator[pl.DataFrame]:
     """The export of rows that are in no archive, and so have no source or arrival. Their `channel` indexes `ids`."""
     for first in range(0, max(len(order), 1), PAGE_ROWS):
-        rows = rows_at(order[first : first + PAGE_ROWS])
+        rows = rows_at(places := order[first : first + PAGE_ROWS])
         frame = pl.DataFrame(
             {name: np.ascontiguousarray(rows[name]) for name in REVISION.names or ()}, nan_to_null=True
         )
@@ -52,6 +57,6 @@ def frames_of(
             pl.col("model").replace(0, None),
             source=pl.lit(None, pl.String),
             arrived=pl.lit(None, pl.Int64),
-            note=pl.lit(None, pl.String),
+            note=pl.lit(None, pl.String) if notes is None else pl.Series(notes[places].tolist(), dtype=pl.String),
         )
         yield exported(frame, revisions=revisions)

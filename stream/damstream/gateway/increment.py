@@ -52,7 +52,7 @@ class IncrementReader:
 
 def _among(readings: Readings, others: Readings) -> NDArray[np.bool_]:
     def rows(these: Readings) -> Iterator[tuple[float, ...]]:
-        return zip(*(np.nan_to_num(column).tolist() for column in these), strict=True)
+        return zip(*(np.nan_to_num(column).tolist() for column in these.numbers), strict=True)
 
     found = np.isin(readings.time, others.time)
     known = set(rows(others))

@@ -168,7 +168,8 @@ class ChannelMap:
             fault[unknown] = Reason.UNKNOWN_POINT
         measured = status == 0
         rules, given, temperature = self._rules, value, np.full(len(row), nan)
-        _set_reason(fault, measured & rules.failed(link, given), Reason.NOT_MEASURED)
+        if (failed := measured & rules.failed(link, given)).any():
+            fault[failed & np.isin(fault, (0, Reason.FLAGGED))] = Reason.NOT_MEASURED
         if rules.calibrations.any:
             temperature = self._temperatures(raw, row, link, time, fault)
             value = rules.calibrations.apply(link, given, temperature)

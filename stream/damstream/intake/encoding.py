@@ -38,6 +38,8 @@ def encode(site: Site, readings: Readings, *, history: bool = False) -> Iterator
     if not readings.size:
         return
     names, widest = _names(site, readings)
+    if readings.note is not None:
+        widest += max(map(len, map(msgspec.json.encode, set(readings.note))))
     for rows in parts_of(readings, max(1, _ENCODED_BYTES // (widest + _BESIDES_NAMES))):
         part = _Names._make(column[rows] for column in names)
         yield msgspec.json.encode(list(_messages(site.id, readings.take(rows), part, history)))
@@ -92,7 +94,8 @@ def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> 
     is_raw = sent_as.is_raw
     by_status = (~is_raw & (readings.status != Status.MEASURED)) | (readings.status >= Status.ABOVE)
     differs = (np.diff(readings.time) != 0) | (is_raw[1:] != is_raw[:-1]) | by_status[1:] | by_status[:-1]
-    starts = np.flatnonzero(np.append(True, differs))
+    notes = readings.notes()
+    starts = np.flatnonzero(np.append(True, differs if readings.note is None else differs | (notes[1:] != notes[:-1])))
     times = np.datetime_as_string(readings.time[starts].astype("M8[us]"), timezone="UTC").tolist()
     judged = (readings.time[starts] < LAST_RESET).tolist()  # the sender has found these times real
     names, values = sent_as.name.tolist(), np.where(is_raw, readings.raw, readings.value).tolist()
@@ -106,7 +109,9 @@ def _messages(site: str, readings: Readings, sent_as: _Names, history: bool) -> 
 
     for (start, end), time, clock_set in zip(pairwise([*starts.tolist(), readings.size]), times, judged, strict=True):
         time = time.replace(".000000", "")
-        message = Message(site, time, history=history, calibrated=not is_raw[start], clock_set=clock_set)
+        message = Message(
+            site, time, history=history, calibrated=not is_raw[start], clock_set=clock_set, note=notes[start]
+        )
         if by_status[start]:
             message.point, message.status = names[start], STATUS_NAMES[readings.status[start]]
             if not isnan(values[start]):  # a bound

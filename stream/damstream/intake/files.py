@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from damstream import clock
+from damstream.calibration.doubts import running_totals
 from damstream.errors import InputError
 from damstream.intake.charset import contents
 from damstream.intake.file_decoder import FileDecoder, SheetReadings
@@ -45,7 +46,8 @@ def read_contents(
     if parts and not any(part.understood for part in parts):
         notes = "; ".join(note for part in parts[:3] for note in part.notes)
         raise InputError(f"found no readings of the site {site.id!r}: {notes}")
-    return combine(site, parts)
+    found = combine(site, parts)
+    return found._replace(notes=[*found.notes, *running_totals(site, found.readings)])
 
 
 def combine(site: Site, parts: list[SheetReadings], new_from: int | None = None) -> FileReadings:

@@ -12,6 +12,7 @@ from damstream.intake.channel_map import ChannelMap, RawReadings
 from damstream.intake.native import STATUS_NAMES, FaultyMessage, Message
 from damstream.intake.tags import UNKNOWN, Tags
 from damstream.intake.timestamps import stamps
+from damstream.types.readings import LONGEST_NOTE
 
 _STATUS = {name: STATUS_NAMES.index(name) for name in STATUS_NAMES}
 _NO_TAGS = Tags({})
@@ -24,6 +25,10 @@ class MessageRows(NamedTuple):
     history: NDArray[np.bool_]
     message: NDArray[np.intp]  # index into `messages`
     messages: list[Message]
+    noted: bool = False
+
+    def notes(self) -> NDArray[np.object_]:
+        return np.array([each.note and each.note[:LONGEST_NOTE] for each in self.messages], object)[self.message]
 
     def clock_set(self) -> NDArray[np.bool_]:
         return np.array([each.clock_set for each in self.messages], bool)[self.message]
@@ -49,7 +54,7 @@ class RowBuilder:
         count, exact, no_tags = len(messages), self._exact, _NO_TAGS.exact
         named = [
             UNKNOWN
-            if each.values or each.status or each.history or each.calibrated
+            if each.values or each.status or each.history or each.calibrated or each.note
             else exact.get(each.site, no_tags).get(each.point, UNKNOWN)
             for each in messages
         ]
@@ -69,6 +74,7 @@ class RowBuilder:
         rows.raw.status[unusual] = [_STATUS[each.status] for each in others]
         rows.raw.reason[unusual] = [each.reason if isinstance(each, FaultyMessage) else 0 for each in others]
         rows.history[unusual] = [each.history for each in others]
+        rows = rows._replace(noted=any(each.note for each in others))
         scans = [(each.values, tags) for each, tags in pairs if each.values]
         if not scans:
             return rows
@@ -82,7 +88,7 @@ class RowBuilder:
         in_scan[(sizes.cumsum() - sizes)[own]] = False
         raw.tag[in_scan] = np.concatenate([tags.of_scan(values) for values, tags in scans])
         raw.value[in_scan] = _array("d", list(chain.from_iterable([values.values() for values, _ in scans])))
-        return MessageRows(raw, rows.history.repeat(sizes), rows.message.repeat(sizes), rows.messages)
+        return MessageRows(raw, rows.history.repeat(sizes), rows.message.repeat(sizes), *rows[3:])
 
 
 def _has_own_row(message: Message) -> bool:

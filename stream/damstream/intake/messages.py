@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from damstream.intake.channel_map import ChannelMap, Mapped, RawReadings
 from damstream.intake.collector import RejectionCollector
 from damstream.intake.message_rows import MessageRows, RowBuilder
-from damstream.intake.native import LARGEST_MESSAGE, MOST_READINGS, FaultyMessage, Message
+from damstream.intake.native import LARGEST_MESSAGE, MOST_READINGS, FaultyMessage, Message, PlainMessage
 from damstream.intake.rejections import LONGEST_QUOTE, Reason, RejectedReading, RejectedRows, as_json, explain, reject
 from damstream.intake.translator import FrameCount, Refusal, Translator
 from damstream.types.listing import listing
@@ -24,11 +24,12 @@ MOST_FAULTS = 100_000  # malformed messages and readings in one request or chunk
 _SURELY_SMALL = MOST_READINGS  # bytes, within which no limit can be passed
 
 _Parsed = Message | list[Message]
+_PLAIN = PlainMessage | list[PlainMessage]
 _FAULTS = Refusal, FaultyMessage
 _NO_MESSAGES: list[Message] = []
 
 # Not strict, so that numbers may be in quotes.
-_decode_native: Callable[[bytes], _Parsed] = msgspec.json.Decoder(Message | list[Message], strict=False).decode
+_decode_native = cast(Callable[[bytes], _Parsed], msgspec.json.Decoder(_PLAIN, strict=False).decode)
 
 
 class SiteBatch(NamedTuple):
@@ -112,6 +113,8 @@ class Decoder:
             rejected = rejections.to_list(mapped.rejected, rows.raw.group[mapped.rejected.row], self._sites)
             for index, rejection in self._records(rows, rejected, payloads, source):
                 rejections.add(index, rejection)
+        if rows.noted:
+            mapped = mapped._replace(readings=mapped.readings._replace(note=rows.notes()[mapped.row]))
         batches = self._batches(mapped, rows.raw, rows.history)
         if live_only:
             batches = _without_history(batches, payloads, rejections)

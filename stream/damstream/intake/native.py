@@ -28,6 +28,13 @@ class Message(Struct, gc=False, omit_defaults=True):
     history: bool = False
     calibrated: bool = False  # the names are channel ids and the values final: no rule of the site file applies
     clock_set: bool = False  # a time that looks like an unset clock's is real
+    note: str | None = None  # a remark, kept with each of its readings
+
+
+class PlainMessage(Message, gc=False):
+    """What needs no translation. Any other `quality` fails to parse as this, and so costs good readings nothing."""
+
+    quality: Literal["good", "Good", "GOOD", "ok", "OK"] | float | None = None
 
 
 class FaultyMessage(Message, gc=False):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from damstream import clock
+from damstream.calibration.doubts import doubts
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Channel, Load, Point, Site
 
@@ -45,7 +46,7 @@ def describe_table(site: Site, table: "FileReadings") -> Iterator[str]:
     first = {rejection.reason: rejection for rejection in reversed(table.rejected)}
     for reason, count in Counter(rejection.reason for rejection in table.rejected).most_common():
         yield f"Rejected as {reason}: {count:,}, such as {first[reason].source}: {first[reason].message}"
-    yield from (f"Note: {note}" for note in table.notes)
+    yield from (f"Note: {note}" for note in (*table.notes, *doubts(site, readings)))
 
 
 def _kind(channel: Channel) -> str:

@@ -5,8 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from math import nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -28,13 +27,14 @@ from damstream.intake.spelling import fold
 from damstream.intake.tags import UNKNOWN, on_device
 from damstream.intake.third_party import DeviceReport, JsonObject, Refused, at_most
 from damstream.intake.timestamps import Written
-from damstream.intake.values import Value, read_value, status_words
+from damstream.intake.values import Value, is_flagged, read_value, status_words
 from damstream.types.listing import listing
 from damstream.types.readings import Status
 from damstream.types.records import Rejection
 from damstream.types.site import Site
 
 _FLAGS = ("history", "calibrated", "clock_set")
+_FAULTY: dict[str, Any] = {"note": "rejected"}  # a note keeps a message off the fast path of `RowBuilder`
 _REASONS = {reason.name.lower(): reason for reason in Reason}
 _ESCAPE = re.compile(rb"\\.", re.S)
 
@@ -125,18 +125,20 @@ class Translator:
             raise Refused(
                 Reason.BAD_MESSAGE, "give `point` and `value`, or `values` with a number for each point", site
             )
-        status = Status.MEASURED if part.get("status") is None else words.get(fold(str(part["status"])))
+        marks = [str(part[key]) for key in ("status", "quality") if key in part]
+        flagged = Reason.FLAGGED * any(is_flagged(mark, self._sites[site].files) for mark in marks)
+        status = Status.MEASURED if flagged or part.get("status") is None else words.get(fold(str(part["status"])))
         why = "`status` is dry, not_read, above or below, or is left out" if status is None else None
         for flag in _FLAGS:
             why = why if part.get(flag) in (True, False, None) else f"`{flag}` is true or false"
         time, flags = _time(part.get("time")), {flag: bool(part.get(flag)) for flag in _FLAGS}
         for name, written in chain([] if point is None else [(str(point), part.get("value"))], at_most(values.items())):
             if why:
-                yield _faulty(site, time, name, Reason.BAD_MESSAGE, written, why)
+                yield _reading(site, time, name, written, Value(reason=Reason.BAD_MESSAGE), why)
             else:
                 value = read_value(written, words)
-                value = Value(value.number, status) if status else value
-                yield _reading(site, time, name, written, value, **flags)
+                value = Value(value.number, status) if status else value._replace(reason=value.reason or flagged)
+                yield _reading(site, time, name, written, value, None, note=_text(part.get("note")), **flags)
 
     def _from_device(self, report: DeviceReport, default: str | None) -> Iterator[Translated]:
         devices = [device for device in report.devices if fold(device) in self._devices]
@@ -161,7 +163,7 @@ class Translator:
             lost = [tag for device in devices for tag in self._devices[fold(device)].get(site, ())]
             if not (lost and report.has_data):
                 raise Refused(Reason.NO_CODEC, report.no_codec, site if devices else None)
-            yield from (_faulty(site, time, tag, Reason.NO_CODEC, None, report.no_codec) for tag in lost)
+            yield from (_reading(site, time, tag, None, Value(reason=Reason.NO_CODEC), report.no_codec) for tag in lost)
             return
         for field, written in report.fields.items():
             names = [on_device(device, field) for device in devices] + [*report.names]
@@ -177,25 +179,20 @@ class Translator:
             raise Refused(Reason.UNKNOWN_POINT if devices or report.named_by_user else Reason.UNKNOWN_DEVICE, why, site)
 
 
-def _reading(site: str, time: Written, name: str, written: object, value: Value, **flags: bool) -> Message:
-    if value.reason:
-        return _faulty(site, time, name, Reason(value.reason), written, calibrated=flags.get("calibrated", False))
-    return Message(site, time, name, value.number, None, STATUS_NAMES[value.status], **flags)
-
-
-def _faulty(
-    site: str,
-    time: Written,
-    name: str,
-    reason: Reason,
-    written: object,
-    why: str | None = None,
-    calibrated: bool = False,
-) -> FaultyMessage:
-    """A message for a reading that is to be rejected. Its status keeps it off the fast path of `RowBuilder`."""
+def _reading(
+    site: str, time: Written, name: str, written: object, value: Value, why: str | None = None, **more: Any
+) -> Message:
+    """`more` are further fields of `Message`."""
+    if not value.reason:
+        return Message(site, time, name, value.number, None, STATUS_NAMES[value.status], **more)
     return FaultyMessage(
-        site, time, name, nan, None, "not_read", False, calibrated, reason=reason, written=written, why=why
+        site, time, name, value.number, reason=Reason(value.reason), written=written, why=why, **more | _FAULTY
     )
+
+
+def _text(written: object) -> str | None:
+    """JSON can spell half a surrogate pair, which could not be written out again."""
+    return written.encode(errors="replace").decode() if isinstance(written, str) else None
 
 
 def _time(written: object) -> Written:

@@ -20,6 +20,7 @@ _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,
 _TYPOGRAPHY = str.maketrans("−–—’", "---'")
 _BLANKS = {"", "-", "--", "---", "na", "n/a", "#n/a", "n.a.", "null", "none", "\\n"}
 _ABOVE = ("above", "artesian", "overflow", "overflowing", "overtopped", "over range", "overrange")
+_BAD = re.compile(r"bad.*|invalid|err(or|oneous)?|fault|faulty|fail(ed|ure)?|reject(ed)?")
 _BOUND = re.compile(r"([<≤>≥])=?\s*([^<≤>≥]+)")
 
 
@@ -46,6 +47,12 @@ def status_words(settings: FileSettings) -> dict[str, Status]:
         Status.NOT_READ: ("not read", "not-read", *settings.not_read),
     }
     return {fold(word): status for status in words for word in words[status]}
+
+
+def is_flagged(flag: str, settings: FileSettings) -> bool:
+    """Whether a source's status or quality says that its value is bad. One that is only in doubt is taken."""
+    word = fold(flag)
+    return word in map(fold, settings.bad) or bool(_BAD.fullmatch(word) and word not in status_words(settings))
 
 
 def find_notation(cells: Iterable[str], decimal: str | None, separator: str, where: str) -> Notation:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 EXPORT_COLUMNS = ("time", "point", "value", "status", "revision")  # the first of every export, by which one is known
+LONGEST_NOTE = 500  # characters of a reading's remark that are kept
 
 
 class Status(IntEnum):
@@ -44,6 +45,7 @@ class Readings(NamedTuple):
     # What the calibration was applied to, so that it can be put right later. NaN for a value that none applies to.
     raw: NDArray[np.float64]
     temperature: NDArray[np.float64]
+    note: NDArray[np.object_] | None = None  # each one's remark or None; left out, at no cost, where none has any
 
     @classmethod
     def of(cls, channel: ArrayLike, time: ArrayLike, value: ArrayLike, status: ArrayLike | None = None) -> "Readings":
@@ -59,7 +61,20 @@ class Readings(NamedTuple):
 
     @classmethod
     def join(cls, batches: Sequence["Readings"]) -> "Readings":
-        return cls(*map(np.concatenate, zip(*batches, strict=True))) if batches else cls.of([], [], [])
+        if not batches:
+            return cls.of([], [], [])
+        joined = cls(*map(np.concatenate, zip(*(each.numbers for each in batches), strict=True)))
+        if all(each.note is None for each in batches):
+            return joined
+        return joined._replace(note=np.concatenate([each.notes() for each in batches]))
+
+    @property
+    def numbers(self) -> tuple[NDArray, ...]:
+        """Every column but `note`."""
+        return self[:-1]
+
+    def notes(self) -> NDArray[np.object_]:
+        return np.empty(self.size, object) if self.note is None else self.note
 
     @property
     def size(self) -> int:
@@ -67,7 +82,7 @@ class Readings(NamedTuple):
 
     def take(self, rows: slice | Sequence[int] | NDArray[np.integer] | NDArray[np.bool_]) -> "Readings":
         """The rows picked by a slice, a mask or indices."""
-        return Readings._make([column[rows] for column in self])
+        return Readings._make([None if column is None else column[rows] for column in self])
 
     def in_time_order(self) -> "Readings":
         """Sorted by time, then channel. Loads are the first channels, so they precede the points they explain."""

@@ -118,6 +118,7 @@ class FileSettings(_Part, frozen=True):
     measured: tuple[str, ...] = ()
     above: tuple[str, ...] = ()  # the water is over the top of what can be read
     below: tuple[str, ...] = ()
+    bad: tuple[str, ...] = ()  # flags of values that their source has found wrong
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
