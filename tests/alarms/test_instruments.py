@@ -141,3 +141,11 @@ def test_flagged_values_past_a_limit_raise_one_warning_at_once():
     assert "read 0 m, below its critical limit of 50 m" in dam.last.message
     dam.series(HOUR, P=wavy(24))
     assert dam.told() == ["rejected P cleared"]
+
+
+def test_rain_that_never_falls_is_told_as_a_running_total():
+    dam = Timeline(site_of(Load(id="rain", role="rainfall"), point()))
+    dam.series(rain=[812.4] * 6 + [815.0] * 6)
+    assert dam.told() == ["stuck rain raised warning"] and "running total" in dam.last.message
+    dam.read(rain=0.0)
+    assert dam.told() == ["stuck rain cleared"]

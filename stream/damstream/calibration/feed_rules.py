@@ -1,7 +1,7 @@
 """What a feed does to a raw value, in order: `missing`, `calibration`, `valid`, `dry_level`."""
 
 from collections.abc import Sequence
-from math import inf, nan
+from math import nan
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +65,8 @@ class FeedRules:
         width = max(map(len, code_sets))
         self._codes = np.array([each + (nan,) * (width - len(each)) for each in code_sets])
         self._code_set = np.array([code_sets[rule.codes] for rule in rules])
-        self._any_code = np.array(sorted({code for each in code_sets for code in each} | {inf}))
-        self._smallest_code = abs(self._any_code).min()
+        self._may_be_code = np.zeros(2**16, bool)  # by hash, which spares nearly every value the comparisons
+        self._may_be_code[_hash(np.append(self._codes, -0.0))] = True
         self._never_negative = np.array([rule.never_negative for rule in rules])
         self.calibrations = Calibrations([rule.calibration for rule in rules])
         self._levels = np.array([(*rule.valid, rule.dry_level) for rule in rules], float)  # None becomes NaN
@@ -75,10 +75,8 @@ class FeedRules:
     def failed(self, which: NDArray[np.intp], raw: Floats) -> Mask:
         """Which raw values stand for a failed measurement."""
         failed = overflowed(raw)
-        failed |= (raw < 0) & self._never_negative[which]
-        rows = np.flatnonzero(abs(raw) >= self._smallest_code)
-        rows = rows[self._any_code[self._any_code.searchsorted(raw[rows])] == raw[rows]]
-        if rows.size:
+        failed |= (raw < 0) & self._never_negative.take(which)
+        if (rows := self._may_be_code.take(_hash(raw)).nonzero()[0]).size:
             failed[rows] |= (self._codes[self._code_set[which[rows]]] == raw[rows, None]).any(axis=1)
         return failed
 
@@ -95,6 +93,11 @@ def usable_temperatures(temperature: Floats, zero_temperature: Floats) -> Floats
     highest = np.where(zero_temperature < 32, 85, 185)  # 85 °C is also what a DS18B20 gives after a power cut
     possible = (zero_temperature > 130) | ((temperature > -50) & (temperature < highest))
     return np.where(possible & ~np.isin(temperature, TEMPERATURE_CODES), temperature, nan)
+
+
+def _hash(values: Floats) -> NDArray[np.int64]:
+    """Fibonacci hashing of the bits, to -2¹⁵ up to 2¹⁵."""
+    return values.view(np.int64) * -0x61C8864680B583EB >> 48
 
 
 def overflowed(value: Floats) -> Mask:

@@ -34,7 +34,7 @@ def command(site_file: Path, files: tuple[Path, ...], out: Path, accept_after: s
     span = duration(accept_after) if accept_after else None
     actions = read_events(site, events) if events else []
     table = read_and_report(site, files)
-    replay = Replay(site, table.readings, events=actions, accept_after=span)
+    replay = Replay(site, table.readings, events=actions, rejected=table.rejected, accept_after=span)
     counts: Counter[str] = Counter()
 
     def outputs() -> Iterator[Output]:

@@ -149,7 +149,7 @@ class ChannelMap:
         guessed = 0
         if (reset := self._resets.find(raw.tag, time)).size:
             time_fault[reset if history is None else reset[~history[reset]]] = Reason.UNSET_CLOCK
-        if time_fault.any():
+        if np.count_nonzero(time_fault):
             if (unset := (time_fault == Reason.UNSET_CLOCK) & (abs(time) < 2**50)).any():
                 time_fault[unset & (self._is_calibrated[raw.tag] | (clock_set() if clock_set else False))] = 0
             if guess_repeated_hour:
@@ -157,18 +157,18 @@ class ChannelMap:
                 time_fault[time_fault == Reason.AMBIGUOUS_TIME] = 0
 
         # A value is judged apart from its time, since one with a wrong time must still be checked against limits.
-        row, link = np.arange(len(time)), self._first[raw.tag]
+        row, link = np.arange(len(time)), self._first.take(raw.tag)
         value, status, fault = raw.value, raw.status, raw.reason.copy()
         if self._dated:
             row, link, connected = self._links_at(raw.tag, _likely_time(time, time_fault, now))
             time, time_fault, value, status, fault = time[row], time_fault[row], value[row], status[row], fault[row]
             _set_reason(fault, ~connected, Reason.NOT_CONNECTED)
-        if not raw.tag.all():
+        if np.count_nonzero(raw.tag) < len(raw.tag):
             unknown = (raw.tag[row] == UNKNOWN) & (fault != Reason.UNKNOWN_SITE)
             fault[unknown] = Reason.UNKNOWN_POINT
         measured = status == 0
         rules, given, temperature = self._rules, value, np.full(len(row), nan)
-        if (failed := measured & rules.failed(link, given)).any():
+        if np.count_nonzero(failed := measured & rules.failed(link, given)):
             fault[failed & np.isin(fault, (0, Reason.FLAGGED))] = Reason.NOT_MEASURED
         if rules.calibrations.any:
             temperature = self._temperatures(raw, row, link, time, fault)
@@ -183,19 +183,22 @@ class ChannelMap:
         if self._retired is not None:  # whatever else is wrong with it no longer matters
             retired = _likely_time(time, time_fault, now) >= self._retired[link]
             fault[retired & (fault != Reason.UNKNOWN_SITE)] = Reason.RETIRED
-        has_number = measured | ((status >= Status.ABOVE) & ~overflowed(value)) if status.any() else measured
-        given = np.where(has_number & self._is_raw[link], given, nan)
+        has_number = measured
+        if np.count_nonzero(status):
+            bound = (status >= Status.ABOVE) & ~overflowed(value)
+            has_number, value = measured | bound, np.where(bound | (status == 0), value, nan)
+        given = np.where(has_number & self._is_raw.take(link), given, nan)
         if self._forwarding and fault.any():
             left = (
                 np.isin(fault, _BY_SITE_FILE) & (time_fault == 0) & ~overflowed(given) & ~np.isin(given, FAILURE_CODES)
             )
             status, fault[left] = np.where(left, np.uint8(Status.NOT_READ), status), 0
+            value = np.where(left, nan, value)
 
-        value = np.where(has_number & ((status == 0) | ~measured), value, nan)
-        readings = Readings(self._channel[link], time, value, status, given, temperature)
+        readings = Readings(self._channel.take(link), time, value, status, given, temperature)
         wrong = (time_fault | fault) != 0
         keep = ~wrong & (readings.channel >= 0)  # a thermometer need not be a point itself
-        if keep.all():
+        if np.count_nonzero(keep) == len(keep):
             return Mapped(readings, row, NO_ROWS, guessed)
         rejected = self._rejected(raw, row[wrong], readings.take(wrong), time_fault[wrong], fault[wrong])
         return Mapped(readings.take(keep), row[keep], rejected, guessed)

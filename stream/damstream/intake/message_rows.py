@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
+from operator import attrgetter
 from struct import pack
 from typing import NamedTuple
 
@@ -74,7 +75,8 @@ class RowBuilder:
         rows.raw.status[unusual] = [_STATUS[each.status] for each in others]
         rows.raw.reason[unusual] = [each.reason if isinstance(each, FaultyMessage) else 0 for each in others]
         rows.history[unusual] = [each.history for each in others]
-        rows = rows._replace(noted=any(each.note for each in others))
+        if any(map(attrgetter("note"), others)):
+            rows = rows._replace(noted=True)
         scans = [(each.values, tags) for each, tags in pairs if each.values]
         if not scans:
             return rows

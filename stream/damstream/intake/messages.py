@@ -161,13 +161,13 @@ class Decoder:
         readings, row = mapped.readings, mapped.row
         if not readings.size:
             return []
-        site = self._channel_map.site[raw.tag[row]]
-        if (site[1:] < site[:-1]).any():
+        site = self._channel_map.site.take(raw.tag.take(row))
+        if np.count_nonzero(site[1:] < site[:-1]):
             order = np.argsort(site.astype(np.min_scalar_type(len(self._ids))), kind="stable")  # narrow keys sort fast
             readings, row, site = readings.take(order), row[order], site[order]
-        history = history[row]
-        cuts = np.flatnonzero((site[1:] != site[:-1]) | (history[1:] != history[:-1])) + 1
-        payload = raw.group[row]
+        history = history.take(row)
+        cuts = ((site[1:] != site[:-1]) | (history[1:] != history[:-1])).nonzero()[0] + 1
+        payload = raw.group.take(row)
         return [
             SiteBatch(
                 self._ids[site[start]], bool(history[start]), readings.take(slice(start, end)), payload[start:end]

@@ -85,7 +85,9 @@ class Dataset:
         """Run the readings through the engine as if live, as `damstream replay` does with the same two options."""
         span = None if accept_after is None else duration(str(accept_after))
         actions = [] if events is None else read_events(self.site, Path(events))
-        replay = Replay(self.site, self._found.readings, events=actions, accept_after=span)
+        replay = Replay(
+            self.site, self._found.readings, events=actions, rejected=self._found.rejected, accept_after=span
+        )
         builders = {name: FrameBuilder(kind) for name, kind in RESULTS.items()}
         builders["rejected"].add(self._found.rejected)
         gathered = Gathered()

@@ -8,7 +8,7 @@ import msgspec
 import polars as pl
 
 from damstream.alarms.scan import PAUSE
-from damstream.clock import DAY, FOREVER, to_datetime
+from damstream.clock import DAY, FOREVER, from_rfc3339, to_datetime
 from damstream.engine import Engine, Output
 from damstream.refresh import refresh
 from damstream.refresh.regroup import may_train
@@ -16,7 +16,7 @@ from damstream.refresh.second_process import SecondProcess
 from damstream.refresh.sharing import prepare
 from damstream.types.commands import Accept, Command
 from damstream.types.readings import Readings
-from damstream.types.records import AlarmChange, AuditEntry
+from damstream.types.records import AlarmChange, AuditEntry, Rejection
 from damstream.types.results import RESULTS
 from damstream.types.site import Site
 
@@ -47,6 +47,7 @@ class Replay:
         readings: Readings,
         *,
         events: Sequence[tuple[int, Command]] = (),
+        rejected: Sequence[Rejection] = (),
         accept_after: int | None = None,
     ) -> None:
         # In time order each load precedes the readings that it explains, so none is worth waiting for.
@@ -58,7 +59,9 @@ class Replay:
         self.audit: list[AuditEntry] = []
         self.refusals: list[str] = []
         self._readings, self._accept_after, self._retry_at = readings, accept_after, -FOREVER
-        self._events = sorted(events, key=lambda event: event[0])
+        # Those that their source flags as bad are heard of as they would be live, since they may be a breach.
+        flagged = [(from_rfc3339(each.time), each) for each in rejected if each.reason == "flagged" and each.time]
+        self._events: list[tuple[int, Command | Rejection]] = sorted([*events, *flagged], key=lambda event: event[0])
         self._second = SecondProcess()
 
     @contextmanager
@@ -109,8 +112,8 @@ class Replay:
                 yield from self._carry_out(*self._events.pop(0))
         return tick
 
-    def _carry_out(self, now: int, command: Command) -> Iterator[Output]:
-        yield self.engine.command(command, now)
+    def _carry_out(self, now: int, event: Command | Rejection) -> Iterator[Output]:
+        yield self.engine.reject([event], now) if isinstance(event, Rejection) else self.engine.command(event, now)
         yield from self._rewinds(now)
 
     def _rewinds(self, now: int) -> Iterator[Output]:

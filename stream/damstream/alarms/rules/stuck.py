@@ -15,6 +15,7 @@ from damstream.types.flags import WILD
 FLAT = 3.0  # times the longest flat stretch so far, both in readings and in time
 FLAT_READINGS = 8
 FLAT_TIME = DAY
+TOTAL_TIME = 2 * DAY  # real rain never goes on for so long without once easing
 
 
 class StuckState(Fields):
@@ -34,6 +35,8 @@ def step(state: StuckState, settings: ChannelSettings, profile: Profile, reading
         state.level = _is_stuck(state, profile, settings.resolution, reading.time, reading.value)
         if state.level:
             reading.flags |= WILD
+    elif reading.believed:
+        state.level = _is_total(state, profile, reading.time, reading.value)
     return state.level != before
 
 
@@ -52,6 +55,16 @@ def _is_stuck(state: StuckState, profile: Profile, resolution: float, time: int,
         return False
     by_count = state.flat_readings >= max(FLAT_READINGS, FLAT * state.longest_flat_readings)
     return by_count and time - state.flat_since >= max(FLAT_TIME, FLAT * state.longest_flat_time)
+
+
+@compiled()
+def _is_total(state: StuckState, profile: Profile, time: int, rain: float) -> bool:
+    """Whether a rain gauge gives a running total in place of depths. Once accepted, a run must be much longer."""
+    if profile.count == 0 or rain < profile.value or profile.value == 0:
+        state.flat_since, state.flat_readings = time, 0
+    state.flat_readings += rain == profile.value > 0  # a total stands still in dry weather
+    by_count = state.flat_readings >= max(FLAT_READINGS, FLAT * state.longest_flat_readings)
+    return by_count and time - state.flat_since >= TOTAL_TIME
 
 
 @compiled()
@@ -75,6 +88,11 @@ class Stuck(ArrivalRule):
         reads, profile = self.reads(channel, reading), self.shared[channel]
         if not level:
             return Sentence(reads if reading.dry else f"{reads} and is changing again")
+        if self.context.settings["is_rain"][channel]:
+            return Sentence(
+                f"{reads} and has not fallen since {when(since, self.site)}, so it looks like a running total: "
+                "send the depth since the previous reading"
+            )
         usual = amount(profile["usual_change"], self.site.channels[channel], profile["usual_change"])
         return Sentence(
             f"{reads} and has not changed since {when(since, self.site)} "
