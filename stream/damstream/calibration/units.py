@@ -1,4 +1,4 @@
-"""Converting between units, as people write them in a site file."""
+"""Converting between units, as people write them in site files and in tables of readings."""
 
 import re
 from functools import cache
@@ -15,6 +15,23 @@ if TYPE_CHECKING:
 _NAME = r"(?:[°%]|°?[A-Za-zµμ_]+(?:2O)?)(?:\^?-?[1-4]|[²³])?"
 _PLAIN = re.compile(rf"{_NAME}(?: ?[/*·] ?{_NAME}){{0,3}}")
 _BARE_POWER = re.compile(r"(?<=[a-z])(-?[1-4])\b")  # as in m3/s
+# What loggers and people write for units that Pint knows by another name, or takes for another: C is the coulomb.
+_SPELLINGS = {
+    r"(°|deg(rees?)?|o)? ?_?c(elsius)?|℃": "degC",
+    r"(°|deg(rees?)?|o)? ?_?f(ahrenheit)?": "degF",
+    r"lps|l/seg": "L/s",
+    r"lpm": "L/min",
+    r"cfs|cusecs?": "ft3/s",
+    r"cms|cumecs?": "m3/s",
+    r"gpm": "gal/min",
+    r"mca|mce|mws|mwc": "mH2O",
+    r"metros?|m[eè]tres?|米|msnm|m ?ü ?m": "m",
+    r"[uµμ][eε]|[uµμ]strain|microstrain": "um/m",
+}
+# A level's datum does not change its unit.
+_DATUM = re.compile(
+    r"(m|ft|feet|meters|metres) ?(a?m?sl|a?od|ahd|rl|el|nap|ngf|ü? ?nh?n|navd ?(88)?|ngvd ?(29)?)", re.I
+)
 _DIGITS = 13  # so that 12.3 mm is the very number that 0.0123 m is read as
 
 
@@ -37,9 +54,38 @@ SAME = Conversion()
 @cache
 def conversion(old: str, new: str) -> Conversion | None:
     """SAME for a unit that is given, taken away or respelt; None if either is unknown or their dimensions differ."""
-    old, new = (unit.replace("º", "°") for unit in (old, new))  # many keyboards have only the ordinal sign
     if not old or not new or _letters(old) == _letters(new):
         return SAME
+    old, new = _spelled(old), _spelled(new)
+    if old == new:
+        return SAME
+    # Loggers write in capitals, and a head of water is as good as a length.
+    heads = tuple(re.sub("(?i)[ _]?h2o$", "", unit) for unit in (old, new))
+    return _convert(old, new) or _convert(_lowered(old), _lowered(new)) or _convert(*heads)
+
+
+@cache
+def is_unit(text: str) -> bool:
+    unit = _spelled(text.strip("()[] "))
+    return any(_convert(each, each) for each in (unit, _lowered(unit)))
+
+
+def _spelled(unit: str) -> str:
+    unit = unit.replace("º", "°").replace(".", "").strip()  # many keyboards have only the ordinal sign
+    if level := _DATUM.fullmatch(unit):
+        return level[1].lower()
+    return next((name for spelling, name in _SPELLINGS.items() if re.fullmatch(spelling, unit, re.I)), unit)
+
+
+def _lowered(unit: str) -> str:
+    return (
+        unit
+        if unit in _SPELLINGS.values()
+        else re.sub(r"^mpa$", "MPa", unit.lower()).replace("pa", "Pa").replace("h2o", "H2O")
+    )
+
+
+def _convert(old: str, new: str) -> Conversion | None:
     if not (_PLAIN.fullmatch(old) and _PLAIN.fullmatch(new)):
         return None
     from pint import PintError

@@ -1,4 +1,4 @@
-"""Parsing whole columns of times and values. Polars parses the plain cells, and Python each distinct other one."""
+"""Parsing whole columns of values. Polars parses the plain cells, and Python each distinct other one."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,14 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike, NDArray
 
-from damstream.clock import SECOND
 from damstream.intake.rejections import Reason
-from damstream.intake.timestamps import ABSENT, UNREADABLE, Times, date_order, stamp
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.types.readings import Status
 
-_SERIAL_DAYS = (18_264, 73_051)  # 1950 to 2100 as a spreadsheet counts; as epoch seconds, all within one day of 1970
-_SERIAL_1970 = 25_569
 _SAMPLE = 50_000  # cells that are enough to show how a file writes numbers
 
 
@@ -43,36 +39,23 @@ def each_cell(column: pl.Series, read: Callable[[str], object], dtype: DTypeLike
     return np.array([read(cell) for cell in cells], dtype)[which]
 
 
-def read_times(column: pl.Series, clock: pl.Series | None, order: str | None, where: str) -> Times:
-    if clock is not None:
-        date = as_strings(column).str.strip_chars().str.replace(r"[T ]00:00:00(\.0+)?$", "")
-        column = date + " " + as_strings(clock).fill_null("").str.replace(r"^\d{4}-\d\d-\d\d ", "")
-    elif isinstance(column.dtype, pl.Datetime | pl.Date):
-        local = getattr(column.dtype, "time_zone", None) is None
-        return (column.dt.epoch("us") * 2 + local).fill_null(ABSENT).to_numpy()
-    runs = as_strings(column).fill_null("").rle().struct
-    return np.repeat(_stamps(runs["value"].str.strip_chars(), order, where), runs["len"].to_numpy().astype(np.intp))
+def row_text(columns: list[pl.Series], rows: list[int]) -> list[list[str]]:
+    """The given cells as they were written, for each column."""
+    return [as_strings(column.gather(rows)).fill_null("").to_list() for column in columns]
 
 
-def _stamps(texts: pl.Series, order: str | None, where: str) -> Times:
-    """The stamps of a column of times.
+def sample(column: pl.Series, size: int = 20) -> list[str]:
+    """The first cells that are not empty."""
+    return [cell for cell in map(str.strip, as_strings(column.drop_nulls().head(size))) if cell]
 
-    A million times have few distinct dates and few distinct times of day, so the two are read apart.
-    """
-    serial = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    if serial.count() and serial.is_between(*_SERIAL_DAYS).all():
-        seconds = ((serial - _SERIAL_1970) * 86_400).round().cast(pl.Int64)
-        texts = (seconds * SECOND).cast(pl.Datetime("us")).cast(pl.String).fill_null(texts)
-    # Most dates take ten characters. A time of any other shape is read whole.
-    apart = texts.str.contains(r"^[0-9./-]{10}[T ][0-9]{1,2}:")
-    dates, date = distinct(texts.str.head(10).zip_with(apart, texts))
-    order = date_order(dates, order, where)
-    found = np.array([stamp(each, order) for each in dates], np.int64)[date]
-    rows = np.flatnonzero(apart.to_numpy())
-    of_day = each_cell(texts.filter(apart).str.slice(11), lambda cell: stamp(f"1970-01-01 {cell}"), np.int64)
-    unreadable = (found[rows] == UNREADABLE) | (of_day == UNREADABLE)
-    found[rows] = np.where(unreadable, UNREADABLE, found[rows] - 1 + of_day)  # the time of day says whether it is local
-    return found
+
+def mostly(column: pl.Series, test: Callable[[str], object]) -> bool:
+    passed = [bool(test(cell)) for cell in sample(column)]
+    return any(passed) and 2 * sum(passed) >= len(passed)
+
+
+def holds_numbers(column: pl.Series) -> bool:
+    return mostly(column, lambda cell: not read_value(cell, {}, Notation(grouped=True)).reason)
 
 
 def read_values(column: pl.Series, words: dict[str, Status], decimal: str | None, separator: str, where: str) -> Values:

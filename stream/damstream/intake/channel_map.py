@@ -66,6 +66,7 @@ class ChannelMap:
         self._forwarding = forwarding
         self.tags: dict[str, Tags] = {}
         self.calibrated: dict[str, Tags] = {}  # by channel id, for values that are final
+        self.fed: dict[int, list[tuple[Channel, Feed]]] = {}  # by tag
         self._site_of = [0]
         links = [_TagLink(UNKNOWN)]
         for number, site in enumerate(sites):
@@ -99,6 +100,7 @@ class ChannelMap:
             channel, probe = site.channels[index], thermometer_of(feed)
             linked.add(name := on_device(feed.device, name))
             tag, thermometer = named[name], named[probe] if probe else UNKNOWN
+            self.fed.setdefault(tag, []).append((channel, feed))
             rule = FeedRule.of(channel, feed)
             links.append(_TagLink(tag, index, feed.since, until, rule, is_raw, thermometer, channel.retired))
 
@@ -140,12 +142,16 @@ class ChannelMap:
         guess_repeated_hour: bool = False,
         history: Mask | None = None,
         clock_set: Callable[[], Mask] | None = None,
+        timezone: str | None = None,
+        converted: NDArray[np.float64] | None = None,
     ) -> Mapped:
         """Apply every rule on times and values. A row gives a reading for each channel that its tag then feeds.
 
         `clock_set` gives the rows whose sender knows that a time that looks like an unset clock's is real.
+        site's. `converted` has the values in their channels' units: fault codes are looked for before that.
         """
-        time, time_fault = to_instants(raw.stamp, self._zones, self._zone, raw.tag, raw.group, now)
+        zones = (timezone,) * len(self._zones) if timezone else self._zones
+        time, time_fault = to_instants(raw.stamp, zones, self._zone, raw.tag, raw.group, now)
         guessed = 0
         if (reset := self._resets.find(raw.tag, time)).size:
             time_fault[reset if history is None else reset[~history[reset]]] = Reason.UNSET_CLOCK
@@ -170,6 +176,9 @@ class ChannelMap:
         rules, given, temperature = self._rules, value, np.full(len(row), nan)
         if np.count_nonzero(failed := measured & rules.failed(link, given)):
             fault[failed & np.isin(fault, (0, Reason.FLAGGED))] = Reason.NOT_MEASURED
+        if converted is not None:
+            value = given = np.where(fault == Reason.NOT_MEASURED, given, converted[row])
+            raw = raw._replace(value=converted)
         if rules.calibrations.any:
             temperature = self._temperatures(raw, row, link, time, fault)
             value = rules.calibrations.apply(link, given, temperature)

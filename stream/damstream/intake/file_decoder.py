@@ -2,30 +2,37 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from math import nan
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
-from damstream.clock import FOREVER
+from damstream.calibration.units import SAME, Conversion, conversion
+from damstream.clock import DAY, FOREVER
 from damstream.errors import InputError
-from damstream.intake.cells import each_cell
+from damstream.intake.cells import distinct, each_cell, row_text
 from damstream.intake.channel_map import ChannelMap, RawReadings
-from damstream.intake.column_roles import ColumnRoles, find_roles, split_unit, usual_names
+from damstream.intake.column_feeds import ColumnFeeds
+from damstream.intake.column_roles import ColumnRoles, find_roles, usual_names
 from damstream.intake.exported import exported_tags, in_force_only, is_export
 from damstream.intake.formats import Payloads, open_file
+from damstream.intake.layout import plain_tables
 from damstream.intake.messages import Decoder
 from damstream.intake.rejections import Reason, RejectedReading, RejectedRows, explain, reject
-from damstream.intake.sheets import Sheet
-from damstream.intake.spelling import fold
-from damstream.intake.tags import UNKNOWN, on_device
-from damstream.intake.unpivot import Cells, read_cells, row_text
+from damstream.intake.sheets import NoTable, Sheet
+from damstream.intake.spelling import fold, split_unit
+from damstream.intake.stated_units import StatedUnits
+from damstream.intake.tags import UNKNOWN
+from damstream.intake.timestamps import UNREADABLE
+from damstream.intake.unpivot import Cells, Label, find_labels, read_cells
+from damstream.intake.zones import apply_stated_zone
 from damstream.types.listing import listing
 from damstream.types.readings import Readings
 from damstream.types.records import Rejection
-from damstream.types.site import Site
+from damstream.types.site import SETTING, Layout, Site, layout_of
 
 _DIGIT = re.compile(r"\d")
 _NOTHING = Readings.of([], [], [])
@@ -42,6 +49,7 @@ class SheetReadings(NamedTuple):
     rejected: tuple[Rejection, ...] = ()
     empty: int = 0
     end_line: int = FOREVER  # after a table's last row. A row counts as one line, whatever it takes in the file
+    table: tuple[str, str] = ("", "")  # a TOA5 table's station and name
 
 
 class FileDecoder:
@@ -53,8 +61,7 @@ class FileDecoder:
     def __init__(self, site: Site, *, limited: bool = False, forwarding: bool = False) -> None:
         self._site, self._limited, self._forwarding = site, limited, forwarding
         self._channel_map = ChannelMap([site], forwarding=forwarding)
-        self._tags = self._channel_map.tags[site.id]
-        self._usual = usual_names(site.files)
+        self._feeds = ColumnFeeds(site, self._channel_map)
 
     def read(self, data: bytes, name: str, now: int, skipped_lines: int = 0, new_from: int = 0) -> list[SheetReadings]:
         """`skipped_lines` were cut out of a long file, and count in line numbers.
@@ -62,53 +69,65 @@ class FileDecoder:
         The lines before number `new_from` have been read before. They give no rejections, and no readings if they are
         messages, which need no context.
         """
-        found = open_file(data, name, self._site.files.encoding, self._recognises)
+        layouts, feeds = partial(layout_of, self._site.files, self._site.layouts, name), self._feeds
+        usual = set().union(*map(usual_names, (self._site.files, *self._site.layouts)))
+        found = open_file(
+            data, name, layouts, lambda cell: fold(split_unit(cell)[0]) in usual or feeds.is_instrument(cell)
+        )
         if isinstance(found, Payloads):
             lines = np.array(found.lines, np.intp) + skipped_lines
             first = int(np.searchsorted(lines, new_from)) if found.by_line else 0
             return [self._messages(found.payloads[first:], lines[first:], name, now)]
         parts = []
         for sheet in in_force_only(found):
-            try:
-                roles = find_roles(sheet, self._site.files, self._tags.__getitem__)
-            except InputError as error:
-                if len(found) == 1:
-                    raise
-                parts.append(SheetReadings(sheet.place, [f"left out {error}"]))  # a cover, notes or a chart
-            else:
-                parts.append(
-                    self._sheet(sheet._replace(first_line=sheet.first_line + skipped_lines), roles, now, new_from)
+            layout = layouts(sheet.tab)
+            if "*" in layout.ignore or (sheet.hidden and not layout.sheet):
+                why = (
+                    "the site file ignores it"
+                    if layout.ignore
+                    else "it is hidden; to read it, name it under [[layouts]]"
                 )
+                parts.append(SheetReadings(sheet.place, [f"left out {sheet.place}: {why}"], "*" in layout.ignore))
+                continue
+            sheet = sheet._replace(first_line=sheet.first_line + skipped_lines, title=layout.name or sheet.title)
+            for table in plain_tables(sheet, layout, feeds.is_instrument):
+                try:
+                    roles = find_roles(table, layout, feeds.tag)
+                except NoTable as error:
+                    if len(found) == 1:
+                        raise
+                    parts.append(SheetReadings(sheet.place, [f"left out {error}"]))  # a cover, notes or a chart
+                else:
+                    parts.append(self._table(table, roles, layout, now, new_from))
         return parts or [SheetReadings(name, [f"{name} is empty"])]
 
-    def _recognises(self, cell: str) -> bool:
-        name = split_unit(cell)[0]
-        return fold(name) in self._usual or self._tags[cell] != UNKNOWN or self._tags[name] != UNKNOWN
-
-    def _sheet(self, sheet: Sheet, roles: ColumnRoles, now: int, new_from: int) -> SheetReadings:
-        if roles.point is None:
-            found = {number: self._tag(sheet.names[number], sheet.device) for number in roles.others}
-            if roles.value is not None:  # a table of one instrument is named after it
-                found[roles.value] = self._tag(sheet.names[roles.value], None) or self._tags[sheet.title]
-            columns = [number for number, tag in found.items() if tag != UNKNOWN]
-            unused = [number for number in found if found[number] == UNKNOWN]
+    def _table(self, sheet: Sheet, roles: ColumnRoles, layout: Layout, now: int, new_from: int) -> SheetReadings:
+        labels, places = find_labels(sheet, roles)
+        if is_export(sheet):
+            tags = np.array(exported_tags(self._site, self._channel_map, [each.name for each in labels]), np.intp)
         else:
-            columns, unused = [roles.value or 0], roles.others
-        left = [sheet.names[each] or f"column {each + 1}" for each in unused if sheet.columns[each].count()]
+            tags = self._feeds.tags(sheet, roles, labels, layout)
+        units = self._conversions(sheet, labels, tags, layout)
+        if roles.point is None:
+            _one_column_each(sheet, labels, tags, [how != SAME for _, how in units])
+            fed = {label.column for label, tag in zip(labels, tags, strict=True) if tag}
+            places = {number: place for number, place in places.items() if number in fed}
+        unused = [
+            each for each in dict.fromkeys([*roles.others, *(label.column for label in labels)]) if each not in places
+        ]
+        left = [
+            Label(each, sheet.groups[each] if sheet.groups else "", sheet.names[each]).text
+            for each in unused
+            if sheet.columns[each].count()
+        ]
         notes = [f"{sheet.place}: columns that feed no point: {listing(left)}"] if left else []
-        if not columns:
+        if not places:
             return SheetReadings(sheet.place, notes or [f"{sheet.place} has no readings"])
 
-        cells = read_cells(sheet, roles, columns, self._site.files)
-        if roles.point is None:
-            tags = np.array([found[number] for number in columns])
-        else:
-            if is_export(sheet):
-                tags = np.array(exported_tags(self._site, self._channel_map, cells.names), np.intp)
-            else:
-                tags = np.array([self._tags[name] for name in cells.names], np.intp)
-            unknown = [cells.names[each] for each in np.flatnonzero(np.bincount(cells.name)) if not tags[each]]
-            notes += [f"{sheet.place}: names that feed no point: {listing(unknown)}"] * bool(unknown)
+        cells = read_cells(sheet, roles, places, layout, self._feeds.is_instrument)
+        present = np.flatnonzero(np.bincount(cells.label)).tolist()
+        if unknown := dict.fromkeys(labels[each].text for each in present if not tags[each]):
+            notes.append(f"{sheet.place}: names that feed no point: {listing(unknown)}")
         if cells.unknown_statuses:
             advice = "list each under `measured`, `dry` or `not_read` in [files]"
             notes.append(
@@ -117,43 +136,74 @@ class FileDecoder:
         if roles.site is not None:
             ours = each_cell(sheet.columns[roles.site], lambda cell: fold(cell) in ("", fold(self._site.id)), bool)
             cells.values.reason[~ours[cells.row]] = Reason.UNKNOWN_SITE
-        raw = RawReadings(tags[cells.name], cells.stamp, *cells.values, np.zeros(len(cells.row), np.intp))
-        mapped = self._channel_map.read(raw, now, guess_repeated_hour=True)
+        converted = None
+        for given, how in dict.fromkeys(units[each] for each in present if units[each][1] != SAME):
+            these = np.array([each == (given, how) for each in units])
+            rows, converted = these[cells.label], cells.values.number.copy() if converted is None else converted
+            if how is None:
+                cells.values.reason[rows & (cells.values.reason == 0) & ~np.isnan(converted)] = Reason.WRONG_UNIT
+            else:
+                converted[rows] = how.apply(converted[rows])
+                names = listing(dict.fromkeys(labels[each].text for each in np.flatnonzero(these)))
+                notes.append(f"{sheet.place}: converted from {given}: {names}")
+        stamp, zone = apply_stated_zone(cells.stamp, sheet, roles.time, layout.timezone, self._site.timezone)
+        _check_told_apart(sheet, roles, unused, cells, tags, stamp)
+        raw = RawReadings(tags[cells.label], stamp[cells.row], *cells.values, np.zeros(len(cells.row), np.intp))
+        mapped = self._channel_map.read(raw, now, guess_repeated_hour=True, timezone=zone, converted=converted)
         if mapped.guessed:
             notes.append(f"{sheet.place}: {mapped.guessed} readings in an hour that came twice are put in the first")
-        wrong = mapped.rejected.take(cells.row[mapped.rejected.row] + sheet.first_line >= new_from)
+        line = cells.row // sheet.rows_a_line + sheet.first_line
+        wrong = mapped.rejected.take(line[mapped.rejected.row] >= new_from)
+        if roles.point is None:  # as a column that feeds no point is only named, so is another station
+            wrong = wrong.take(wrong.reason != Reason.UNKNOWN_POINT)
         wrong, unlisted = wrong.shortened(self._site.id, sheet.place) if self._limited else (wrong, [])
-        rejected = (*self._rejections(sheet, roles, columns, cells, wrong), *unlisted)
-        line = cells.row[mapped.row] + sheet.first_line
-        understood, end_line = bool(tags.any() or not cells.row.size), sheet.first_line + len(sheet.columns[0])
-        return SheetReadings(sheet.place, notes, understood, mapped.readings, line, rejected, cells.empty, end_line)
+        rejected = (*self._rejections(sheet, roles, labels, [unit for unit, _ in units], cells, wrong), *unlisted)
+        understood, end_line = (
+            bool(tags.any() or not cells.row.size),
+            sheet.first_line + len(stamp) // sheet.rows_a_line,
+        )
+        table = (sheet.device, sheet.tab) if sheet.device else ("", "")
+        return SheetReadings(
+            sheet.place, notes, understood, mapped.readings, line[mapped.row], rejected, cells.empty, end_line, table
+        )
 
-    def _tag(self, header: str, device: str | None) -> int:
-        """A header may end in a unit, which must then be the channel's: "PZ1 (Hz)" is not "PZ1 (m)"."""
-        if tag := self._tags[on_device(device, header)] or self._tags[header]:
-            return tag
-        name, unit = split_unit(header)
-        return self._tags[name] if self._units.get(fold(name), "") in ("", fold(unit)) else UNKNOWN
-
-    @cached_property
-    def _units(self) -> dict[str, str]:
-        """By each id, present or earlier, of the channels whose raw values are in their own unit."""
-        plain = [each for each in self._site.channels if not any(feed.calibration for feed in each.feeds)]
-        return {fold(name): fold(channel.unit) for channel in plain for name in (channel.id, *channel.was)}
+    def _conversions(
+        self, sheet: Sheet, labels: list[Label], tags: NDArray, layout: Layout
+    ) -> list[tuple[str, Conversion | None]]:
+        """Each label's stated unit, and its conversion or None. Takes the tag from a column that is something else."""
+        found, wanted = [], list(map(self._feeds.unit, tags.tolist()))
+        stated = StatedUnits(sheet, layout, set(wanted) - {""})
+        for number, (label, unit) in enumerate(zip(labels, wanted, strict=True)):
+            given, is_sure = stated.of(label) if unit else ("", False)
+            how = conversion(given, unit)
+            if how is None and given == split_unit(label.name)[1] and not self._feeds.is_whole_name(label.name):
+                tags[number] = UNKNOWN  # "PZ1 (Hz)" is not "PZ1 (m)"
+            found.append((given, how if is_sure else how or SAME))
+        return found
 
     def _rejections(
-        self, sheet: Sheet, roles: ColumnRoles, columns: list[int], cells: Cells, rejected: RejectedRows
+        self,
+        sheet: Sheet,
+        roles: ColumnRoles,
+        labels: list[Label],
+        units: list[str],
+        cells: Cells,
+        rejected: RejectedRows,
     ) -> Iterator[Rejection]:
-        column_of = cells.name[rejected.row] * (roles.point is None)
+        column_of = np.array([label.column for label in labels], np.intp)[cells.label[rejected.row]]
         for column in np.unique(column_of).tolist():
             found = rejected.take(column_of == column)
             rows = cells.row[found.row].tolist()
-            written = row_text(sheet, rows, [roles.time, columns[column]])
-            for (cell, code, _, channel, instant, number), row, time, value in zip(
+            written = row_text([sheet.columns[each] for each in (column, *roles.time.values())], rows)
+            for (cell, code, _, channel, instant, number), row, value, *parts in zip(
                 found.each(), rows, *written, strict=True
             ):
-                name, source = cells.names[cells.name[cell]], f"{sheet.place}:{sheet.first_line + row}"
-                why = explain(Reason(code), name, time, value)
+                name, time = labels[cells.label[cell]].text, " ".join(parts)
+                value += f" {units[cells.label[cell]]}" * (code == Reason.WRONG_UNIT)
+                source, why = (
+                    f"{sheet.place}:{sheet.first_line + row // sheet.rows_a_line}",
+                    explain(Reason(code), name, time, value),
+                )
                 # A row with no digit for a time is more likely a total or a limit than a reading.
                 reading = RejectedReading.of(self._site, channel, instant, number if _DIGIT.search(time) else nan)
                 yield reject(self._site.id, Reason(code), source, f"{time},{name},{value}", why, reading)
@@ -170,3 +220,43 @@ class FileDecoder:
         readings = Readings.join([batch.readings for batch in decoded.batches])
         rows = np.concatenate([np.zeros(0, np.intp), *(batch.message for batch in decoded.batches)])
         return SheetReadings(name, [], True, readings, lines[rows], tuple(decoded.rejected))
+
+
+def _one_column_each(sheet: Sheet, labels: list[Label], tags: NDArray[np.intp], is_converted: list[bool]) -> None:
+    """Of two columns for one channel, take the tag from that in another unit. Stop if that does not settle it."""
+    first: dict[int, int] = {}
+    for number in sorted(np.flatnonzero(tags).tolist(), key=is_converted.__getitem__):
+        chosen = first.setdefault(tags[number], number)
+        one, other = labels[chosen], labels[number]
+        if one.column != other.column and is_converted[chosen] != is_converted[number]:
+            tags[number] = UNKNOWN
+        elif one.column != other.column and not sheet.columns[one.column].equals(sheet.columns[other.column]):
+            raise InputError(
+                f"{sheet.place}: columns {one.column + 1} and {other.column + 1}, {one.text!r} and {other.text!r}, "
+                "feed the same point; give each a name of its own"
+            )
+
+
+def _check_told_apart(
+    sheet: Sheet, roles: ColumnRoles, unused: list[int], cells: Cells, tags: NDArray, stamp: NDArray
+) -> None:
+    """Stop if many values would replace one another that a column tells apart, as a time of day or a station does."""
+    counts = (stamp[cells.row] > UNREADABLE) & (tags[cells.label] != UNKNOWN) if unused else np.zeros(0, bool)
+    if not counts.any():
+        return
+    row = cells.row[counts]
+    keys = pl.DataFrame([tags[cells.label[counts]], stamp[row], cells.values.number[counts]], ["tag", "time", "value"])
+    times = keys.n_unique(["tag", "time"])
+    if 3 * times > 2 * len(keys) or 3 * times > 2 * (values := keys.n_unique()):
+        return
+    dates_only = "clock" not in roles.time and not ((stamp[row] >> 1) % DAY).any()
+    for number in unused:
+        texts, which = distinct(sheet.columns[number])
+        is_key = (dates_only or len(texts) < len(which)) and all(texts[each] for each in np.unique(which[row]))
+        if is_key and keys.with_columns(value=which[row]).n_unique() >= values:
+            name = sheet.names[number]
+            raise InputError(
+                f"{sheet.place}: rows of the same time differ in {name!r}; if that is the time of day, name it and the "
+                f'date with time = ["...", "{name}"]; if it says whose the row is, set device = "{name}"; '
+                f'and if later rows correct earlier ones, ignore = "{name}", {SETTING}'
+            )

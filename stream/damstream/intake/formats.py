@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
-from damstream.intake.sheets import Recognise, Sheet, as_text, binary_sheets, is_text, json_sheet, text_sheet
+from damstream.intake.header import Recognise
+from damstream.intake.sheets import Sheet, as_text, binary_sheets, is_text, json_sheet, text_sheet
 from damstream.intake.third_party import is_senml, is_thingsboard_gateway
+from damstream.types.site import Layout
 
 _JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 _MESSAGE_KEYS = {"point", "values", "deviceInfo", "end_device_ids", "result", "fields", "metrics", "n", "bn"}
@@ -21,14 +24,19 @@ class Payloads(NamedTuple):
     by_line: bool = True  # false for one JSON document, whose `lines` number its messages
 
 
-def open_file(data: bytes, name: str, encoding: str | None, recognise: Recognise) -> list[Sheet] | Payloads:
+def open_file(data: bytes, name: str, layout: Callable[[str], Layout], recognise: Recognise) -> list[Sheet] | Payloads:
+    """`layout` gives that of a sheet of this file, by the sheet's name."""
     title = PurePath(name).stem
     if not is_text(data):
-        return binary_sheets(data, name, title, recognise)
-    text = as_text(data, name, encoding)
+        return binary_sheets(data, name, title, recognise, lambda tab: layout(tab).header_line)
+    text = as_text(data, name, layout("").encoding)
     if not text or text.isspace():
         return []
-    return _json(text, name, title) if _JSON.match(text) else [text_sheet(text, name, title, recognise)]
+    return (
+        _json(text, name, title)
+        if _JSON.match(text)
+        else [text_sheet(text, name, title, recognise, layout("").header_line)]
+    )
 
 
 def _json(text: str, name: str, title: str) -> list[Sheet] | Payloads:

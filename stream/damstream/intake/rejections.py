@@ -48,15 +48,18 @@ class Reason(IntEnum):
     INPUT_GAP = auto()
     MISSED_UPLINKS = auto()
     NOT_ALLOWED = auto()
+    WRONG_UNIT = auto()
 
 
 # How a reading's fault is told, after the name of its channel.
 _ADVICE = {
-    Reason.BAD_ROW: "the row has more cells than the header; put quotes around cells that hold the separator",
+    Reason.BAD_ROW: "the row has more or fewer cells than the header; put quotes around cells that hold the separator",
     Reason.UNKNOWN_SITE: "the site is not one of those configured",
     Reason.UNKNOWN_POINT: "the site has no such point or channel; add it to the site file",
     Reason.NOT_CONNECTED: "the channel feeds no point at {time}; see the dates of the changes in the site file",
     Reason.RETIRED: "it is `retired` in the site file, and is no longer read at {time}",
+    Reason.WRONG_UNIT: "{value} cannot be converted to the point's `unit`; if that is another name for a known unit, "
+    'say which with units = {{ "AS WRITTEN" = "m" }} under [files] in the site file',
     Reason.NO_TIME: "the reading has no time",
     Reason.BAD_TIME: "{time!r} is not a time; write it as 2012-05-01T06:00:00Z, or as seconds since 1970",
     Reason.SKIPPED_TIME: "{time} was skipped when the clocks went forward; if the logger keeps standard time, "

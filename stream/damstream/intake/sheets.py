@@ -1,35 +1,27 @@
 """A file of any tabular format as named columns, without its title rows."""
 
-import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from damstream.errors import InputError
 from damstream.intake.charset import decode_text
-from damstream.intake.timestamps import is_date
-from damstream.intake.workbook_size import MOST_CELLS, check_workbook_size
+from damstream.intake.header import TITLE_ROWS, Header, Recognise, find_header, likeliest, split_aligned, split_line
+from damstream.intake.workbook import MOST_CELLS, prepare_workbook
 
 if TYPE_CHECKING:
     import polars as pl
 
-# Says whether a cell is a name that the header would hold.
-Recognise = Callable[[str], bool]
+HeaderLine = Callable[[str], int | None]  # for a sheet's name, the line that the site file gives
 
-_SEPARATORS = ",;\t|"
-_TITLE_ROWS = 100  # how far down a header is looked for
-_DATED_TITLES = 8  # after more rows with a date than this, the readings have begun
-_NAMES_SEEN = 40  # cells of a row that are enough to tell what it is
-_NUMBER = re.compile(r"-?\d+[.,]?\d*")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SERIAL = re.compile(r"(?:serial[ _]?(?:number|no)?|s/n)\W*(\w*\d\w*)", re.I)
 _NOT_TABLES = (b"\x1f\x8b", b"%PDF", b'"TOB')  # gzip, PDF and Campbell's binary files
 
 
-class Header(NamedTuple):
-    names: list[str]
-    line: int  # counted from 1
-    separator: str
+class NoTable(InputError):
+    """A sheet has no header, or no times."""
 
 
 class Sheet(NamedTuple):
@@ -39,7 +31,22 @@ class Sheet(NamedTuple):
     columns: "list[pl.Series]"  # text has one more than `names`: the cells of rows that are too long
     first_line: int
     separator: str = ""
-    device: str | None = None
+    device: str | None = None  # a TOA5 table's station
+    tab: str = ""  # the name of a workbook's sheet, or of a TOA5 table
+    hidden: bool = False
+    serial_1970: int = 25_569  # 1 January 1970 as a spreadsheet's day
+    titles: Sequence[list[str]] = ()  # the rows above the header
+    # What `layout.plain_tables` finds:
+    over: Sequence[str] = ()  # the row just above the names
+    groups: Sequence[str] = ()  # each column's upper name, if the header has two rows of names
+    under: Sequence[list[str]] = ()  # rows of units and the like
+    rows_a_line: int = 1
+
+    @property
+    def serial(self) -> str:
+        """The serial number that a title gives, as the file of one instrument does."""
+        match = _SERIAL.search(" ".join(cell for row in self.titles for cell in row))
+        return match[1] if match else ""
 
 
 def is_text(data: bytes) -> bool:
@@ -53,52 +60,29 @@ def as_text(data: bytes, name: str, encoding: str | None) -> str:
     return text if "\n" in text else text.replace("\r", "\n")
 
 
-def find_header(text: str, recognise: Recognise) -> Header:
-    lines = text[: 2**22].split("\n", _TITLE_ROWS)[:_TITLE_ROWS]
-    ways = (
-        Header(split_line(line, separator), number, separator)
-        for number, line in enumerate(lines, 1)
-        for separator in [each for each in _SEPARATORS if each in line] or ","
-    )
-    return _likeliest(ways, recognise)
-
-
-def _likeliest(rows: Iterable[Header], recognise: Recognise) -> Header:
-    """The row that has no date and the most names we know, or failing that the most words."""
-    best, found, dated = (-1, -1), Header([], 0, ","), 0
-    for row in rows:
-        cells = [cell for cell in row.names if cell]
-        if any(map(is_date, cells[:_NAMES_SEEN])):
-            fits = best[0] > 0 and len(row.names) == len(found.names) and any(map(_NUMBER.fullmatch, cells))
-            if fits or (dated := dated + 1) > _DATED_TITLES:
-                break
-            continue
-        words = sum(any(map(str.isalpha, cell)) for cell in cells)
-        if (score := (sum(map(recognise, cells[:_NAMES_SEEN])) * (len(cells) > 1), words)) > best:
-            best, found = score, row
-    return found
-
-
-def split_line(line: str, separator: str) -> list[str]:
-    try:
-        return [
-            cell.strip() for cell in next(csv.reader([line.strip("\r\n")], delimiter=separator, skipinitialspace=True))
-        ]
-    except (csv.Error, StopIteration):
-        return [line]
-
-
-def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
+def text_sheet(text: str, name: str, title: str, recognise: Recognise, line: int | None) -> Sheet:
     import polars as pl
 
-    device = None
+    if re.match(r"\s*<(\?xml|!doctype|html|table)", text, re.I):
+        raise InputError(f"{name} is XML or HTML, which is not read; export it as CSV")
     top = split_line(text[:1000].partition("\n")[0], ",")
-    if len(top) > 1 and top[0] == "TOA5":  # the station, then names, units and processing, a line each
-        header, device = Header(split_line([*text.split("\n", 2), ""][1], ","), 2, ","), top[1]
+    is_toa5 = len(top) > 1 and top[0] == "TOA5"  # the station, then names, units and processing, a line each
+    header = (
+        Header(split_line([*text.split("\n", 2), ""][1], ","), 2, ",")
+        if is_toa5
+        else find_header(text, recognise, line)
+    )
+    *above, body = (text + "\n" * (text.count("\n", 0, 2**22) < header.line)).split("\n", header.line)
+    sheet = Sheet(name, title, header.names, [], header.line + 1, header.separator)
+    if is_toa5:
+        sheet = sheet._replace(device=top[1], tab=top[-1])
     else:
-        header = find_header(text, recognise)
-    body = "".join(text.split("\n", header.line)[header.line :])
+        sheet = sheet._replace(titles=[split_line(each, header.separator.strip() or "\t") for each in above[:-1]])
     _check_density(body.count("\n"), len(header.names), len(text), name)
+    if header.separator == " ":
+        names, rows = split_aligned(above[-1], body.removesuffix("\n").split("\n"))
+        columns = [pl.Series([cell or None for cell in cells], dtype=pl.String) for cells in zip(*rows, strict=True)]
+        return sheet._replace(names=names, columns=columns)
     schema = {str(number): pl.String for number in range(len(header.names) + 1)}
     # A first row of full width, since polars takes the number of columns from it.
     data = (header.separator.join(schema) + "\n" + body).encode()
@@ -108,7 +92,7 @@ def text_sheet(text: str, name: str, title: str, recognise: Recognise) -> Sheet:
         # A quote is left open, as when a logger loses power in mid-line: keep the damage to that line.
         rows = [(split_line(line, header.separator) + [""] * len(schema))[: len(schema)] for line in body.split("\n")]
         frame = pl.DataFrame(rows, schema, orient="row")
-    return Sheet(name, title, header.names, frame.get_columns(), header.line + 1, header.separator, device)
+    return sheet._replace(columns=frame.get_columns())
 
 
 def _check_density(rows: int, columns: int, written: int, name: str) -> None:
@@ -120,30 +104,30 @@ def _check_density(rows: int, columns: int, written: int, name: str) -> None:
         raise InputError(f"{name} has {columns:,} columns, but its {rows:,} rows leave nearly all of them out")
 
 
-def binary_sheets(data: bytes, name: str, title: str, recognise: Recognise) -> list[Sheet]:
+def binary_sheets(data: bytes, name: str, title: str, recognise: Recognise, line: HeaderLine) -> list[Sheet]:
     import fastexcel
     import polars as pl
 
     try:
         if data.startswith(_WORKBOOKS):
-            return list(_workbook(data, name, title, recognise))
+            return list(_workbook(data, name, title, recognise, line))
         frame = pl.read_parquet(io.BytesIO(data))
         return [Sheet(name, title, [each.strip() for each in frame.columns], frame.get_columns(), 1)]
     except (fastexcel.FastExcelError, pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"{name} is damaged or cannot be read: {str(error).splitlines()[0]}") from None
 
 
-def _workbook(data: bytes, name: str, title: str, recognise: Recognise) -> Iterator[Sheet]:
+def _workbook(data: bytes, name: str, title: str, recognise: Recognise, header_line: HeaderLine) -> Iterator[Sheet]:
     import fastexcel
     import polars as pl
 
-    if data.startswith(b"PK"):
-        check_workbook_size(data, name)
+    data, from_1904 = prepare_workbook(data, name) if data.startswith(b"PK") else (data, False)
     book = fastexcel.read_excel(data)
     for tab in book.sheet_names:
-        cells, numbers = (
-            book.load_sheet(tab, header_row=None, skip_rows=0, dtypes=kind).to_polars() for kind in ("string", "float")
+        as_cells, as_numbers = (
+            book.load_sheet(tab, header_row=None, skip_rows=0, dtypes=kind) for kind in ("string", "float")
         )
+        cells, numbers = as_cells.to_polars(), as_numbers.to_polars()
         if cells.is_empty():
             continue
         # As text, a number is rounded to nine decimals.
@@ -153,10 +137,21 @@ def _workbook(data: bytes, name: str, title: str, recognise: Recognise) -> Itera
             ).to_series()
             for text, exact in zip(cells, numbers, strict=True)
         ]
-        top = [[(cell or "").strip() for cell in row] for row in cells.head(_TITLE_ROWS).rows()]
-        names, line, _ = _likeliest((Header(row, number, "") for number, row in enumerate(top, 1)), recognise)
+        top = [[(cell or "").strip() for cell in row] for row in cells.head(TITLE_ROWS).rows()]
+        names, line, _ = likeliest(
+            (Header(row, number, "") for number, row in enumerate(top, 1)), recognise, header_line(tab)
+        )
         place, label = (f"{name}[{tab}]", tab) if len(book.sheet_names) > 1 else (name, title)
-        yield Sheet(place, label, names, [column[line:] for column in columns], line + 1)
+        sheet = Sheet(
+            place,
+            label,
+            names,
+            [column[line:] for column in columns],
+            line + 1,
+            tab=tab,
+            titles=top[: max(line - 1, 0)],
+        )
+        yield sheet._replace(hidden=as_cells.visible != "visible", serial_1970=sheet.serial_1970 - 1462 * from_1904)
 
 
 def json_sheet(records: list[dict[str, object]], name: str, title: str) -> Sheet:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 _ACCENTS = re.compile("[\u0300-\u036f\u200b\ufeff]")
+_UNIT = re.compile(r"(.*\S) ?[(\[（]([^()\[\]]*[^\d,()\[\]][^()\[\]]*)[)\]）]")
 _GAPS = re.compile(r"[\s_]+")
 
 
@@ -16,6 +17,15 @@ def fold(name: str) -> str:
     True
     """
     return _GAPS.sub(" ", _ACCENTS.sub("", unicodedata.normalize("NFKD", name))).strip().casefold()
+
+
+def split_unit(name: str) -> tuple[str, str]:
+    """
+    >>> split_unit("PZ1 (m)"), split_unit("VW(1)")
+    (('PZ1', 'm'), ('VW(1)', ''))
+    """
+    match = _UNIT.fullmatch(" ".join(name.split())) if len(name) < 300 else None
+    return (match[1], match[2].strip()) if match else (name, "")
 
 
 def did_you_mean(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from damstream.clock import DAY, HOUR, MINUTE, NEVER, SECOND
 from damstream.errors import InputError
+from damstream.types.site import SETTING
 
 Times = NDArray[np.int64]
 Written = str | int | float | None  # a time in a message
@@ -128,18 +129,28 @@ def date_order(written: Iterable[str], setting: str | None, where: str) -> str |
         if likely != setting:
             raise InputError(f"{where}: the date {proofs[likely][0]!r} is {likely}, but `date_order` is {setting}")
         return setting
-    # In 24-05-13, 24-05-14, 24-05-15 it is hardly the year that runs fastest.
-    short = [date for date in dates if len(date["c"]) == 2]
-    if len({date["c"] for date in short}) > len({date["a"] for date in short}):
-        doubtful, proofs = [short[0][0]], {}
+    if dates and _may_be_year_first(dates, likely):
+        doubtful, proofs = [dates[0][0]], {}
     if sum(map(bool, proofs.values())) == 1:
         return likely
     if doubtful:
         raise InputError(
             f"{where}: the date {doubtful[0]!r} is ambiguous; "
-            'set date_order = "day-first", "month-first" or "year-first" under [files] in the site file'
+            f'set date_order = "day-first", "month-first" or "year-first" {SETTING}'
         )
     return None
+
+
+def _may_be_year_first(dates: list[re.Match[str]], order: str) -> bool:
+    """Whether dates such as 24/05/13 lie as close together with the year first. A lone one with dots is day-first."""
+    if any(len(date["c"]) != 2 for date in dates):
+        return False
+    try:
+        usual, other = ([_date(date, each) for date in dates] for each in (order, "year-first"))
+    except ValueError:
+        return False
+    span, other_span = max(usual) - min(usual), max(other) - min(other)
+    return usual != other and (other_span < span or (other_span == span and dates[0]["mark"] != "."))
 
 
 def _from_datetime(moment: datetime) -> int:

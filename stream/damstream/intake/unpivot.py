@@ -1,5 +1,6 @@
-"""One sheet, long or wide, as a list of cells: each a name, a time and a value."""
+"""One table, long or wide, as a list of cells: each a label, a time and a value."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,44 +8,98 @@ import polars as pl
 from numpy.typing import NDArray
 
 from damstream.errors import InputError
-from damstream.intake.cells import Values, as_strings, distinct, read_times, read_values
+from damstream.intake.cells import Values, as_strings, distinct, read_values, row_text
 from damstream.intake.column_roles import ColumnRoles
+from damstream.intake.header import Recognise
 from damstream.intake.rejections import Reason
 from damstream.intake.sheets import Sheet
 from damstream.intake.spelling import fold
+from damstream.intake.time_columns import read_times
 from damstream.intake.timestamps import UNREADABLE, Times
 from damstream.intake.values import status_words
-from damstream.types.site import FileSettings
+from damstream.types.site import SETTING, FileSettings
 
-_UNIT_ROWS = 3  # how many rows of units and the like may follow a header
+
+class Label(NamedTuple):
+    """What a table says of whose a value is."""
+
+    column: int
+    owner: str  # from a column of devices, or from the upper row of the header
+    name: str  # from a column of points, or from the header
+    unit: str = ""  # from a column of units
+    for_all: bool = False  # that column may be meant for only some of the values in its row
+
+    @property
+    def text(self) -> str:
+        return f"{self.owner}/{self.name}" if self.owner else self.name or f"column {self.column + 1}"
 
 
 class Cells(NamedTuple):
     """The cells that are not empty, column by column."""
 
-    names: list[str]
-    name: NDArray[np.intp]  # index into `names`
+    label: NDArray[np.intp]
     row: NDArray[np.intp]
-    stamp: Times
+    stamp: Times  # of each row of the table
     values: Values
     empty: int
     unknown_statuses: list[str]  # words of a status column that have no meaning yet
+    date_order: str | None
 
 
-def read_cells(sheet: Sheet, roles: ColumnRoles, columns: list[int], settings: FileSettings) -> Cells:
-    """`columns` are those that hold values."""
-    clock = None if roles.clock is None else sheet.columns[roles.clock]
-    stamp = read_times(sheet.columns[roles.time], clock, settings.date_order, sheet.place)
+def find_labels(sheet: Sheet, roles: ColumnRoles) -> tuple[list[Label], dict[int, NDArray[np.intp]]]:
+    """The labels of all cells that may be values, and for each of their columns, every row's place among them."""
+    height, labels, places = len(sheet.columns[0]), list[Label](), {}
+
+    @cache
+    def combinations(*columns: int | None) -> tuple[list[list[str]], NDArray[np.intp]]:
+        found, which = [[""] * len(columns)], np.zeros(height, np.intp)
+        for place, number in enumerate(columns):
+            if number is not None:
+                cells, each = distinct(sheet.columns[number])
+                pairs, which = (
+                    np.unique(which * len(cells) + each, return_inverse=True)
+                    if len(found) > 1
+                    else (np.arange(len(cells)), each)
+                )
+                found = [
+                    [*found[pair // len(cells)][:place], cells[pair % len(cells)].strip(), "", ""]
+                    for pair in pairs.tolist()
+                ]
+        return found, which
+
+    columns = [] if roles.value is None else [roles.value]
+    columns = columns if roles.point is not None else sorted(columns + roles.others)
+    for number in columns:
+        # Several columns of units each follow their values, or are named after them.
+        named = [each for each in roles.units if fold(sheet.names[each]).startswith(fold(sheet.names[number]) + " ")]
+        lone = [each for each in roles.units if len(roles.units) == 1 and " " not in fold(sheet.names[each])]
+        unit = next(iter(named + lone + [each for each in roles.units if each == number + 1]), None)
+        for_all = bool(lone) and roles.point is None and number != roles.value and unit != number + 1
+        found, which = combinations(roles.device, roles.point, unit)
+        group, header = sheet.groups[number] if sheet.groups and roles.point is None else "", sheet.names[number]
+        places[number] = which + len(labels)
+        labels += [
+            Label(number, each[0] or group, header if roles.point is None else each[1], each[2], for_all)
+            for each in found
+        ]
+    return labels, places
+
+
+def read_cells(
+    sheet: Sheet,
+    roles: ColumnRoles,
+    places: dict[int, NDArray[np.intp]],
+    settings: FileSettings,
+    is_instrument: Recognise,
+) -> Cells:
+    """`places` has the columns to read."""
+    stamp, order = read_times(sheet, roles.time, settings)
     height, words = len(stamp), status_words(settings)
-    parts = [sheet.columns[number] for number in columns]
+    parts = [sheet.columns[number] for number in places]
     if len({part.dtype for part in parts}) > 1:
         parts = [as_strings(part) for part in parts]
     values = read_values(pl.concat(parts), words, settings.decimal, sheet.separator, sheet.place)
-    row = np.tile(np.arange(height), len(columns))
-    if roles.point is None:
-        names, name = [sheet.names[number] for number in columns], np.repeat(np.arange(len(columns)), height)
-    else:
-        names, name = distinct(sheet.columns[roles.point])
+    row, label = np.tile(np.arange(height), len(places)), np.concatenate(list(places.values()))
     unknown_statuses = []
     for number in roles.status:
         cells, which = distinct(sheet.columns[number])
@@ -52,37 +107,51 @@ def read_cells(sheet: Sheet, roles: ColumnRoles, columns: list[int], settings: F
         status = np.array([words.get(fold(cell), 0) for cell in cells], np.uint8)[which[row]]
         values.status[status > 0], values.reason[status > 0] = status[status > 0], 0
 
-    empty = (values.reason == Reason.NO_VALUE) | _headings(sheet, roles, stamp, values)[row]
+    empty = (values.reason == Reason.NO_VALUE) | _headings(sheet, roles, stamp, is_instrument)[row]
     if len(sheet.columns) > len(sheet.names):
         overlong = sheet.columns[-1].str.strip_chars().fill_null("").ne("").to_numpy()[row]
         values.reason[overlong], empty[overlong] = Reason.BAD_ROW, False
     if empty.any():
-        name, row, values = name[~empty], row[~empty], Values(*(each[~empty] for each in values))
-    return Cells(names, name, row, stamp[row], values, int(empty.sum()), unknown_statuses)
+        label, row, values = label[~empty], row[~empty], Values(*(each[~empty] for each in values))
+    return Cells(label, row, stamp, values, int(empty.sum()), unknown_statuses, order)
 
 
-def row_text(sheet: Sheet, rows: list[int], columns: list[int]) -> list[list[str]]:
-    """The given cells as they were written, for each column."""
-    return [as_strings(sheet.columns[number].gather(rows)).fill_null("").to_list() for number in columns]
-
-
-def _headings(sheet: Sheet, roles: ColumnRoles, stamp: Times, values: Values) -> NDArray[np.bool_]:
-    """Rows that hold no readings: units under the header, and the header again where files were joined."""
-    timeless = stamp <= UNREADABLE
-    if not timeless.any():
-        return timeless
-    wordy = timeless & np.isnan(values.number).reshape(-1, len(stamp)).all(axis=0)
-    wordy &= (values.status == 0).reshape(-1, len(stamp)).all(axis=0)
-    headings = wordy & (np.cumsum(~wordy) == 0) & (np.arange(len(stamp)) < _UNIT_ROWS)
-    header = [fold(name) for name in sheet.names]
-    rows = np.flatnonzero(wordy & (stamp == UNREADABLE)).tolist()
-    for row, *cells in zip(rows, *row_text(sheet, rows, list(range(len(header)))), strict=True):
-        again = [fold(cell) for cell in cells]
-        if header[roles.time] in again and not headings[row]:
-            if again != header:
-                raise InputError(
-                    f"{sheet.place}, line {sheet.first_line + row}: a second header with other columns; "
-                    "give each table a file or a sheet of its own"
-                )
+def _headings(sheet: Sheet, roles: ColumnRoles, stamp: Times, is_instrument: Recognise) -> NDArray[np.bool_]:
+    """The rows that repeat the header, as where files were joined. Stops at the header of another table."""
+    headings, rows = np.zeros(len(stamp), bool), np.flatnonzero(stamp <= UNREADABLE).tolist()
+    if not rows or sheet.rows_a_line > 1:
+        return headings
+    own, header = [sheet.names, *sheet.under, sheet.over, *sheet.titles], [*map(fold, sheet.names)]
+    known = {tuple(filter(None, map(fold, each))) for each in own}
+    written = zip(*row_text(sheet.columns[: len(header)], rows), strict=True)
+    texts = {row: [*map(fold, cells)] for row, cells in zip(rows, written, strict=True)}
+    again = [row for row in rows if texts[row] == header]
+    for row, cells in texts.items():
+        filled = tuple(filter(None, cells))
+        headings[row] = filled in known
+        if not filled or headings[row]:
+            continue
+        wordy = len(filled) > 1 and all(any(map(str.isalpha, cell)) and not cell.endswith("nan") for cell in filled)
+        is_toa5, after_gap = filled[0] == "toa5", not any(texts.get(row - 1, "?"))
+        names_others = roles.point is None and any(is_instrument(cell.rpartition(":")[2].strip()) for cell in filled)
+        if is_toa5 and filled[1:2] == (fold(sheet.device or ""),):
             headings[row] = True
+        elif (
+            is_toa5
+            or (header[min(roles.time.values())] in filled and wordy)
+            or (
+                wordy
+                and roles.point is None
+                and row + 1 not in texts
+                and row + 1 < len(stamp)
+                and (after_gap or names_others)
+            )
+            or (wordy and sheet.under and row - 1 in again)
+            or (names_others and any(row < each and all(n in texts for n in range(row, each)) for each in again))
+        ):
+            raise InputError(
+                f"{sheet.place}, line {sheet.first_line + row}: a second header with other columns or of another "
+                "instrument; give each table a file or a sheet of its own, or to read only the last one, "
+                f"set `header_line` {SETTING}"
+            )
     return headings

@@ -9,15 +9,27 @@ from zoneinfo import available_timezones
 
 from damstream.errors import InputError
 from damstream.intake.charset import contents
+from damstream.intake.header import TITLE_ROWS
 from damstream.intake.sheets import as_text
 from damstream.intake.spelling import did_you_mean
 from damstream.site.channels import channel, check_duration, check_id, check_keys, keys_of, merged, quantity
 from damstream.site.keys import TomlTable, checked, kinds_of, only, require, table, tables
-from damstream.types.site import AlarmSettings, FileSettings, Load, ModelSettings, Point, Site
+from damstream.types.site import AlarmSettings, FileSettings, Layout, Load, ModelSettings, Point, Site
 
 ROLES = ("reservoir_level", "air_temperature", "rainfall", "tailwater_level")
 _OWN = ("id", "was")  # no default can give these
-_SECTIONS = ("site", "loads", "other_loads", "points", "point_tables", "defaults", "files", "model", "alarms")
+_SECTIONS = (
+    "site",
+    "loads",
+    "other_loads",
+    "points",
+    "point_tables",
+    "defaults",
+    "files",
+    "layouts",
+    "model",
+    "alarms",
+)
 
 
 Opening = Callable[[Path], object]
@@ -52,6 +64,7 @@ def parse_site(text: str, folder: Path = Path(), opening: Opening | None = None)
         model=_model(document.get("model", {})),
         alarms=_alarms(document.get("alarms", {})),
         files=files,
+        layouts=_layouts(document),
     )
     if not site.points:
         raise InputError("there are no points; add a [[points]] table for each, or list them in [[point_tables]]")
@@ -68,14 +81,14 @@ def _toml(text: str) -> TomlTable:
         raise InputError(f"not valid TOML: {error}{shown}") from None
 
 
-def _zone(name: str) -> str:
+def _zone(name: str, where: str = "[site]") -> str:
     if name == "UTC":
         return name
     zones = {zone.lower(): zone for zone in available_timezones() - {"localtime"}}
     if name.lower() not in zones:
         fix = did_you_mean(name, zones.values()) if not re.search(r"\d", name) else ""
         fix = fix or '; use a name such as "Europe/Paris", or "Etc/GMT-1" for UTC+1 all year'
-        raise InputError(f"[site]: unknown `timezone` {name!r}{fix}")
+        raise InputError(f"{where}: unknown `timezone` {name!r}{fix}")
     return zones[name.lower()]
 
 
@@ -140,12 +153,30 @@ def _points(
 
 
 def file_settings(given: object) -> FileSettings:
-    files = FileSettings(**checked(given, kinds_of(FileSettings), "[files]"))
+    return FileSettings(**_file_keys(given, FileSettings, "[files]"))
+
+
+def _layouts(document: TomlTable) -> tuple[Layout, ...]:
+    layouts = []
+    for number, given in enumerate(tables(document.get("layouts", []), "layouts"), 1):
+        keys = _file_keys(given, Layout, where := f"[[layouts]] number {number}")
+        if not Path(keys.get("file", "*" if "sheet" in keys else "")).name:
+            raise InputError(f'{where}: `file` is missing; add a line such as file = "PZ1_*.csv"')
+        layouts.append(Layout(**keys))
+    return tuple(layouts)
+
+
+def _file_keys(given: object, kind: type, where: str) -> TomlTable:
+    keys = checked(given, kinds_of(kind), where)
     try:
-        codecs.lookup(files.encoding or "utf-8")
+        codecs.lookup(keys.get("encoding") or "utf-8")
     except (LookupError, ValueError):
-        raise InputError(f"[files]: unknown `encoding` {files.encoding!r}; use a name such as cp1250 or gbk") from None
-    return files
+        raise InputError(
+            f"{where}: unknown `encoding` {keys['encoding']!r}; use a name such as cp1250 or gbk"
+        ) from None
+    if not 1 <= keys.get("header_line", 1) <= TITLE_ROWS:
+        raise InputError(f"{where}: `header_line` must be from 1 to {TITLE_ROWS}")
+    return keys | ({"timezone": _zone(keys["timezone"], where)} if "timezone" in keys else {})
 
 
 def _model(given: object) -> ModelSettings:

@@ -9,7 +9,8 @@ from msgspec import inspect
 
 from damstream.errors import InputError
 from damstream.intake.charset import contents
-from damstream.intake.sheets import Sheet, as_text, binary_sheets, find_header, is_text
+from damstream.intake.header import find_header
+from damstream.intake.sheets import Sheet, as_text, binary_sheets, is_text
 from damstream.intake.spelling import did_you_mean, fold
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.site.channels import FEED_KEYS, check_keys, keys_of, merged
@@ -77,7 +78,7 @@ def _rows(path: Path, spellings: dict[str, str], needed: set[str], encoding: str
     data = contents(path)
     if is_text(data):
         text = as_text(data, path.name, encoding)
-        names, line, separator = find_header(text, recognise)
+        names, line, separator = find_header(text, recognise, spaced=False)
         try:
             body: Iterable[Iterable[object]] = list(csv.reader(io.StringIO(text, newline=None), delimiter=separator))[
                 line:
@@ -85,8 +86,12 @@ def _rows(path: Path, spellings: dict[str, str], needed: set[str], encoding: str
         except csv.Error as error:
             raise InputError(f"{path.name}: {error}") from None
     else:
-        sheets = binary_sheets(data, path.name, path.stem, recognise)
-        sheet = max(sheets, key=lambda sheet: sum(map(recognise, sheet.names)), default=Sheet("", "", [], [], 1))
+        sheets = binary_sheets(data, path.name, path.stem, recognise, lambda _: None)
+        sheet = max(
+            sheets,
+            key=lambda sheet: (sum(map(recognise, sheet.names)), not sheet.hidden),
+            default=Sheet("", "", [], [], 1),
+        )
         names, line, body = sheet.names, sheet.first_line - 1, zip(*sheet.columns, strict=True)
 
     if not any(names):

@@ -1,13 +1,18 @@
 """A site's configuration, resolved: defaults applied and spreadsheets read. It is stored as JSON."""
 
 from collections import Counter
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
+from pathlib import PurePath
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from damstream.clock import FOREVER, NEVER
 from damstream.errors import InputError
+
+SETTING = "under [files] or [[layouts]] in the site file"  # how a message says where a key of `FileSettings` goes
 
 
 class _Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -113,6 +118,10 @@ class FileSettings(_Part, frozen=True):
     point: tuple[str, ...] = ()
     value: tuple[str, ...] = ()
     status: tuple[str, ...] = ()
+    device: tuple[str, ...] = ()
+    unit: tuple[str, ...] = ()
+    zone: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()  # "*" for the whole table
     dry: tuple[str, ...] = ()  # words in a status column, or in place of a value
     not_read: tuple[str, ...] = ()
     measured: tuple[str, ...] = ()
@@ -122,6 +131,30 @@ class FileSettings(_Part, frozen=True):
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
+    clock: Literal["hours", "hhmm", "hhmmss", "hh.mm", "days"] | None = None  # a time of day that is a number
+    timezone: str | None = None  # in place of the site's
+    units: dict[str, str] = {}  # by a column's name, or by a unit as the file writes it
+    header_line: int | None = None
+
+
+class Layout(FileSettings, frozen=True):
+    """How the files of one source are written. Its keys take the place of those of [files]."""
+
+    file: str = "*"  # a pattern for the end of the path
+    sheet: str = ""  # a pattern for the name of a workbook's sheet or of a TOA5 table
+    name: str | None = None  # the point or device that it belongs to, in place of the file's or sheet's name
+
+    def covers(self, file: str, sheet: str) -> bool:
+        is_file = PurePath(file.casefold()).match(self.file.casefold())
+        return is_file and fnmatchcase(sheet.casefold(), self.sheet.casefold() or "*")
+
+
+def layout_of(files: FileSettings, layouts: Sequence[Layout], file: str, sheet: str) -> Layout:
+    """`files` with the keys of each layout that covers a table, the later over the earlier."""
+    keys, unset = structs.asdict(files), Layout()
+    for layout in (each for each in layouts if each.covers(file, sheet)):
+        keys |= {key: value for key, value in structs.asdict(layout).items() if value != getattr(unset, key)}
+    return Layout(**keys)
 
 
 class Site(_Part, frozen=True, kw_only=True, dict=True):
@@ -133,6 +166,7 @@ class Site(_Part, frozen=True, kw_only=True, dict=True):
     model: ModelSettings = ModelSettings()
     alarms: AlarmSettings = AlarmSettings()
     files: FileSettings = FileSettings()
+    layouts: tuple[Layout, ...] = ()
 
     @cached_property
     def channels(self) -> tuple[Channel, ...]:

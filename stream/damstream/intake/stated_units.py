@@ -1,0 +1,44 @@
+"""The units that a table states: in a column, a row under its header, brackets after a name, or a title."""
+
+import re
+from collections.abc import Collection
+from itertools import pairwise
+
+from damstream.calibration.units import SAME, conversion, is_unit
+from damstream.intake.sheets import Sheet
+from damstream.intake.spelling import fold, split_unit
+from damstream.intake.unpivot import Label
+from damstream.types.site import Layout
+
+_TITLE = re.compile(r"(?:\bunits?\b ?[:= ]|\b(?:values|readings|levels) (?:are )?in) *(\S+(?: [CF]\b)?)", re.I)
+_AFTER_COMMA = re.compile(r", ?([^\s(]+)")  # as in "Water Level, ft (S/N: 101)"
+
+
+class StatedUnits:
+    def __init__(self, sheet: Sheet, layout: Layout, wanted: Collection[str] = ()) -> None:
+        """`wanted` are the units of the channels that the table feeds."""
+        self._sheet, self._wanted = sheet, wanted
+        self._meant = {fold(name): unit for name, unit in layout.units.items()}
+        self._row = next((row for row in sheet.under if sheet.device or any(map(is_unit, row))), None)
+        # A title's unit is for the column that the line before names, or else for all.
+        self._titles = {
+            fold(before) if fold(before) in map(fold, sheet.names) else "": match[1].rstrip(".,;")
+            for before, title in pairwise(["", *(" ".join(filter(None, row)) for row in sheet.titles)])
+            if (match := _TITLE.search(title))
+        }
+
+    def of(self, label: Label) -> tuple[str, bool]:
+        """The unit, and whether that text can only be meant as one."""
+        sheet, column, header = self._sheet, label.column, self._sheet.names[label.column]
+        if meant := self._meant.get(fold(label.name)):
+            return meant, True
+        sure = label.unit * (not label.for_all) or (
+            self._row[column] if self._row else self._titles.get(fold(header), "")
+        )
+        sure = sure.strip("()[] ") if re.search(r"[^\W\d]|[%°]", sure) else ""
+        bare = [*_AFTER_COMMA.findall(header), *([] if sheet.groups else sheet.over[column : column + 1])]
+        bracketed = [split_unit(each)[1] for each in (label.name, header, label.owner)]
+        for_all = label.unit or self._titles.get("", "")
+        for_all = "" if any(conversion(for_all, unit) == SAME for unit in self._wanted) else for_all
+        text = next(filter(None, [sure, *filter(is_unit, bare), *bracketed, for_all]), "").strip("()[]")
+        return self._meant.get(fold(text), text), bool(sure)

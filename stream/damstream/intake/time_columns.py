@@ -1,0 +1,210 @@
+"""A table's times, whether they are in one column or in several: a date and a time of day, or year, month and day."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from damstream.clock import DAY, HOUR, MINUTE, SECOND
+from damstream.errors import InputError
+from damstream.intake.cells import as_strings, distinct, each_cell, mostly, sample
+from damstream.intake.header import TIME_WORD
+from damstream.intake.sheets import NoTable, Sheet
+from damstream.intake.spelling import fold
+from damstream.intake.timestamps import ABSENT, UNREADABLE, Times, date_order, is_date, stamp
+from damstream.types.listing import listing
+from damstream.types.site import SETTING, FileSettings
+
+TimeColumns = dict[str, int]  # by part: "date" or those of `_PARTS`, then "clock", "half" and "zone"
+
+# Usual names, the surest first. The site file's come before them.
+DATE_NAMES = ("timestamp", "datetime", "date time", "date/time", "time", "date", "data", "datum", "fecha", "ts", "day")
+_PARTS = {
+    "year": r"year|yyyy|yy|yr|ano|anno|annee|jahr|年",
+    "month": r"month|mm|mon?|mese?|mois|monat|月",
+    "day": r"day|dd|dy|dia|giorno|jour|tag|日|day of year|doy|julian day",
+    "clock": r"time|time of day|(uhr)?zeit|hh:?mm(ss)?|hour.?minute|时间|(?P<hour>hour|hh|hr|h?ora|heure|stunde|时)",
+    "minute": r"min(ute|uto)?|m[imn]|分",
+    "second": r"sec(ond)?|ss|秒",
+}
+_ZONE = r"tz( .*)?|time ?zone|.*(utc|gmt) offset|zeitzone|fuseau.*|fuso.*"
+_CLOCK = re.compile(
+    r"((1899-12-3.|190[04]-01-0[12]) )?\d\d?([:h]\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?|\s*[ap]m)(z|[+-][\d:]+)?", re.I
+)
+_SMALL = re.compile(r"\d{1,6}([.,]\d+)?")
+_SERIAL_DAYS = (18_264, 73_051)  # 1950 to 2100 as a spreadsheet counts; as epoch seconds, all within one day of 1970
+
+
+def holds_dates(column: pl.Series) -> bool:
+    return mostly(column, lambda cell: is_date(cell) and not _CLOCK.fullmatch(cell))
+
+
+def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings) -> TimeColumns:
+    """`free` has the folded name, without its brackets, of each column that may be one."""
+    found: TimeColumns = {}
+
+    def holding(test: Callable[[str], object], name: str = ".*") -> list[int]:
+        named = (each for each in free if each not in found.values() and re.fullmatch(name, free[each]))
+        return [each for each in named if mostly(sheet.columns[each], test)]
+
+    def take(part: str, columns: list[int]) -> None:
+        if columns:
+            found.setdefault(part, columns[0])
+
+    given = [
+        each for name in map(fold, settings.time) for each in free if name in (free[each], fold(sheet.names[each]))
+    ]
+    named = given + [each for name in (*DATE_NAMES, "yyyymmdd") for each in free if name == free[each]]
+    if len(given) > 2 and {*given} <= {*holding(_SMALL.fullmatch)}:
+        return dict(zip(_PARTS, given, strict=False))
+    take("date", [each for each in named if mostly(sheet.columns[each], _may_be_date)])
+    if not found:
+        dated = [each for each in free if holds_dates(sheet.columns[each])]
+        take("date", sorted(dated, key=lambda each: not TIME_WORD.match(free[each])))
+    if not found and all(holding(str.isdigit, _PARTS[part]) for part in ("year", "day")):
+        for part in ("year", "month", "day"):
+            take(part, holding(str.isdigit, _PARTS[part]))
+    if not found:
+        take("date", [each for each in named if each not in holding(_CLOCK.fullmatch)])
+    if not found:
+        raise NoTable(
+            f"{sheet.place}: no column of times among {listing(map(repr, sheet.names))}; "
+            f'call it "time", or name it with time = "..." {SETTING}'
+        )
+
+    clock = rf"({_PARTS['clock']})( (utc|gmt|[a-z]{{1,3}}t|local).*)?"
+    clocks = holding(_CLOCK.fullmatch, r"(?!.*(max|min|peak|dura)).*")
+    take("clock", [each for each in given if each in holding(_CLOCK.fullmatch)] + holding(_CLOCK.fullmatch, clock))
+    if "date" not in found or all(map(_is_midnight, sample(sheet.columns[found["date"]]))):
+        numbers = [each for each in given if each in holding(_SMALL.fullmatch)] + holding(_SMALL.fullmatch, clock)
+        take("clock", [each for each in numbers if free[each] != "hr" or "year" in found])  # HR is also humidity
+        if len(clocks) > 1 and "clock" not in found:
+            raise InputError(
+                f"{sheet.place}: {listing(repr(sheet.names[each]) for each in clocks)} all hold times of day; "
+                f'name the date and the right one with time = ["...", "..."] {SETTING}'
+            )
+        take("clock", clocks)
+    for before, part in (("clock", "minute"), ("minute", "second")):
+        if before in found and mostly(sheet.columns[found[before]], str.isdigit):
+            take(part, [each for each in holding(str.isdigit, _PARTS[part]) if abs(each - found[before]) == 1])
+    if "clock" in found:
+        take("half", holding(lambda cell: cell.upper() in ("AM", "PM")))
+    take("zone", holding(bool, "|".join([_ZONE, *(re.escape(fold(name)) for name in settings.zone)])))
+    take("zone", holding(re.compile(r"(UTC|GMT)([+-][\d:]+)?|[A-Z]{1,3}[SD]T|[CE]ET").fullmatch, "zone"))
+    return found
+
+
+def _may_be_date(cell: str) -> bool:
+    if _SMALL.fullmatch(cell):
+        return _SERIAL_DAYS[0] <= float(cell.replace(",", ".")) <= _SERIAL_DAYS[1]
+    return max(stamp(cell, "day-first"), stamp(cell, "month-first")) > UNREADABLE and not _CLOCK.fullmatch(cell)
+
+
+def _is_midnight(cell: str) -> bool:
+    if _SMALL.fullmatch(cell):
+        return float(cell.replace(",", ".")).is_integer()
+    found = max(stamp(cell, "day-first"), stamp(cell, "month-first"))
+    return found <= UNREADABLE or (found >> 1) % DAY == 0
+
+
+def read_times(sheet: Sheet, columns: TimeColumns, settings: FileSettings) -> tuple[Times, str | None]:
+    """Each row's stamp, and the order of the dates if they show one."""
+    order = None
+    if "date" not in columns:
+        found = _from_parts({part: sheet.columns[each] for part, each in columns.items()})
+    elif isinstance((column := sheet.columns[columns["date"]]).dtype, pl.Datetime | pl.Date):
+        local = getattr(column.dtype, "time_zone", None) is None
+        found = (column.dt.epoch("us") * 2 + local).fill_null(ABSENT).to_numpy()
+    else:
+        runs = as_strings(column).fill_null("").rle().struct
+        found, order = _stamps(runs["value"].str.strip_chars(), sheet, settings.date_order)
+        found = np.repeat(found, runs["len"].to_numpy().astype(np.intp))
+    return (_with_clock(found, _times_of_day(sheet, columns, settings)) if "clock" in columns else found), order
+
+
+def _whole(column: pl.Series) -> pl.Series:
+    return as_strings(column).str.strip_chars().cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+
+
+def _from_parts(parts: dict[str, pl.Series]) -> Times:
+    year, day = _whole(parts["year"]), _whole(parts["day"]).cast(pl.String)
+    year = year.zip_with(year > 99, (year + 31) % 100 + 1969).cast(pl.String)  # two digits are 1969 to 2068
+    if "month" in parts:
+        dates = (year + " " + _whole(parts["month"]).cast(pl.String) + " " + day).str.to_date("%Y %m %d", strict=False)
+    else:
+        dates = (year + " " + day).str.to_date("%Y %j", strict=False)
+    return (dates.dt.epoch("us") * 2 + 1).fill_null(UNREADABLE).to_numpy()
+
+
+def _stamps(texts: pl.Series, sheet: Sheet, order: str | None) -> tuple[Times, str | None]:
+    """A million times have few distinct dates and few distinct times of day, so the two are read apart."""
+    serial = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    if serial.count() and serial.is_between(*_SERIAL_DAYS).all():
+        seconds = ((serial - sheet.serial_1970) * 86_400).round().cast(pl.Int64)
+        texts = (seconds * SECOND).cast(pl.Datetime("us")).cast(pl.String).fill_null(texts)
+    # Most dates take ten characters. A time of any other shape is read whole.
+    apart = texts.str.contains(r"^[0-9./-]{10}[T ][0-9]{1,2}:")
+    dates, date = distinct(texts.str.head(10).zip_with(apart, texts))
+    order = date_order(dates, order, sheet.place)
+    found, rows = np.array([stamp(each, order) for each in dates], np.int64)[date], apart.to_numpy()
+    found[rows] = _with_clock(found[rows], each_cell(texts.filter(apart).str.slice(11), _time_of_day, np.int64))
+    return found, order
+
+
+def _time_of_day(cell: str) -> int:
+    return stamp(f"1970-01-01 {cell}")
+
+
+def _with_clock(date: Times, clock: Times) -> Times:
+    """A date that has a time of day already must agree with `clock`."""
+    own = (date >> 1) % DAY
+    wrong = (clock <= UNREADABLE) | ((own != 0) & (own != clock >> 1))
+    joined = 2 * ((date >> 1) - own + (clock >> 1)) + (date & clock & 1)
+    return np.where(date <= UNREADABLE, date, np.where(wrong, UNREADABLE, joined))
+
+
+def _times_of_day(sheet: Sheet, columns: TimeColumns, settings: FileSettings) -> Times:
+    name, cells = sheet.names[columns["clock"]], as_strings(sheet.columns[columns["clock"]]).str.strip_chars()
+    if mostly(cells, _SMALL.fullmatch):
+        form = settings.clock or ("hours" if "minute" in columns else _clock_form(cells, name, sheet.place))
+        for part in ("minute", "second"):
+            cells += ":" + _whole(sheet.columns[columns[part]]).cast(pl.String).str.zfill(2) if part in columns else ""
+        texts, which = distinct(cells)
+        cells = pl.Series([_as_clock(text, form) for text in texts], dtype=pl.String).gather(which)
+    # A workbook keeps 24:00 as the start of its second day. A program that puts every time in that day means 00:00.
+    second_day = cells.str.contains(r"^(1900-01-01|1904-01-02) ").fill_null(False)
+    if not sheet.separator and cells.filter(second_day).str.ends_with("00:00:00").all():
+        cells = cells.clone().set(second_day, "24:00")
+    cells = cells.str.replace(r"^\d{4}-\d\d-\d\d ", "").str.replace(r"(?i)^(\d\d?)\s*([ap]m)$", "$1:00 $2")
+    if "half" in columns:
+        cells += " " + as_strings(sheet.columns[columns["half"]]).fill_null("")
+    return each_cell(cells, _time_of_day, np.int64)
+
+
+def _clock_form(cells: pl.Series, name: str, where: str) -> str:
+    numbers = {cell: float(cell.replace(",", ".")) for cell in distinct(cells)[0] if _SMALL.fullmatch(cell)}
+    most, whole = max(numbers, key=numbers.__getitem__), all(map(float.is_integer, numbers.values()))
+    digits = max(len(re.split("[.,]", cell)[0]) for cell in numbers)
+    is_hour = (match := re.match(_PARTS["clock"], fold(name))) and match["hour"]
+    if whole and (digits > 2 or "mm" in fold(name)):
+        return "hhmmss" if digits > 4 or "mmss" in fold(name) else "hhmm"
+    if whole and (is_hour or not numbers[most]):
+        return "hours"
+    if not whole and not is_hour and numbers[most] <= 1:
+        return "days"
+    raise InputError(
+        f"{where}: the time of day {most!r} in {name!r} is ambiguous; "
+        f'set clock = "hours", "hhmm", "hh.mm" or "days" {SETTING}'
+    )
+
+
+def _as_clock(cell: str, form: str) -> str:
+    if not _SMALL.fullmatch(cell):
+        return cell
+    number = float(cell.replace(",", "."))
+    if form in ("hours", "days"):
+        time = round(number * (HOUR if form == "hours" else DAY) / SECOND) * SECOND
+        return f"{time // HOUR}:{time % HOUR // MINUTE:02}:{time % MINUTE // SECOND:02}"
+    digits = f"{round(number * {'hhmmss': 1, 'hhmm': 100, 'hh.mm': 10_000}[form]):06}"
+    return f"{digits[:-4]}:{digits[-4:-2]}:{digits[-2:]}"
