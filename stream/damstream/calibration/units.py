@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pint import UnitRegistry
 
 # Pint reads any arithmetic. Only names, each with one small power at most, are given to it.
-_NAME = r"(?:[°%]|°?[A-Za-zµμ_]+(?:2O)?)(?:\^?-?[1-4]|[²³])?"
+_NAME = r"(?:[°%]|°?[A-Za-zµμ_]{1,40}(?:2O)?)(?:\^?-?[1-4]|[²³])?"
 _PLAIN = re.compile(rf"{_NAME}(?: ?[/*·] ?{_NAME}){{0,3}}")
 _BARE_POWER = re.compile(r"(?<=[a-z])(-?[1-4])\b")  # as in m3/s
 # What loggers and people write for units that Pint knows by another name, or takes for another: C is the coulomb.

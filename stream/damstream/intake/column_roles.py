@@ -55,6 +55,7 @@ def find_roles(
     free = {number: name for number, name in free.items() if number not in time.values()}
     value = claim(*settings.value, *_VALUE)
     point = claim(*(name for name in settings.point + _POINT if value is not None or not is_channel(name)))
+    device: int | None
     if value is None and point is not None:  # a row for each instrument, and a column for each thing that it measures
         device, point = point, None
     else:

@@ -55,7 +55,7 @@ def without_summaries(part: SheetReadings, others: Iterable[SheetReadings]) -> S
 
     def interval(of: SheetReadings) -> float:
         steps = np.diff(np.unique(of.readings.time))
-        return float(np.median(steps)) if steps.size else np.inf
+        return float(np.median(steps.astype(float))) if steps.size else np.inf
 
     def keys(of: SheetReadings) -> np.ndarray:
         return np.rec.fromarrays([of.readings.channel, of.readings.time])

@@ -63,7 +63,7 @@ def _with_header_rows(sheet: Sheet, layout: Layout, is_instrument: Recognise) ->
         if any(is_date(cell) or not read_value(cell, words, Notation(grouped=True)).reason for cell in row):
             break
         under.append([cell.strip() for cell in row])
-    names, upper = sheet.names, []
+    names, upper = sheet.names, list[str]()
     over = [*(sheet.titles[-1] if sheet.titles else []), *[""] * width][:width]
     columns, first_line = [column[len(under) :] for column in sheet.columns], sheet.first_line + len(under)
     if under and any(

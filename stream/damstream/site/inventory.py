@@ -85,10 +85,10 @@ def list_channels(paths: Sequence[Path], settings: FileSettings, timezone: str) 
             channels += [Found(name) for name in _named_in(found)]
             continue
         for sheet in (each for each in found if not each.hidden):
-            for table in plain_tables(sheet, layout(""), _looks_like_instrument(sheet)):
+            for plain in plain_tables(sheet, layout(""), _looks_like_instrument(sheet)):
                 try:
-                    settings = _with_columns(table, settings)
-                    tables.append(_Table(path, table, find_roles(table, settings)))
+                    settings = _with_columns(plain, settings)
+                    tables.append(_Table(path, plain, find_roles(plain, settings)))
                 except NoTable:
                     if len(found) == 1:
                         raise
@@ -136,7 +136,7 @@ def _named_in(found: Payloads) -> Iterator[str]:
 def _date_orders(tables: list[_Table], settings: FileSettings) -> list[str | None]:
     """A table whose dates do not show their order takes that of the others with the same header, if they agree."""
     orders: list[str | None] = [None] * len(tables)
-    by_header = defaultdict(set)
+    by_header: dict[tuple[str, ...], set[str | None]] = defaultdict(set)
     for number, (_, sheet, roles) in enumerate(tables):
         with suppress(InputError):  # it is raised again when the table is read, unless another table settles it
             orders[number] = read_times(sheet, roles.time, settings)[1]
