@@ -44,7 +44,7 @@ class Conversion(NamedTuple):
             return value.copy()
         with np.errstate(all="ignore"):
             value = value * self.factor + self.shift
-            scale = 10.0 ** np.clip(_DIGITS - np.ceil(np.log10(abs(value))), 0, 22)
+            scale = 10.0 ** np.clip(_DIGITS - np.ceil(np.log10(abs(value) + abs(self.shift))), 0, 22)
             return np.round(value * scale) / scale
 
 
@@ -92,10 +92,10 @@ def _convert(old: str, new: str) -> Conversion | None:
 
     old, new = (_BARE_POWER.sub(r"^\1", unit) for unit in (old, new))
     try:
-        zero, one = (float(_registry().Quantity(number, old).m_as(new)) for number in (0.0, 1.0))
+        zero, million = (float(_registry().Quantity(number, old).m_as(new)) for number in (0.0, 1e6))
     except (PintError, ValueError):
         return None
-    return Conversion(float(f"{one - zero:.{_DIGITS}g}"), float(f"{zero:.{_DIGITS}g}"))
+    return Conversion(float(f"{(million - zero) / 1e6:.15g}"), float(f"{zero:.15g}"))
 
 
 def _letters(unit: str) -> str:

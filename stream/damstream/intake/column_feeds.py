@@ -48,7 +48,7 @@ class ColumnFeeds:
         """The tag of each label. A name alone counts only where nothing says that it is another instrument's."""
         is_wide, owners, fed = roles.point is None, defaultdict(set), set[str]()
         for label in labels:
-            owners[fold(label.name)].add(label.owner)
+            owners[fold(label.name)] |= {label.owner} if label.has_values else set()
             fed |= self._ids(label.name)
         has_points = any(self._ids(label.name, Point) for label in labels)
         devices = [
@@ -65,9 +65,10 @@ class ColumnFeeds:
         about = next((name for name in said if self._ids(name, Point) - fed), "") if is_wide and not has_points else ""
 
         def tag(label: Label) -> int:
-            name, owner, others = label.name, label.owner, owners[fold(label.name)] - {label.owner}
+            name, owner = label.name, label.owner
+            others = owners[fold(name)] - {owner} if label.has_values else set()
             of_device = (self.tag(name, device) for device in [owner] * bool(owner) + devices)
-            if found := next(filter(None, of_device), UNKNOWN) or (owner and self.tag(f"{owner} {name}")):
+            if found := next(filter(None, of_device), UNKNOWN) or (owner and name and self.tag(f"{owner} {name}")):
                 return found
             is_named = fold(split_unit(name)[0]) in map(fold, layout.value) or fold(name) in map(fold, layout.value)
             if is_wide and (is_named or label.column == roles.value or self._only_value(sheet, label, bool(others))):

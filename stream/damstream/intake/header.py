@@ -40,12 +40,11 @@ def find_header(text: str, recognise: Recognise, line: int | None = None, *, spa
         for separator in [mark for mark in _SEPARATORS if mark in each] or ","
     )
     found = likeliest(ways, recognise, line)
-    rows = [each for each in lines[found.line :] if each.strip()]
-    if not spaced or (2 * sum(found.separator in each for each in rows) >= len(rows) and len(found.names) > 1):
+    if not spaced or (len(found.names) > 1 and any(map(recognise, found.names))):
         return found
     other = likeliest((Header(each.split(), number, " ") for number, each in enumerate(lines, 1)), recognise, line)
-    is_better = len(other.names) > 1 and sum(map(recognise, other.names)) >= sum(map(recognise, found.names))
-    return other if is_better and any(each.strip() for each in lines[other.line :]) else found
+    is_better = len(found.names) < 2 or (other.line > found.line and any(map(recognise, other.names)))
+    return other if is_better and len(other.names) > 1 else found
 
 
 def likeliest(rows: Iterable[Header], recognise: Recognise, line: int | None) -> Header:
@@ -71,7 +70,7 @@ def likeliest(rows: Iterable[Header], recognise: Recognise, line: int | None) ->
             if fits or (dated := dated + 1) > _DATED_TITLES:
                 break
         elif (score := (known, timed, sum(any(map(str.isalpha, cell)) for cell in row.names))) > best:
-            best, found, across = score, row, None if known > 1 else across
+            best, found, across = score, row, None if known + timed > 1 else across
     return across or found
 
 
@@ -87,7 +86,8 @@ def split_line(line: str, separator: str) -> list[str]:
 def split_aligned(header: str, lines: list[str]) -> tuple[list[str], list[list[str]]]:
     """The names and rows of a table that is aligned with spaces. Each row has one more cell, filled if it is broken."""
     widths = {way: Counter(len(way.findall(line)) for line in lines[:TITLE_ROWS]) for way in _SPACED}
-    named, way = max(product(_SPACED[:2], _SPACED), key=lambda ways: widths[ways[1]][len(ways[0].findall(header))])
+    counts = {named: len(named.findall(header)) for named in _SPACED[:2]}
+    named, way = max(product(counts, _SPACED), key=lambda ways: (counts[ways[0]] > 1, widths[ways[1]][counts[ways[0]]]))
     names = list(named.finditer(header))
 
     def row(line: str) -> list[str]:

@@ -28,6 +28,7 @@ class Label(NamedTuple):
     name: str  # from a column of points, or from the header
     unit: str = ""  # from a column of units
     for_all: bool = False  # that column may be meant for only some of the values in its row
+    has_values: bool = True
 
     @property
     def text(self) -> str:
@@ -78,10 +79,15 @@ def find_labels(sheet: Sheet, roles: ColumnRoles) -> tuple[list[Label], dict[int
         found, which = combinations(roles.device, roles.point, unit)
         group, header = sheet.groups[number] if sheet.groups and roles.point is None else "", sheet.names[number]
         places[number] = which + len(labels)
-        labels += [
-            Label(number, each[0] or group, header if roles.point is None else each[1], each[2], for_all)
-            for each in found
-        ]
+        filled = (
+            np.bincount(which, sheet.columns[number].is_not_null().to_numpy(), len(found))
+            if roles.device is not None
+            else [1] * len(found)
+        )
+        for (owner, point, stated, *_), count in zip(found, filled, strict=True):
+            labels.append(
+                Label(number, owner or group, header if roles.point is None else point, stated, for_all, count > 0)
+            )
     return labels, places
 
 
@@ -146,7 +152,7 @@ def _headings(sheet: Sheet, roles: ColumnRoles, stamp: Times, is_instrument: Rec
                 and row + 1 < len(stamp)
                 and (after_gap or names_others)
             )
-            or (wordy and sheet.under and row - 1 in again)
+            or row - 1 in again
             or (names_others and any(row < each and all(n in texts for n in range(row, each)) for each in again))
         ):
             raise InputError(

@@ -39,7 +39,9 @@ _QUANTITY_BY_UNIT = {
     "strain": r"με|microstrain",
     "stress": r"mpa",
 }
-_HOUSEKEEPING = re.compile(r"record|rec ?no|index|id|no|row|unnamed.*|.*batt.*|ptemp.*|rssi|snr|year|month|day|ms|#")
+_HOUSEKEEPING = re.compile(
+    r"record|rec ?no|index|id|no|row|unnamed.*|.*batt.*|ptemp.*|rssi|snr|year|month|day|hour|minute|ms|#"
+)
 
 
 class Found(NamedTuple):
