@@ -18,6 +18,7 @@ from damstream.clock import DAY, YEAR, duration, from_datetime, rfc3339
 from damstream.engine.history import History, history_of
 from damstream.engine.known_loads import KnownLoads
 from damstream.errors import InputError
+from damstream.formulas.record import with_derived
 from damstream.refresh.regroup import regroup
 from damstream.types.readings import Readings, Status
 from damstream.types.revisions import BAND
@@ -53,10 +54,11 @@ class Predictor:
     """A site's model of a whole record. It is fitted once, when first needed, so wrong input is refused at once."""
 
     def __init__(self, site: Site, record: Readings) -> None:
+        self._given, record = record, with_derived(site, record)
         history = history_of(site, record) if record.size else None
         if history is None or np.diff(history.daily.start).max(initial=0) < FEWEST_ROWS:
             raise InputError(f"the record is too short to fit: no point has readings on {FEWEST_ROWS} days")
-        self._site, self._record, self._history = site, record, history
+        self._site, self.record, self._history = site, record, history
 
     @cached_property
     def regions(self) -> Indices:
@@ -92,7 +94,7 @@ class Predictor:
 
         The other loads are taken as normal for the season, and the band allows for their being otherwise.
         """
-        site, record, roles = self._site, self._record, [load.role for load in self._site.loads]
+        site, record, roles = self._site, self.record, [load.role for load in self._site.loads]
         if LEVEL not in roles:
             raise InputError(f"the site {site.id!r} has no reservoir level; name its channel as {LEVEL} under [loads]")
         if not np.isfinite(level):
@@ -113,7 +115,7 @@ class Predictor:
     def time_of(self, after: str | None, at: str | date | None) -> int:
         """A span `after` the record's last reading, or else the time `at`. One without a zone is in the site's."""
         if after is not None:
-            return int(self._record.time.max()) + duration(str(after))
+            return int(self.record.time.max()) + duration(str(after))
         try:
             moment = datetime.fromisoformat(str(at))
         except ValueError:
@@ -128,7 +130,8 @@ class Predictor:
             raise InputError(
                 f"{rfc3339(far[0])} is more than {MOST_YEARS} years from the record's end, {rfc3339(last)}"
             )
-        return _joined(self._site, Readings.join([self._record, loads]), self._history.loads.start, times)
+        known = with_derived(self._site, Readings.join([self._given, loads]))
+        return _joined(self._site, known, self._history.loads.start, times)
 
 
 def predict(site: Site, record: Readings, loads: Readings, times: Indices | None = None) -> Prediction:

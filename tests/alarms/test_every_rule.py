@@ -10,11 +10,12 @@ from msgspec import structs
 
 from damstream.alarms import rules
 from damstream.clock import DAY
+from damstream.formulas.language import quoted
 from damstream.simulate import END, simulate
 from damstream.site.file import parse_site
 from damstream.types.commands import Configure, EndHistory, Replace, TakeOutOfService
 from damstream.types.readings import Readings, Status
-from damstream.types.site import Bounds, ModelSettings
+from damstream.types.site import Bounds, ModelSettings, Point
 from tests.alarms.timeline import Timeline, point, site_of
 from tests.pages import DOCS, blocks
 
@@ -66,6 +67,12 @@ def record():
     points = list(dam.site.points)
     bounds = Bounds(warning_low=-10 * float(dam.spread[4]))
     points[4] = structs.replace(points[4], limit=bounds, rate=bounds)
+    # While point 7 is silent, its limit comes down for two days. While point 9 is dry, two formulas have no value.
+    moves = " or ".join(f"{quoted(dam.site.loads[0].id)} == {value[(channel == 0) & (day == n)][0]}" for n in (52, 53))
+    inverse = f"1 / {quoted(points[9].id)}"
+    points[7] = structs.replace(points[7], limit=Bounds(critical_high=f"if({moves}, -1e9, 1e9)"))
+    points[3] = structs.replace(points[3], limit=Bounds(critical_high=f"1e9 + {inverse}"))
+    points.append(Point(id="Derived", quantity="ratio", formula=inverse))
     site = structs.replace(dam.site, points=tuple(points), model=ModelSettings(regions="one", outlook_days=()))
     return site, Readings.of(channel, time, value, status).take(kept)
 

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from damstream.archive import open_archive
 from damstream.clock import DAY, HOUR
 from damstream.engine import rewind_queue
+from damstream.formulas.language import quoted
+from damstream.formulas.record import with_derived
 from damstream.simulate import END, Fault, simulate
 from damstream.types.readings import Readings, Status
-from damstream.types.site import Bounds
+from damstream.types.site import Bounds, Point
 from tests.engine.host import Host, InDatabase
 
 LIVE, NEXT = END - 30 * DAY, END - DAY
@@ -21,7 +23,7 @@ SEEDS = int(os.environ.get("TEST_SEEDS", "4"))
 class Dam:
     """A step, a limit that is often breached, a rate limit, a spike and dry readings, at three readings a day."""
 
-    def __init__(self):
+    def __init__(self, formulas):
         faults = [Fault("step", onset=LIVE + 12 * DAY), Fault("spike", onset=LIVE + 5 * DAY)]
         simulation = simulate(5, 1.5, 4, every="8h", gaps=0.02, faults=faults)
         readings, site = simulation.readings, simulation.site
@@ -29,15 +31,32 @@ class Dam:
         last = readings.value[(readings.channel == len(site.channels) - 1) & (readings.time >= LIVE)]
         limit, rate = Bounds(warning_high=float(np.median(last))), Bounds(warning_high=float(np.diff(last).std()))
         self.site = replace(site, points=(*others, replace(limited, limit=limit, rate=rate)))
+        if formulas:
+            self.site = with_formulas(self.site, readings.take(readings.time >= LIVE))
         self.history, self.next = readings.take(readings.time < LIVE), readings.take(readings.time >= NEXT)
         self.live = readings.take((readings.time >= LIVE) & (readings.time < NEXT))
         self.spread = np.array([readings.value[readings.channel == c].std() for c in range(len(site.channels))])
         self.version = Host(self.site).load(self.history).version
 
 
-@pytest.fixture(scope="module")
-def dam():
-    return Dam()
+def with_formulas(site, live):
+    """A total, a point that builds on it and on the level, and limits that follow the level and are often breached."""
+    level, *ids = (quoted(each.id) for each in (site.loads[0], *site.points))
+    total = Point(id="Total", quantity="total", formula=" + ".join(ids))
+    site = replace(site, points=(*site.points, total, Point(id="Ratio", quantity="ratio", formula=f"Total / {level}")))
+    live = with_derived(site, live)
+
+    def moving(point):
+        own, levels = (live.value[live.channel == channel] for channel in (site.index[point.id], 0))
+        bound = f"{np.median(own)} + {own.std() / levels.std()} * ({np.median(levels)} - {level})"
+        return replace(point, limit=Bounds(warning_low=bound, critical_high=f"{bound} + {own.std()}"))
+
+    return replace(site, points=(moving(site.points[0]), *site.points[1:-1], moving(site.points[-1])))
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["measured", "formulas"])
+def dam(request):
+    return Dam(request.param)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -1,6 +1,8 @@
-"""Following a quantity against fixed bounds, for the limit and rate rules."""
+"""Following a quantity against bounds, for the limit and rate rules."""
 
 import math
+
+import numpy as np
 
 from dammodels.compiled import compiled
 from damstream.alarms.fields import Fields, Int8, Time, UInt8
@@ -8,7 +10,7 @@ from damstream.alarms.ledger import Finding
 from damstream.alarms.rule import ArrivalRule
 from damstream.alarms.settings import Thresholds
 from damstream.alarms.wording import amount
-from damstream.clock import HOUR
+from damstream.clock import HOUR, MINUTE
 from damstream.types.commands import Accept, Action
 from damstream.types.site import Bounds, Channel
 
@@ -16,6 +18,8 @@ from damstream.types.site import Bounds, Channel
 DEADBAND = 3.0  # one reading this many ordinary changes inside the bound,
 CALM_READINGS = 12  # or this many in a row just inside it (noise alone does so once in 8,000 readings)
 CALM_TIME = HOUR  # over at least this long
+
+SAME_SCAN = 5 * MINUTE  # a limit's input that is read this soon after a point counts for that reading
 
 
 class Breach(Fields):
@@ -65,7 +69,13 @@ def worsen(breach: Breach, bounds: Thresholds, latest: int, value: float) -> boo
     return True
 
 
-def bound_at(bounds: Bounds, level: int) -> float | None:
+def bounds_of(thresholds: np.void) -> Bounds:
+    """Those in force, as numbers."""
+    named = zip(Thresholds.__struct_fields__, thresholds.tolist(), strict=True)
+    return Bounds(**{name: bound for name, bound in named if not math.isnan(bound)})
+
+
+def bound_at(bounds: Bounds, level: int) -> float | str | None:
     if level > 0:
         return bounds.critical_high if level == 2 else bounds.warning_high
     return bounds.critical_low if level == -2 else bounds.warning_low
@@ -73,7 +83,9 @@ def bound_at(bounds: Bounds, level: int) -> float | None:
 
 def name_bound(channel: Channel, bounds: Bounds, level: int) -> str:
     name = "critical" if abs(level) == 2 else "warning"
-    return f"its {name} limit of {amount(bound_at(bounds, level) or 0.0, channel)}"
+    if (bound := bound_at(bounds, level)) is None:  # its formula has no value
+        return f"its {name} limit"
+    return f"its {name} limit of {amount(float(bound), channel)}"
 
 
 def beyond(channel: Channel, bounds: Bounds, level: int) -> str:

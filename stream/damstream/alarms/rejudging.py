@@ -34,6 +34,7 @@ class Revised(NamedTuple):
     judged_from: int  # FOREVER if the rules that need a model are to stay as they are
     exact: bool  # the model that judges it again is the one that judged it at first
     means_until: int  # before this, the archive has daily means where the rules first saw each reading
+    limit_moved: bool  # a limit is a formula, whose inputs may have changed from `start` on
 
     def bears_on(self, alarm: Alarm) -> bool:
         """Whether the change can be why an alarm would not have begun, or would have ended."""
@@ -144,7 +145,10 @@ class Rejudging:
         missed = [
             (alarm, end)
             for alarm, end in episodes
-            if np.isin([alarm.since, alarm.raised], times if abs(alarm.level) == 2 else added).any()
+            if (
+                np.isin([alarm.since, alarm.raised], times if abs(alarm.level) == 2 else added).any()
+                or (change.limit_moved and rule.name == "limit" and alarm.since >= change.start)
+            )
             and not any(start < end.time and alarm.since <= stop for start, stop in told)
         ]
         worst = sorted(missed, key=lambda episode: (abs(episode[0].level), episode[0].since))[-_MOST_MISSED:]

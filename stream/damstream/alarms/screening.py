@@ -48,6 +48,7 @@ def _breaches(limit: Thresholds, side: int, edge: float) -> bool:
 def screen(
     rows: Rows,
     settings: Rows,
+    place: NDArray[np.int32],
     scratch: Rows,
     channel: NDArray[np.int32],
     time: NDArray[np.int64],
@@ -61,7 +62,7 @@ def screen(
     """Take in readings from `start`, and stop after the first on which a rule has something to report.
 
     Returns its index, or the length, and those rules as bits. The reading is left in `scratch`. So an alarm is worded
-    from the state just as its reading left it, wherever the batch was cut.
+    from the state just as its reading left it, wherever the batch was cut. `place` is its row of `settings`.
     """
     reading = scratch[0]
     for i in range(start, len(time)):
@@ -71,7 +72,7 @@ def screen(
         edge = value[i] if not side else side * np.inf if np.isnan(value[i]) else np.nextafter(value[i], side * np.inf)
         if status[i] < _NOT_READ and time[i] >= (shared.latest_at or time[i]):
             shared.latest_at, shared.latest = time[i], value[i]
-        elif side and time[i] >= shared.latest_at and _breaches(settings[channel[i]].limit, side, edge):
+        elif side and time[i] >= shared.latest_at and _breaches(settings[place[i]].limit, side, edge):
             shared.latest_at, shared.latest = time[i], edge  # so that the breach is found again, as after a history
         if shared.out_of_service or flags[i] & OUT_OF_SERVICE:
             flags[i] |= OUT_OF_SERVICE
@@ -88,7 +89,7 @@ def screen(
         if not reading.late:
             profile.learn_cadence(shared, time[i])
 
-        reports = run_steps(row, settings[channel[i]], shared, reading)
+        reports = run_steps(row, settings[place[i]], shared, reading)
 
         flags[i] = reading.flags
         if reading.believed:

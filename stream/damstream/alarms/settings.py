@@ -19,8 +19,24 @@ class Thresholds(Fields):
     critical_high: float
 
 
-class ChannelSettings(Fields):
+class LimitBasis(Fields):
+    """What the bounds that formulas give rest on."""
+
+    unknown: bool  # one of them has no value
+    old: bool  # an input was not read in the same scan
+    input: int  # the channel that was read longest ago, and when
+    read_at: Time
+
+
+class LimitInForce(Fields):
+    time: Time
     limit: Thresholds
+    basis: LimitBasis
+
+
+class ChannelSettings(Fields):
+    limit: Thresholds  # with formulas, as at the reading at hand or else the latest
+    basis: LimitBasis
     rate: Thresholds
     rate_window: Time  # 0 without a rate limit
     cadence: float  # 0 if not set, as is the resolution
@@ -40,6 +56,7 @@ def _settings(channel: Channel) -> tuple[object, ...]:
     window = max(clock.duration(channel.rate_window or ("1h" if is_load else "1d")), 1)
     return (
         _thresholds(channel.limit),
+        (False, False, 0, 0),
         _thresholds(channel.rate),
         window if channel.rate != Bounds() else 0,
         clock.duration(channel.cadence) if channel.cadence else 0,
@@ -52,7 +69,7 @@ def _settings(channel: Channel) -> tuple[object, ...]:
 
 def _thresholds(bounds: Bounds) -> tuple[float, ...]:
     given = (getattr(bounds, name) for name in Thresholds.__struct_fields__)
-    return tuple(np.nan if bound is None else bound for bound in given)
+    return tuple(np.nan if bound is None or isinstance(bound, str) else bound for bound in given)
 
 
 def dry_levels(

@@ -1,6 +1,7 @@
 """A site's alarms, as the engine sees them. It runs every rule."""
 
 from collections.abc import Collection, Sequence
+from typing import TypeVar, cast
 
 import numpy as np
 from msgspec import structs
@@ -32,6 +33,9 @@ from damstream.types import commands
 from damstream.types.readings import Readings
 from damstream.types.records import AlarmChange, Rejection
 from damstream.types.site import Site
+
+_LIMITS = ["limit", "basis"]
+_Rule = TypeVar("_Rule", bound=Rule)
 
 
 class SiteAlarms:
@@ -87,16 +91,43 @@ class SiteAlarms:
                 for rule in self._rules:
                     rule.change_channel(number, earlier.get(channel.id), now)
 
-    def screen(self, readings: Readings, flags: NDArray[np.uint16], now: int) -> None:
-        """Apply the rules that never wait, and add WILD and OUT_OF_SERVICE to `flags`. HISTORY raises nothing."""
+    def screen(
+        self, readings: Readings, flags: NDArray[np.uint16], now: int, moving: tuple[Channels, Rows] | None = None
+    ) -> None:
+        """Apply the rules that never wait, and add WILD and OUT_OF_SERVICE to `flags`. HISTORY raises nothing.
+
+        `moving` has the rows of the readings whose limits formulas give, and a `LimitInForce` for each.
+        """
         self._follow_site(now)
         dry = dry_levels(self._site, readings.channel, readings.time, readings.value)
-        given = self._context.on_arrival, self._context.settings, self._arrival.rows, *readings[:4], dry, flags, now
+        usual = settings = self._context.settings
+        place = readings.channel
+        if moving:
+            settings, place = usual.take(place), np.arange(readings.size, dtype=np.int32)
+            settings[_LIMITS][moving[0]] = moving[1][_LIMITS]
+        given = self._context.on_arrival, settings, place, self._arrival.rows, *readings[:4], dry, flags, now
         heard = self._untimed if self._ledger.rejudging else -1
         i, reports = self._screen(*given, 0)
         while i < readings.size:
-            _report(self._arrival_rules, reports & heard, readings.channel.item(i), self._arrival.read())
+            channel = readings.channel.item(i)
+            if moving:  # for the wording
+                latest, usual[channel] = usual[channel].copy(), settings[i]
+            _report(self._arrival_rules, reports & heard, channel, self._arrival.read())
+            if moving:
+                usual[channel] = latest
             i, reports = self._screen(*given, i + 1)
+
+    @property
+    def limits(self) -> Rows:
+        """Each channel's `Thresholds`, as at its latest reading."""
+        return self._context.settings["limit"]
+
+    def set_limits(self, channels: Channels, limits: Rows) -> None:
+        """Each is a `LimitInForce`."""
+        self._context.settings[_LIMITS][channels] = limits[_LIMITS]
+
+    def rule(self, kind: type[_Rule]) -> _Rule:
+        return cast(_Rule, self._context.rules[kind.name])
 
     def judge(self, scored: Scored, now: int) -> None:
         """Apply the rules that need a model, and add IN_ALARM to `scored.flags`. A dry reading's value is NaN."""

@@ -21,11 +21,13 @@ def command(site_file: Path, files: tuple[Path, ...], rejected: Path | None) -> 
         click.echo("\n".join([*describe_site(site), "", *describe_channels(site)]))
         return
 
+    from damstream.formulas.record import with_derived
     from damstream.intake.files import read_files
     from damstream.types.records import Rejection
     from damstream.writers.csv import write_csv
 
     table = read_files(site, files)
+    table = table._replace(readings=with_derived(site, table.readings))
     click.echo("\n".join([*describe_site(site), "", *describe_table(site, table)]))
     if rejected:
         with writing_to(rejected):

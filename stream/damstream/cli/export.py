@@ -66,10 +66,11 @@ def command(
 
     with ExitStack() as stack:
         if kind == "files":
+            from damstream.formulas.record import with_derived
             from damstream.site.file import load_site
 
             config = load_site(Path(site))
-            source = sources.from_readings(config, read_and_report(config, files).readings)
+            source = sources.from_readings(config, with_derived(config, read_and_report(config, files).readings))
             contents = source.contents
         else:
             named = named_site(site)

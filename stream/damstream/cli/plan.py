@@ -40,9 +40,10 @@ def command(site_file: Path, files: tuple[Path, ...], withdraw: bool, client: "C
 
 
 def _planned(site: "Site", files: tuple[Path, ...]) -> dict[str, list[tuple[datetime, float]]]:
+    from damstream.formulas.resolving import without_formulas
     from damstream.types.readings import Status
 
-    readings, rejected, *_ = read_and_report(site, files, clock.FOREVER)
+    readings, rejected, *_ = read_and_report(without_formulas(site), files, clock.FOREVER)
     if rejected:  # a plan with a hole in it is another plan
         raise InputError("the plan has rows that cannot be read. Nothing was sent")
     if (points := readings.channel[readings.channel >= len(site.loads)]).size:

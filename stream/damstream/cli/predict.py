@@ -9,6 +9,7 @@ from damstream import clock
 from damstream.cli.files import protect_inputs, read_and_report
 from damstream.cli.terminal import ProgressBar
 from damstream.errors import InputError, writing_to
+from damstream.formulas.resolving import without_formulas
 from damstream.predict import COLUMNS, Prediction, Predictor
 from damstream.site.file import load_site
 from damstream.types import flags
@@ -50,7 +51,9 @@ def command(
     if level is not None:
         predict = partial(predictor.what_if, level, predictor.time_of(span, at))
     elif loads_file:
-        predict = partial(predictor.predict, read_and_report(site, [loads_file], clock.FOREVER).readings)
+        predict = partial(
+            predictor.predict, read_and_report(without_formulas(site), [loads_file], clock.FOREVER).readings
+        )
     with ProgressBar("Fitting"):
         prediction = predict()
     _caution(prediction)

@@ -14,6 +14,7 @@ from damstream.cli.files import protect_inputs, read_and_report
 from damstream.cli.terminal import ProgressBar
 from damstream.engine.history import history_of
 from damstream.errors import InputError, writing_to
+from damstream.formulas.record import with_derived
 from damstream.refresh.regroup import method_of, survey_of
 from damstream.site.file import load_site
 from damstream.types.site import Site
@@ -45,7 +46,7 @@ def command(
     table = read_and_report(site, files)
     if not np.isfinite(table.readings.value[table.readings.channel >= len(site.loads)]).any():
         raise InputError("the files hold no values of the site's points")
-    survey = survey_of(site, history_of(site, table.readings), indicators=similar is None)
+    survey = survey_of(site, history_of(site, with_derived(site, table.readings)), indicators=similar is None)
     if similar is not None:
         _list_similar(site, survey, similar)
         return

@@ -13,7 +13,7 @@ from damstream.state import Records
 from damstream.types import flags
 from damstream.types.commands import Action
 from damstream.types.readings import Outcome, Readings, Status
-from damstream.types.records import AuditEntry
+from damstream.types.records import AuditEntry, Rejection
 from damstream.types.site import Site
 
 _ON_ARRIVAL = {"late": flags.LATE, "corrected": flags.CORRECTED}
@@ -46,6 +46,18 @@ def outcomes(marks: NDArray[np.uint16], new: NDArray[np.bool_] | None, history: 
     return found
 
 
+def refuse_derived(site: Site, readings: Readings, refused: NDArray[np.bool_], source: str, out: Output) -> Output:
+    """Add to the `out` of the other readings those that were sent for derived channels, as before a new formula."""
+    assert out.outcomes is not None
+    taken, out.outcomes = out.outcomes, np.full(readings.size, Outcome.REJECTED, np.uint8)
+    out.outcomes[~refused] = taken
+    for channel, time, value in zip(*(column[refused].tolist() for column in readings[:3]), strict=True):
+        id, known = site.channels[channel].id, None if math.isnan(value) else value
+        message = f"{id}: its `formula` gives its values; send the readings of its inputs"
+        out.rejected.append(Rejection(site.id, "derived", source, "", message, id, rfc3339(time), known))
+    return out
+
+
 def count_scored(marks: NDArray[np.uint16], out: Output) -> None:
     _count(marks, _ON_SCORING, out)
 
@@ -76,7 +88,7 @@ def correction_entries(site: Site, entries: Records, replaced: Floats, source: s
 
 def recalibration_entry(site: Site, point: str, who: str, count: int, start: int, end: int, now: int) -> AuditEntry:
     detail = f"{count} readings of {point}, from {rfc3339(start)} to {rfc3339(end)}, were worked out again."
-    id, why = f"recalibrate/{point}/{now}", "its calibration, unit or valid values have changed"
+    id, why = f"recalibrate/{point}/{now}", "its calibration, unit, valid values or formula have changed"
     return AuditEntry(site.id, id, rfc3339(now), who, why, "recalibrate", point, None, detail)
 
 

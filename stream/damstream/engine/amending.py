@@ -24,6 +24,8 @@ def amend(pipeline: Pipeline, action: Void | Reinstate | Note, now: int) -> str:
     if isinstance(action, Note):
         pipeline.archived.add(rows, now, action.who, action.why)
         return f"The note is kept with the {reading}."
+    if pipeline.site.channels[channel].formula is not None:
+        raise InputError(f"{action.point} is worked out by its formula; void or reinstate the reading of an input")
     value, is_void = rows["value"][0], rows["status"][0] == Status.VOID
     if is_void == isinstance(action, Void):
         raise InputError(f"the {reading} is {'void already' if is_void else 'not void'}")

@@ -14,6 +14,7 @@ from damstream.engine import accounting, amending, review, seeding
 from damstream.engine.adoption import Adoption
 from damstream.engine.answers import Answers
 from damstream.engine.archived import ALL, Archived
+from damstream.engine.derivation import Derivation
 from damstream.engine.history import History, gather
 from damstream.engine.marks import REBUILT
 from damstream.engine.outlook import Outlooks
@@ -118,7 +119,12 @@ class Engine:
     def _assemble(self, site: Site, version: Version | None) -> None:
         self.site = site
         self._pipeline = pipeline = Pipeline(site, self._state, self.status, self._archived, version)
-        self._windows, self._join, self._rewinds = pipeline.windows, pipeline.join, RewindQueue(pipeline)
+        self._derivation = Derivation(pipeline, pipeline.inputs, self._take_all) if pipeline.inputs else None
+        self._windows, self._join, self._rewinds = (
+            pipeline.windows,
+            pipeline.join,
+            RewindQueue(pipeline, self._derivation),
+        )
         self.alarms: SiteAlarms = pipeline.alarms
         self._outlooks = Outlooks(site, self._state)
         self._adoption = Adoption(pipeline, self._rewinds)
@@ -164,7 +170,10 @@ class Engine:
         """Take readings in. `history` gives no forecasts and raises no alarms. `source` is for the archive."""
         self.seed_archive(now)
         out, rewinds = Output(), self._rewinds
-        self.status.loading = history
+        self.status.loading, derivation = history, self._derivation
+        if derivation and np.count_nonzero(refused := derivation.derived[readings.channel]):
+            out = self.step(readings.take(~refused), now, history=history, source=source)
+            return accounting.refuse_derived(self.site, readings, refused, source, out)
         entries, known, repeats = self._windows.entries(readings, HISTORY if history else 0)
         if 1 in self.site.thermometers:
             entries["flags"][uncorrected(self.site, readings)] |= UNCORRECTED
@@ -177,13 +186,24 @@ class Engine:
         done, may_rewind = 0, not history and self._archived.whole and (repeats or rewinds.pending)
         while done < len(entries):
             end = done + rewinds.until_needed(entries[done:], now, out) if may_rewind else len(entries)
-            while done < end:
-                rest = readings if end - done == readings.size else readings.take(slice(done, end))
-                done += self._take_in(rest, entries[done:end], now, source, history, out)
+            if derivation:
+                derivation.take_in(entries[done:end], now, source, history, out)
+            else:
+                part = readings if end - done == readings.size else readings.take(slice(done, end))
+                self._take_all(part, entries[done:end], now, source, history, out)
+            done = end
         if readings.note is not None:
             self._archived.add_notes(entries, readings.note, now, source)
+        if derivation and derivation.pending:
+            derivation.advance(now, out, afresh=False)
         out.outcomes = accounting.outcomes(entries["flags"], new if repeats else None, history)
         return self._finish(out)
+
+    def _take_all(
+        self, readings: Readings, entries: Records, now: int, source: str, history: bool, out: Output
+    ) -> None:
+        while (done := self._take_in(readings, entries, now, source, history, out)) < len(entries):
+            readings, entries = readings.take(slice(done, None)), entries[done:]
 
     def _take_in(self, readings: Readings, entries: Records, now: int, source: str, history: bool, out: Output) -> int:
         """Take in as many readings as can go together, and say how many that is."""
@@ -327,9 +347,9 @@ class Engine:
         if (site := command.config) == self.site:
             return "The site file is already in force."
         change = self.review_site(site)
-        # Those waiting, and those being recalibrated, know their channels by the old order.
+        # Those being recalibrated or derived, and those waiting, know their channels by the old order.
+        self._rewinds.rework(now, out, ALL)
         self._pipeline.score(self._join.expire(FOREVER), now, out)
-        self._rewinds.recalibration.advance(now, out, ALL)
         self._finish(out)
         before, version = change.before, self.version
         if change.renames:
@@ -345,6 +365,8 @@ class Engine:
         self._assemble(site, version)
         self._adoption.follow_version()
         self._rewinds.recalibration.begin(before, now)
+        if self._derivation:
+            self._derivation.begin(before, now)
         self.alarms.change_site(before, now, np.flatnonzero(self._windows.heads["held"]).tolist())
         self.alarms.tick(now)
         self._pipeline.checkpoints.clear()  # their alarms went by the old limits

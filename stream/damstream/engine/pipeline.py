@@ -8,8 +8,10 @@ from damstream.clock import DAY, FOREVER, NEVER
 from damstream.engine import accounting, batches, rings
 from damstream.engine.archived import Archived
 from damstream.engine.checkpoints import Checkpoints
+from damstream.engine.formula_inputs import FormulaInputs
 from damstream.engine.join import Join
 from damstream.engine.marks import LOAD, Marks
+from damstream.engine.moving_limits import MovingLimits
 from damstream.engine.output import Output
 from damstream.engine.progress import Progress
 from damstream.engine.scorer import FILTER, Scorer
@@ -35,6 +37,11 @@ class Pipeline:
         self.marks = Marks(state, status, len(site.channels))
         self.scorer = self.scorer_of(version)
         self.alarms = SiteAlarms(site, state)
+        self.inputs = FormulaInputs(site, state, self.windows, self.marks, archived) if site.has_formulas else None
+        self.limits = None
+        if self.inputs and self.inputs.formulas.bounds:
+            self.limits = MovingLimits(state, self.inputs, self.alarms, self.marks, archived)
+        self.screen = (self.limits or self.alarms).screen
         self.snapshot_dtype = np.dtype(
             [
                 ("valid", "?"),
@@ -60,7 +67,7 @@ class Pipeline:
         """`entries` are those of `readings`, and `ready` is what `Join.advance` gave for them."""
         late = self.windows.admit(entries, now, rewinds=self.archived.whole)
         flags = entries["flags"].copy()
-        self.alarms.screen(readings, flags, now)
+        self.screen(readings, flags, now)
         direct, scorable, rows = batches.split(entries, flags, self.loads, history)
         accounting.count_taken(readings, flags, history, out)
         self._note_times(*batches.span(entries, self.loads), now)

@@ -24,7 +24,6 @@ from damstream.types.flags import (
 from damstream.types.readings import Status
 from damstream.types.site import Site
 
-_AT_ONCE = 4096  # rows: they hold the next batch up for some tens of milliseconds
 _SOURCE = "site file"
 
 
@@ -52,7 +51,7 @@ class Recalibration:
             earlier = next((before.index[id] for id in (channel.id, *channel.was) if id in before.index), None)
             if earlier is None or heads["archived_at"][number] == NEVER or not pipeline.archived.whole:
                 continue
-            if needs_recalibration(before.channels[earlier], channel):
+            if channel.formula is None and needs_recalibration(before.channels[earlier], channel):
                 self.channels[number] = _Progress(number, earlier, int(heads["archived_at"][number]))
                 heads["held"][number], pipeline.status.rewind_at = True, now
         if self.channels:
@@ -60,7 +59,7 @@ class Recalibration:
             self._state.put("recalibration/before", before)
             self._save()
 
-    def advance(self, now: int, out: Output, most: int = _AT_ONCE) -> None:
+    def advance(self, now: int, out: Output, most: int) -> None:
         if self.channels:
             for progress in list(self.channels.values()):
                 if (most := most - self._advance(progress, most, now, out)) <= 0:

@@ -42,6 +42,8 @@ class Rerun:
 
     def run(self, rows: Records) -> None:
         done = NEVER
+        if self._pipeline.limits:
+            self._pipeline.limits.read_for(rows)
         for time, _, event in [*sorted(self._events, key=lambda event: event[:2]), (FOREVER, 0, None)]:
             if time > done:
                 self._take_in(rows[(rows["time"] > done) & (rows["time"] <= time)])
@@ -80,7 +82,7 @@ class Rerun:
         flags = issued & (HISTORY | DAILY_MEAN) | np.where(issued & LATE, 0, issued & OUT_OF_SERVICE)
         entries["flags"] = flags
         pipeline.windows.admit(entries, self._now)
-        pipeline.alarms.screen(Readings.of(*(entries[name] for name in Readings._fields[:4])), flags, self._now)
+        pipeline.screen(Readings.of(*(entries[name] for name in Readings._fields[:4])), flags, self._now)
         entries["flags"] = flags | issued & ~np.uint16(LATE | CORRECTED | WILD | OUT_OF_SERVICE)
         if self._judging:
             rows = np.flatnonzero((flags & HISTORY == 0) & (entries["status"] <= Status.DRY))

@@ -15,22 +15,24 @@ from damstream.types.revisions import Rows
 _NOT_READ, _VOID = int(Status.NOT_READ), int(Status.VOID)
 
 
-def revise(entries: Rows, known: NDArray[np.bool_], archived: Archived) -> tuple[NDArray[np.bool_], Floats]:
+def revise(
+    entries: Rows, known: NDArray[np.bool_], archived: Archived, *, derived: bool = False
+) -> tuple[NDArray[np.bool_], Floats]:
     """Number and flag the corrections among `entries`, of which only those that are `known` can be in the archive.
 
-    Returns which are no duplicates, and the value that each replaces.
+    Returns which are no duplicates, and the value that each replaces. What is `derived` replaces anything else.
     """
     order = np.lexsort((entries["time"], entries["channel"]))
     channel, time = entries["channel"][order], entries["time"][order]
     first = np.append(True, (channel[1:] != channel[:-1]) | (time[1:] != time[:-1]))
     asked = first & known[order]
     held = archived.find(channel[asked], time[asked])
-    return _revise(entries, order, first, held, count_up_to(held, channel.astype(np.int64), time) - 1)
+    return _revise(entries, order, first, held, count_up_to(held, channel.astype(np.int64), time) - 1, derived)
 
 
 @compiled()
 def _revise(
-    entries: Rows, order: Indices, first: NDArray[np.bool_], held: Rows, nearest: Indices
+    entries: Rows, order: Indices, first: NDArray[np.bool_], held: Rows, nearest: Indices, derived: bool
 ) -> tuple[NDArray[np.bool_], Floats]:
     new, replaced = np.ones(len(entries), np.bool_), np.full(len(entries), np.nan)
     before, exists = entries[0], False
@@ -52,7 +54,8 @@ def _revise(
             # "Not read" withdraws nothing: only a person may.
             # Nor does the same raw value without its temperature.
             says_less = entry.status == _NOT_READ or (entry.flags & UNCORRECTED != 0 and before.raw == entry.raw)
-            if says_less or (not mean and (voided or (same and before.status == entry.status))):
+            repeated = same and before.status == entry.status
+            if repeated if derived else says_less or (not mean and (voided or repeated)):
                 new[row] = False
                 continue
             entry.revision, replaced[row] = before.revision + 1, before.value

@@ -14,7 +14,7 @@ from dammodels.data import Indices
 from damstream.alarms.rejudging import REACH, Revised
 from damstream.clock import DAY, FOREVER, NEVER, YEAR
 from damstream.engine.checkpoints import Checkpoint
-from damstream.engine.marks import FROM_THE_START, MODEL, OWN, cause
+from damstream.engine.marks import FROM_THE_START, LOAD, MODEL, OWN, cause
 from damstream.engine.misfit import Misfits
 from damstream.engine.pipeline import Pipeline
 from damstream.engine.rerun import Rerun
@@ -135,7 +135,8 @@ class Rewind:
             new = late[slice(*own) if why & OWN else slice(0)]
             new = new[(new["time"] >= first) & (new["time"] <= last)]
             end, onset = FOREVER if last >= head["time"] else last, self._misfits.onsets.get(channel, first)
-            revised.append(Revised(first, end, onset, cause(why), new, judged_from, exact, means))
+            moved = bool(why & LOAD and pipeline.limits and pipeline.site.channels[channel].limit.formulas)
+            revised.append(Revised(first, end, onset, cause(why), new, judged_from, exact, means, moved))
         relieved, unchanged = rejudging.finish(revised, self._now)
         if judged_from == FOREVER:
             pipeline.filters[channels] = filters

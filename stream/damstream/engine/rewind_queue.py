@@ -10,6 +10,7 @@ from dammodels.data import Indices
 from damstream.alarms.rejudging import REACH
 from damstream.clock import FOREVER, MINUTE, NEVER
 from damstream.engine.archived import ALL
+from damstream.engine.derivation import Derivation
 from damstream.engine.marks import CHANGED, MODEL, OWN, RECALIBRATED, VOIDED
 from damstream.engine.misfit import misfits
 from damstream.engine.output import Output
@@ -22,6 +23,7 @@ from damstream.types.revisions import ArchiveReader, Rows
 
 # In readings. Each costs about two microseconds, nearly all of it in reading the archive.
 _SMALL, _JOB = 20_000, 200_000
+_REWORKED = 4096  # rows at a time: they hold the next batch up for some tens of milliseconds
 _FROM_THE_START = 500  # what a channel costs besides, if it has to go by itself
 _INTERRUPTIONS = 8  # of one moment's readings, so that a shuffled file is not rewound at every other one
 
@@ -43,15 +45,26 @@ class RewindJob:
 
 
 class RewindQueue:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, derivation: Derivation | None) -> None:
         self._pipeline, self._marks, self._status = pipeline, pipeline.marks, pipeline.status
-        self.recalibration = Recalibration(pipeline)
+        self.recalibration, self._derivation = Recalibration(pipeline), derivation
 
     @property
     def pending(self) -> int:
         """How many channels are still to be rewound."""
-        recalibrating = self.recalibration.channels
-        return len({*self._marks.channels.tolist(), *recalibrating}) if recalibrating else self._marks.pending
+        reworked = self._reworked
+        return len({*self._marks.channels.tolist(), *reworked}) if reworked else self._marks.pending
+
+    @property
+    def _reworked(self) -> list[int]:
+        """The channels whose values are being worked out again."""
+        return [*self.recalibration.channels, *(self._derivation.pending if self._derivation else ())]
+
+    def rework(self, now: int, out: Output, most: int = _REWORKED) -> None:
+        """Work about `most` readings out again, from raw values and then by formulas."""
+        self.recalibration.advance(now, out, most)
+        if self._derivation:
+            self._derivation.advance(now, out, max(most, _SMALL), afresh=not self.recalibration.channels)
 
     def until_needed(self, entries: Records, now: int, out: Output) -> int:
         """Do the rewind that the first entry should follow, if any. Returns how many come before the next such."""
@@ -74,17 +87,19 @@ class RewindQueue:
         self._request_refit(now)
         if self._status.rewind_at == FOREVER:
             return
-        self.recalibration.advance(now, out, _SMALL // 2)
+        self.rework(now, out, _SMALL // 2)
         while len(channels := self._ready(now, small=True)):
             starts = self._cheapest(channels, _SMALL)
             if len(starts.channels):
                 self._rewind(starts, None, now, out)
+                if self._derivation:
+                    self._derivation.advance(now, out, afresh=False)
             if len(starts.channels) < len(channels):
                 break
         self._status.rewind_at = FOREVER
 
     def is_due(self, now: int) -> bool:
-        return bool(self.recalibration.channels or (self._marks.pending and len(self._ready(now))))
+        return bool(self._reworked or (self._marks.pending and len(self._ready(now))))
 
     def plan(self, now: int) -> RewindJob:
         starts, pipeline = self._cheapest(self._ready(now), _JOB, at_least=1), self._pipeline
@@ -94,7 +109,7 @@ class RewindQueue:
 
     def finish(self, job: RewindJob, now: int, out: Output) -> None:
         if not len(job.channels):
-            self.recalibration.advance(now, out)
+            self.rework(now, out)
         elif job.ids == self._pipeline.state.channels:
             unchanged = self._marks.rows["serial"][job.channels] == job.serials
             # One that is marked again and again must not wait for ever, so it is read here.
@@ -106,9 +121,10 @@ class RewindQueue:
                 self._rewind(starts, rows, now, out)
 
     def settle(self, now: int, out: Output) -> None:
-        self.recalibration.advance(now, out, ALL)
+        self.rework(now, out, ALL)
         while self._marks.pending:
             self._rewind(self._cheapest(self._ready(None), _JOB, at_least=1), None, now, out)
+            self.rework(now, out, ALL)
         self._status.rewind_at = FOREVER
 
     def take_up_model(self, answered: int, now: int) -> None:
@@ -131,10 +147,11 @@ class RewindQueue:
 
     def _ready(self, now: int | None, *, small: bool = False) -> Indices:
         """The channels to rewind next: loads come before points. With no `now`, none waits for more readings."""
-        marks, loads, recalibrating = self._marks, self._pipeline.loads, self.recalibration.channels
+        marks, loads = self._marks, self._pipeline.loads
+        recalibrating = [*self.recalibration.channels, *(self._derivation.afresh if self._derivation else ())]
         channels = marks.channels
         loads_first = (channels < loads).any() or any(channel < loads for channel in recalibrating)
-        channels = channels[~np.isin(channels, list(recalibrating))]
+        channels = channels[~np.isin(channels, recalibrating)]
         if now is None:
             return channels[channels < loads] if loads_first else channels
         waits = marks.arriving(channels, now)
@@ -162,6 +179,8 @@ class RewindQueue:
         pipeline.score(pipeline.join.take(channels), now, out)
         Rewind(pipeline, starts, rows, found, now).run()
         self._marks.remove(channels)
+        if self._derivation:
+            self._derivation.rewound(channels, marks, now)
         for channel in channels[marks["why"] & RECALIBRATED != 0].tolist():
             pipeline.alarms.recalibrated(channel, now)
         if (marks["why"] & VOIDED).any():

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices
-from damstream.clock import DAY, SECOND
+from damstream.clock import DAY, NEVER, SECOND
 from damstream.state import Records
 from damstream.state.pages import PAGE
 from damstream.state.wide_table import Cell, Memory, edit, peek
@@ -53,6 +53,18 @@ def _search(raw: Memory, channel: int, head: Cell, time: int) -> int:
         else:
             high = middle
     return low - 1
+
+
+@compiled()
+def time_before(heads: Records, raw: Memory, channel: Indices, time: Indices, readings: int) -> Indices:
+    """The time of each channel's reading that is this many before its `time`; NEVER if its ring has no such."""
+    found = np.full(len(time), NEVER)
+    for i, c in enumerate(channel):
+        head = heads[c]
+        serial = _search(raw, c, head, time[i] - 1) + 1 - readings
+        if serial >= max(0, head.count - head.size):
+            found[i] = peek(raw, c, serial % head.size).time
+    return found
 
 
 @compiled()

@@ -13,6 +13,7 @@ from damstream.calibration.recalibration import Stretch, stretches, unit_change
 from damstream.calibration.units import SAME, Conversion
 from damstream.clock import NEVER, duration, rfc3339
 from damstream.errors import InputError
+from damstream.formulas.resolving import check_formulas, resolve
 from damstream.types.commands import Configure
 from damstream.types.listing import listing
 from damstream.types.records import AuditEntry
@@ -56,6 +57,7 @@ def review_site(before: Site, after: Site, in_use: InUse) -> SiteChange:
             "retired = 2027-03-01"
         )
     earlier |= {new: earlier[old] for old, new in renames.items()}
+    _check_units_in_formulas(earlier, after, in_use)
 
     sentences: list[tuple[str | None, str]] = []
     if changes := _differences(_keys_of_site(before), _keys_of_site(after)):
@@ -85,6 +87,7 @@ def _renamed(channels: tuple[_Channel, ...], renames: dict[str, str]) -> tuple[_
 def _check_usable(site: Site) -> None:
     """A site that comes in a command has not been through the reader of site files."""
     site.check_ids()
+    check_formulas(site)
     if not site.points:
         raise InputError("the site has no points")
     if site.timezone != "UTC" and site.timezone not in available_timezones():
@@ -121,6 +124,9 @@ def _renames(before: Site, after: Site, in_use: InUse) -> dict[str, str]:
 def _effects(before: Channel, after: Channel) -> Iterator[str]:
     """What becomes of the channel's record. Raises InputError if that cannot be known."""
     unit, spans = unit_change(before, after), list(stretches(before, after))
+    if after.formula is not None:
+        yield from _effects_of_formula(before, after, unit)
+        return
     if after.mislabelled not in (None, before.mislabelled, before.unit):
         raise InputError(
             f"{after.id} has mislabelled = {_toml(after.mislabelled)}, but its record is labelled {before.unit!r}. If "
@@ -139,6 +145,38 @@ def _effects(before: Channel, after: Channel) -> Iterator[str]:
         yield "Readings that came from another channel or device keep their values, as the calibration is not theirs."
     if any(_corrects(each.new.calibration) and not _corrects(each.old.calibration) for each in spans):
         yield "Readings stored without a temperature get no correction for it, unless they are sent again."
+
+
+def _effects_of_formula(before: Channel, after: Channel, unit: Conversion | None) -> Iterator[str]:
+    if before.formula is None:
+        raise InputError(
+            f"{after.id} has a record of its own readings, which a `formula` would replace. Give the formula to a new "
+            "id, and keep this one, with a date as in retired = 2027-03-01"
+        )
+    if unit != SAME:
+        _check_bounds(before, after, unit)
+    if (before.formula, before.within) != (after.formula, after.within):
+        yield "Its record is worked out again."
+
+
+def _check_units_in_formulas(earlier: dict[str, Channel], after: Site, in_use: InUse) -> None:
+    """A formula that is left as it was would be wrong by the factor between the units."""
+
+    def converted(number: int) -> bool:
+        old = earlier.get((new := after.channels[number]).id)
+        return old is not None and in_use(old.id) and unit_change(old, new) != SAME
+
+    tiers, bounds = resolve(after)
+    for key, formulas in (*(("formula", tier) for tier in tiers), *bounds.items()):
+        for each in formulas:
+            old = earlier.get((new := after.channels[each.channel]).id)
+            texts = [(c.limit.formulas | {"formula": c.formula}).get(key) for c in (old, new) if c]
+            changed = [after.channels[number].id for number in (each.channel, *each.inputs) if converted(number)]
+            if changed and texts[:-1] == texts[-1:]:
+                raise InputError(
+                    f"the unit of {listing(changed)} changes, but the `{key}` of {new.id} is still as it was. Write it "
+                    "for the new unit; if it is right as it is, say so by putting it in brackets"
+                )
 
 
 def _check_unit(before: Channel, after: Channel, unit: Conversion | None, spans: list[Stretch]) -> None:

@@ -68,6 +68,10 @@ class Windows:
         self._daily.open(rings.daily_pages(entries))
         rings.fold(*self._arrays, entries)
 
+    def time_before(self, channel: Indices, time: Indices, readings: int) -> Indices:
+        """See `rings.time_before`."""
+        return rings.time_before(self.heads, self._raw.memory, channel, time, readings)
+
     def latest_days(self, channels: Indices) -> Records:
         """The summary of each channel's latest day."""
         return self._daily.take(channels * DAYS + self.heads["time"][channels] // DAY % DAYS)

@@ -55,6 +55,7 @@ class _TagLink(NamedTuple):
     is_raw: bool = False  # the tag is the one that the channel's calibration is for, if it has one
     thermometer: int = UNKNOWN  # the tag of the temperature that its calibration needs
     retired: int = FOREVER
+    derived: bool = False
 
 
 class ChannelMap:
@@ -76,13 +77,14 @@ class ChannelMap:
         self.site = np.array(self._site_of, np.int32)  # of each tag
         self._zones = tuple(sorted({site.timezone for site in sites} | {"UTC"}))
         self._zone = np.array([self._zones.index(site.timezone) for site in sites] or [0])[self.site]
-        tag, channel, since, until, rules, is_raw, thermometer, retired = zip(*links, strict=True)
+        tag, channel, since, until, rules, is_raw, thermometer, retired, derived = zip(*links, strict=True)
         self._count = np.bincount(tag)
         self._first = np.cumsum(self._count) - self._count
         self._channel = np.array(channel, np.int32)
         self._since, self._until, self._thermometer = np.array(since), np.array(until), np.array(thermometer)
         self._dated = len(links) > len(self.site) or self._since.max() > NEVER or self._until.min() < FOREVER
         self._retired = np.array(retired) if min(retired) < FOREVER else None
+        self._derived = np.array(derived) if any(derived) else None
         self._is_calibrated = np.zeros(len(self.site), bool)
         self._is_calibrated[[tag for each in self.calibrated.values() for tag in each.exact.values()]] = True
         self._resets = ClockResets(len(self.site))
@@ -102,7 +104,8 @@ class ChannelMap:
             tag, thermometer = named[name], named[probe] if probe else UNKNOWN
             self.fed.setdefault(tag, []).append((channel, feed))
             rule = FeedRule.of(channel, feed)
-            links.append(_TagLink(tag, index, feed.since, until, rule, is_raw, thermometer, channel.retired))
+            derived = channel.formula is not None
+            links.append(_TagLink(tag, index, feed.since, until, rule, is_raw, thermometer, channel.retired, derived))
 
         feeds = [
             (index, channel, feed, until)
@@ -110,11 +113,11 @@ class ChannelMap:
             for feed, until in zip(channel.feeds, [*(each.since for each in channel.feeds[1:]), FOREVER], strict=True)
         ]
         for index, channel, feed, until in feeds:
-            if feed.channel != "":
+            if feed.channel != "" and channel.formula is None:
                 connect(index, feed.channel or channel.id, feed, until, is_raw=True)
         taken = set(linked)
         for index, channel, feed, until in feeds:
-            for name in _earlier_ids(channel) if feed.channel is None else ():
+            for name in _earlier_ids(channel) if feed.channel is None and channel.formula is None else ():
                 if on_device(feed.device, name) not in taken:
                     connect(index, name, feed, until, is_raw=True)
         taken = set(linked)
@@ -131,7 +134,8 @@ class ChannelMap:
         final = {channel.id: new_tag() for channel in site.channels}
         self.calibrated[site.id] = Tags(final | {old: final[new] for old, new in site.renamed.items()})
         return links + [
-            _TagLink(final[each.id], index, retired=each.retired) for index, each in enumerate(site.channels)
+            _TagLink(final[each.id], index, retired=each.retired, derived=each.formula is not None)
+            for index, each in enumerate(site.channels)
         ]
 
     def read(
@@ -189,6 +193,8 @@ class ChannelMap:
             invalid, dry = rules.invalid_and_dry(link, value)
             _set_reason(fault, measured & invalid, Reason.OUT_OF_RANGE)
             status = np.where(measured & dry, np.uint8(Status.DRY), status)
+        if self._derived is not None:
+            _set_reason(fault, self._derived[link], Reason.DERIVED)
         if self._retired is not None:  # whatever else is wrong with it no longer matters
             retired = _likely_time(time, time_fault, now) >= self._retired[link]
             fault[retired & (fault != Reason.UNKNOWN_SITE)] = Reason.RETIRED
@@ -225,7 +231,7 @@ class ChannelMap:
             self.site[raw.tag[row]],
             np.where(ours, readings.channel, -1),
             np.where(writable, readings.time, NEVER),
-            np.where(np.isin(fault, (0, Reason.FLAGGED)) & (readings.status == 0), readings.value, nan),
+            np.where(np.isin(fault, (0, Reason.FLAGGED, Reason.DERIVED)) & (readings.status == 0), readings.value, nan),
         )
 
     def _links_at(self, tag: NDArray, time: NDArray) -> tuple[NDArray, NDArray, NDArray]:

@@ -31,6 +31,7 @@ class Reason(IntEnum):
     UNKNOWN_POINT = auto()
     NOT_CONNECTED = auto()
     RETIRED = auto()
+    DERIVED = auto()
     NO_TIME = auto()
     BAD_TIME = auto()
     SKIPPED_TIME = auto()
@@ -60,6 +61,7 @@ _ADVICE = {
     Reason.RETIRED: "it is `retired` in the site file, and is no longer read at {time}",
     Reason.WRONG_UNIT: "{value} cannot be converted to the point's `unit`; if that is another name for a known unit, "
     'say which with units = {{ "AS WRITTEN" = "m" }} under [files] in the site file',
+    Reason.DERIVED: "its `formula` gives its values; send the readings of its inputs",
     Reason.NO_TIME: "the reading has no time",
     Reason.BAD_TIME: "{time!r} is not a time; write it as 2012-05-01T06:00:00Z, or as seconds since 1970",
     Reason.SKIPPED_TIME: "{time} was skipped when the clocks went forward; if the logger keeps standard time, "

@@ -54,6 +54,8 @@ def _kind(channel: Channel) -> str:
 
 
 def _fed_by(channel: Channel) -> str:
+    if channel.formula:
+        return "its formula"
     names = []
     for feed in channel.feeds:
         name = "nothing" if feed.channel == "" else "/".join(filter(None, (feed.device, feed.channel or channel.id)))

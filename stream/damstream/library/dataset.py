@@ -9,6 +9,7 @@ import polars as pl
 
 from damstream.clock import duration
 from damstream.errors import writing_to
+from damstream.formulas.record import with_derived
 from damstream.intake.files import FileReadings
 from damstream.library.frames import FrameBuilder
 from damstream.library.inputs import FileOrFrame, InputWarning, read_sources
@@ -57,8 +58,8 @@ class Dataset:
 
     @property
     def readings(self) -> pl.DataFrame:
-        """`time, point, value, status`, calibrated and in time order. The loads are among them."""
-        readings = self._found.readings
+        """`time, point, value, status`, calibrated and in time order. The loads and derived points are among them."""
+        readings = with_derived(self.site, self._found.readings)
         columns = {
             "time": times(readings.time),
             "point": pl.Series([channel.id for channel in self.site.channels]).gather(readings.channel),

@@ -9,6 +9,7 @@ import polars as pl
 
 from damstream.clock import FOREVER
 from damstream.errors import InputError
+from damstream.formulas.resolving import without_formulas
 from damstream.intake.spelling import did_you_mean
 from damstream.library.inputs import FileOrFrame, InputWarning, read_sources
 from damstream.predict import Predictor
@@ -23,7 +24,8 @@ class FittedModel:
     """Every point's model, from `Dataset.fit`. A point with too few readings has none, and its numbers are null."""
 
     def __init__(self, site: Site, record: Readings) -> None:
-        self.site, self._record, self._predictor = site, record, Predictor(site, record)
+        self.site, self._predictor = site, Predictor(site, record)
+        self._record = record = self._predictor.record
         self._forecaster = self._predictor.forecaster
         measured = np.unique(record.channel[record.status == Status.MEASURED])
         if unread := [load.id for channel, load in enumerate(site.loads) if channel not in measured]:
@@ -51,7 +53,7 @@ class FittedModel:
 
     def predict(self, loads: FileOrFrame) -> pl.DataFrame:
         """`time, point, expected, lower, upper, flags` at each time in `loads`, which continue the record's loads."""
-        return self._predictor.predict(read_sources(self.site, [loads], FOREVER).readings).frame()
+        return self._predictor.predict(read_sources(without_formulas(self.site), [loads], FOREVER).readings).frame()
 
     def what_if(self, level: float, *, after: str | None = None, at: str | date | None = None) -> pl.DataFrame:
         """The same columns for one time, by which the reservoir has moved steadily to `level`.
@@ -79,7 +81,7 @@ class FittedModel:
                 raise InputError(f"{point} has no readings")
             planned, time, read = Readings.of([], [], []), own.time, {"value": own.value}
         else:
-            planned = read_sources(self.site, [loads], FOREVER).readings
+            planned = read_sources(without_formulas(self.site), [loads], FOREVER).readings
             time, read = np.unique(planned.time), {}
         parts = self._predictor.parts(ids.index(point), planned, time)
         return pl.DataFrame({"time": times(time), **read, "expected": sum(parts.values()), **parts}, nan_to_null=True)

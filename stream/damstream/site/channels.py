@@ -105,7 +105,7 @@ def check_keys(given: TomlTable, kinds: Kinds, where: str) -> TomlTable:
     for key in keys.keys() & {"resolution", "importance"}:
         if keys[key] <= 0:
             raise InputError(f"{where}: `{key}` must be above zero, not {keys[key]}")
-    for key in keys.keys() & {"cadence", "rate_window"}:
+    for key in keys.keys() & {"cadence", "rate_window", "within"}:
         check_duration(keys[key], f"{where}: `{key}`")
     if "quantity" in keys:
         keys["quantity"] = quantity(keys["quantity"], where)
@@ -136,7 +136,7 @@ def quantity(name: object, where: str) -> str:
 
 def _check_bounds(bounds: Bounds, where: str) -> None:
     order = ("critical_low", "warning_low", "warning_high", "critical_high")
-    given = [(name, getattr(bounds, name)) for name in order if getattr(bounds, name) is not None]
+    given = [(name, getattr(bounds, name)) for name in order if isinstance(getattr(bounds, name), int | float)]
     for (lower, low), (upper, high) in zip(given, given[1:], strict=False):  # noqa: RUF007
         if low > high:
             raise InputError(f"{where}: {lower} ({low}) is above {upper} ({high}); the order is {' ≤ '.join(order)}")

@@ -8,11 +8,12 @@ from pathlib import Path
 from zoneinfo import available_timezones
 
 from damstream.errors import InputError
+from damstream.formulas.resolving import check_formulas
 from damstream.intake.charset import contents
 from damstream.intake.header import TITLE_ROWS
 from damstream.intake.sheets import as_text
 from damstream.intake.spelling import did_you_mean
-from damstream.site.channels import channel, check_duration, check_id, check_keys, keys_of, merged, quantity
+from damstream.site.channels import FEED_KEYS, channel, check_duration, check_id, check_keys, keys_of, merged, quantity
 from damstream.site.keys import TomlTable, checked, kinds_of, only, require, table, tables
 from damstream.types.site import AlarmSettings, FileSettings, Layout, Load, ModelSettings, Point, Site
 
@@ -69,6 +70,7 @@ def parse_site(text: str, folder: Path = Path(), opening: Opening | None = None)
     if not site.points:
         raise InputError("there are no points; add a [[points]] table for each, or list them in [[point_tables]]")
     site.check_ids()
+    check_formulas(site)
     return site
 
 
@@ -145,7 +147,10 @@ def _points(
     for name, keys in listed.items():
         where = f"point {name!r}"
         require(keys, where, quantity="displacement")
-        points.append(channel(Point, merged(defaults.get(quantity(keys["quantity"], where), {}), keys), zone, where))
+        usual = defaults.get(quantity(keys["quantity"], where), {})
+        if "formula" in keys:  # no instrument feeds it
+            usual = {key: value for key, value in usual.items() if key not in FEED_KEYS}
+        points.append(channel(Point, merged(usual, keys), zone, where))
     for name in defaults.keys() - {point.quantity for point in points}:
         if fix := did_you_mean(name, {point.quantity for point in points} - defaults.keys(), 0.85):
             raise InputError(f"[defaults.{name}]: no point has this quantity{fix}")

@@ -61,6 +61,8 @@ def checked(given: object, kinds: Kinds, where: str) -> TomlTable:
 
 def _convert(value: object, kind: inspect.Type, where: str) -> object:
     match kind:
+        case inspect.UnionType(types=(inspect.FloatType(), inspect.StrType(), *_)) if _is_formula(value):
+            return _convert(value, inspect.StrType(), where)
         case inspect.UnionType(types=options):
             return _convert(value, next(each for each in options if not isinstance(each, inspect.NoneType)), where)
         case inspect.Metadata(type=inner):
@@ -94,6 +96,10 @@ def _convert(value: object, kind: inspect.Type, where: str) -> object:
                 raise InputError(f"{where} must be text in quotes, not {value!r}")
             return value.strip()
     return msgspec.to_builtins(value)
+
+
+def _is_formula(value: object) -> bool:
+    return isinstance(value, str) and not isfinite(read_value(value, {}).number)
 
 
 def _number(value: object, whole: bool, where: str) -> float:

@@ -20,10 +20,16 @@ class _Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_
 
 
 class Bounds(_Part, frozen=True):
-    warning_low: float | None = None
-    warning_high: float | None = None
-    critical_low: float | None = None
-    critical_high: float | None = None
+    """Each is a number or, in a limit, a formula."""
+
+    warning_low: float | str | None = None
+    warning_high: float | str | None = None
+    critical_low: float | str | None = None
+    critical_high: float | str | None = None
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        return {name: bound for name in self.__struct_fields__ if isinstance(bound := getattr(self, name), str)}
 
 
 class Calibration(_Part, frozen=True):
@@ -71,6 +77,8 @@ class Channel(_Part, frozen=True, kw_only=True):
     retired: int = FOREVER  # from this time on it is not read or judged
     unit: str = ""
     mislabelled: str | None = None  # an earlier `unit` that was the wrong label for the right numbers
+    formula: str | None = None  # which makes its readings from those of other channels
+    within: str = "1d"  # readings that are this far apart are never put into its formula together
     limit: Bounds = Bounds()
     rate: Bounds = Bounds()  # in units a day; a fall is negative
     rate_window: str | None = None  # the span that a rate is taken over: 1h for a load and 1d for a point if not set
@@ -181,6 +189,10 @@ class Site(_Part, frozen=True, kw_only=True, dict=True):
     def thermometers(self) -> bytes:
         """For each channel, 1 if any of its calibrations corrects for temperature."""
         return bytes(any(feed.thermometer for feed in channel.feeds) for channel in self.channels)
+
+    @cached_property
+    def has_formulas(self) -> bool:
+        return any(channel.formula is not None or channel.limit.formulas for channel in self.channels)
 
     @cached_property
     def renamed(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from msgspec import Struct, field
 
+from damstream.alarms.breach import bounds_of
 from damstream.alarms.rules import all_rules
 from damstream.clock import DAY, FOREVER, NEVER, SECOND
 from damstream.engine import Engine
@@ -25,9 +26,10 @@ class ChannelSummary(Struct):
 
     id: str
     unit: str
-    limit: Bounds
+    limit: Bounds  # as numbers: those that formulas give are as at the latest reading
     decimals: int
     flags: tuple[str, ...]
+    moving: tuple[str, ...] = ()  # the names of the bounds that formulas give
     was: tuple[str, ...] = ()
     retired: int | None = None
     role: str | None = None
@@ -78,13 +80,14 @@ def overview_of(engine: Engine) -> Overview:
     site, status = engine.site, engine.status
     quality, out_of_service = _quality(engine), set(engine.alarms.out_of_service())
     latest = engine.latest()[["time", "value", "expected", "sd", "flags"]].tolist()
-    rows = []
+    rows: list[ChannelSummary] = []
     for channel, region, (time, value, expected, sd, marks) in zip(
         site.channels, engine.regions.tolist(), latest, strict=True
     ):
-        row = ChannelSummary(channel.id, channel.unit, channel.limit, decimals(sd, value), flags.names(marks))
+        limit = bounds_of(engine.alarms.limits[len(rows)]) if channel.limit.formulas else channel.limit
+        row = ChannelSummary(channel.id, channel.unit, limit, decimals(sd, value), flags.names(marks))
         row.was, row.retired = channel.was, None if channel.retired == FOREVER else channel.retired // SECOND
-        row.out_of_service = channel.id in out_of_service
+        row.out_of_service, row.moving = channel.id in out_of_service, tuple(channel.limit.formulas)
         if time != NEVER:
             row.time, row.value, row.expected, row.sd = time // SECOND, value, expected, sd
         if isinstance(channel, Load):

@@ -1,4 +1,4 @@
-"""A value is outside its fixed limits."""
+"""A value is outside its limits."""
 
 import math
 from collections.abc import Sequence
@@ -6,17 +6,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from dammodels.compiled import compiled
-from damstream.alarms.breach import Breach, BreachRule, beyond, bound_at, follow, level_of, name_bound, worsen
+from damstream.alarms.breach import (
+    Breach,
+    BreachRule,
+    beyond,
+    bound_at,
+    bounds_of,
+    follow,
+    level_of,
+    name_bound,
+    worsen,
+)
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
 from damstream.alarms.rule import Sentence
 from damstream.alarms.screening import Arrival
 from damstream.alarms.settings import ChannelSettings, Thresholds, dry_level
 from damstream.alarms.wording import amount, when
-from damstream.clock import FOREVER, from_rfc3339
+from damstream.clock import from_rfc3339
 from damstream.types.commands import Accept, Action, Replace, ReturnToService
 from damstream.types.records import Rejection
-from damstream.types.site import Channel
+from damstream.types.site import Bounds, Channel
 
 _RANGE_READINGS = 3  # before a channel's range says anything of where zero lies
 
@@ -37,7 +47,7 @@ def step(state: LimitState, settings: ChannelSettings, profile: Profile, reading
     # An absurd value of a load has a `suspect` alarm, which names the limit and takes its level.
     if not reading.measured or reading.history or reading.absurd:
         return False
-    if reading.late:
+    if reading.late or settings.basis.unknown:
         return worsen(state, settings.limit, profile.read_at, reading.value)
     # With no dry level to catch it, a dead gauge's zero would pass for a recovery.
     was_zeroed, state.rejected = state.zeroed, False
@@ -84,9 +94,10 @@ class Limit(BreachRule):
     def describe(self, channel: int, level: int, since: int, reading: Arrival) -> Sentence:
         reads, settings = self.reads(channel, reading), self.site.channels[channel]
         if not level:
-            return Sentence(f"{reads}, back within its limits")
-        began, past = when(since, self.site), level * (reading.value - (bound_at(settings.limit, level) or 0.0))
-        where = beyond(settings, settings.limit, level)
+            return Sentence(f"{reads}, back within its limits{self._last_known(channel)}")
+        bounds = self._bounds(channel)
+        began, past = when(since, self.site), level * (reading.value - float(bound_at(bounds, level) or 0.0))
+        where = beyond(settings, bounds, level)
         if level > 0 and (reading.dry or (reading.value == 0 and self.rows["zeroed"][channel])):
             state = "it is dry" if reading.dry else "zero is right"
             return Sentence(
@@ -94,21 +105,21 @@ class Limit(BreachRule):
                 f"stands until it reads again or a person accepts that {state}"
             )
         if past <= 0:
-            where = f"close to {name_bound(settings, settings.limit, level)}"  # held by the deadband
-        return Sentence(f"{reads}, {where}, outside its limits since {began}")
+            where = f"close to {name_bound(settings, bounds, level)}"  # held by the deadband
+        return Sentence(f"{reads}, {where}, outside its limits since {began}{self._last_known(channel)}")
 
     def reject(self, rejections: Sequence[Rejection], now: int) -> None:
         """A reading that was rejected for its time, or for a fault of ours, may still be a breach."""
         for channel, rejection in self.in_service(rejections):
             if rejection.reason == "flagged":  # its value is in doubt, so `Rejected` tells of it
                 continue
-            conflict_at = from_rfc3339(rejection.time) if rejection.reason == "conflict" and rejection.time else FOREVER
-            if conflict_at < self.shared["read_at"][channel]:
+            time = rejection.time if rejection.reason in ("conflict", "derived") else None
+            if time and from_rfc3339(time) < self.shared["read_at"][channel]:
                 continue  # an old one comes again each time that its workbook is saved
             settings, value = self.site.channels[channel], math.nan if rejection.value is None else rejection.value
             if self.worsen_to(channel, self._dry_value(channel, now) if rejection.dry else value):
                 read = "was dry" if rejection.dry else f"read {amount(value, settings)}"
-                where = beyond(settings, settings.limit, self.levels.item(channel))
+                where = beyond(settings, self._bounds(channel), self.levels.item(channel))
                 message = f"{settings.id} {read}, {where}, in a reading that was rejected as {rejection.reason}."
                 self.rows["rejected"][channel] = True
                 self.tell(channel, message, value, now)
@@ -143,13 +154,25 @@ class Limit(BreachRule):
             return None
         value, day = profile["latest"], when(profile["latest_at"], self.site)
         read = "was dry when last read" if math.isnan(value) else f"last read {amount(value, settings)}"
-        return f"{settings.id} {read}, on {day}, {beyond(settings, settings.limit, level)}."
+        where = beyond(settings, self._bounds(channel), level)
+        return f"{settings.id} {read}, on {day}, {where}{self._last_known(channel)}."
+
+    def _bounds(self, channel: int) -> Bounds:
+        given = self.site.channels[channel].limit
+        return bounds_of(self.context.settings[channel]["limit"]) if self.site.has_formulas else given
+
+    def _last_known(self, channel: int) -> str:
+        """The end of a sentence, if a formula has had to use an input from before the reading's scan."""
+        if not self.site.has_formulas or not (basis := self.context.settings[channel]["basis"])["old"]:
+            return ""
+        input, read = self.site.channels[basis["input"]].id, when(int(basis["read_at"]), self.site)
+        return f" (by the last known reading of {input}, from {read})"
 
     def _ease(self, channel: int, now: int) -> None:
         """End or lower an alarm, as far as new limits allow both the latest reading and the one that it tells of."""
         settings, bounds = self.site.channels[channel], self.context.settings[channel]["limit"]
         alarm = self.ledger.get(self, settings.id)
-        if not alarm or self.accepts(channel):
+        if not alarm or self.accepts(channel) or self.context.settings[channel]["basis"]["unknown"]:
             return
         values = self._latest(channel), math.nan if alarm.latest.value is None else alarm.latest.value
         side = 1 if alarm.level > 0 else -1
@@ -158,7 +181,8 @@ class Limit(BreachRule):
             self.end(channel, Finding(now, f"{settings.id} is within the limits that the site file now sets."), now)
         elif abs(level) < abs(alarm.level):
             self.levels[channel] = level
-            message = f"The site file has new limits, and {settings.id} is {beyond(settings, settings.limit, level)}."
+            where = beyond(settings, self._bounds(channel), level)
+            message = f"The site file has new limits, and {settings.id} is {where}."
             self.tell(channel, message, values[1], now)
 
     def _check_latest(self, channel: int, now: int) -> None:

@@ -3,7 +3,7 @@
 import math
 
 from dammodels.compiled import compiled
-from damstream.alarms.breach import beyond, level_of
+from damstream.alarms.breach import beyond, bounds_of, level_of
 from damstream.alarms.fields import Fields, Int8
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import KNOWN, Profile, believe, cadences_since
@@ -91,10 +91,11 @@ class Suspect(ArrivalRule):
             verdict = "bears out the jump" if real else "is back to normal after the jump"
             return Sentence(f"{reads}, which {verdict} of {when(since, self.site)}")
         last = self.shared["value"].item(channel)
-        breach = level_of(self.context.settings[channel]["limit"], self.rows["doubted"][channel])
+        limit = self.context.settings[channel]["limit"]
+        breach = level_of(limit, self.rows["doubted"][channel])
         return Sentence(
             f"{reads} where about {amount(last, settings)} was expected, a jump on {when(since, self.site)} far larger "
-            f"than any before{f' and {beyond(settings, settings.limit, breach)}' if breach else ''}: "
+            f"than any before{f' and {beyond(settings, bounds_of(limit), breach)}' if breach else ''}: "
             "read it again, as it may be real",
             last,
         )

@@ -32,7 +32,7 @@ const limitRules = (channel) =>
   Object.entries(channel.limit).map(([name, value]) => ({
     value,
     style: name.split("_")[0],
-    label: `${words(name)} limit`,
+    label: `${words(name)} limit${channel.moving.includes(name) ? " at the latest reading" : ""}`,
   }));
 
 function readingsChart(point, trace, frame) {
