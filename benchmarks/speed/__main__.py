@@ -25,6 +25,7 @@ SECTIONS = {
     "keys": "throughput",
     "scale": "throughput",
     "storm": "storm",
+    "derived": "derived",
     "memory": "footprint",
     "refresh": "refreshing",
     "commands": "commands",

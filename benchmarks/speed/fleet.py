@@ -132,11 +132,12 @@ def _as_if_scored(engine, record):
 
 
 @cache
-def fitted_dam(points=500, *, history_days=400, history_every=DAY, live_days=20, every=10 * MINUTE):
+def fitted_dam(points=500, *, history_days=400, history_every=DAY, live_days=20, every=10 * MINUTE, extend=None):
     """The default history fills each point's window of raw readings, as on a site that has run for a while."""
     simulation = simulate(points, (history_days + live_days + 1) / 365, seed=7, gaps=0)
-    readings, engine, entries = simulation.readings, Engine.create(simulation.site), {}
-    record = Record(int(readings.time[0]), readings.value.reshape(-1, len(engine.site.channels)), simulation.noise)
+    readings, site, entries = simulation.readings, simulation.site, {}
+    engine = Engine.create(extend(site) if extend else site)
+    record = Record(int(readings.time[0]), readings.value.reshape(-1, len(site.channels)), simulation.noise)
 
     def commit():
         put, delete = engine.changes()

@@ -105,6 +105,14 @@ def storm(results):
     return _table(("Points", "Models", "CPU, s", "Alarm records"), rows)
 
 
+def derived(results):
+    rows = [
+        (_FORMS[form], *c.values(), c["with_derived"] / c["measured"] - 1) for form, c in results["derived"].items()
+    ]
+    sites = "1,000 measured, ms", "With 1,000 derived, ms", "2,000 measured, ms"
+    return _table(("Readings a message", *sites, "Share that the derived add"), rows)
+
+
 def core_share(results):
     shares = results["core_share"]
     rows = ("Nothing", 100 * shares["idle"]), ("One reading a second", 100 * shares["trickle"])
@@ -153,7 +161,7 @@ def machine(results):
 def tables(results):
     """Each table that there are figures for, by name."""
     makers = machine, backtests, cold_start, race, vs_fastest_peer, wrong_keys, scale, storm, latency, core_share
-    makers += memory, soak, refresh, refit, commands, routes
+    makers += derived, memory, soak, refresh, refit, commands, routes
     return {make.__name__: make(results) for make in makers if make.__name__ in results}
 
 
