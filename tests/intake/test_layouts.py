@@ -92,6 +92,10 @@ SAME = {
     "when it was exported": "Exported 2024-06-01 10:00 UTC\ntime,PZ1\n2024-05-13 08:00,204.1\n",
     "a title that is no zone": "Barrage EST\ntime,PZ1\n2024-05-13 08:00,204.1\n",
     "own offsets": f"Time zone: Eastern\ntime,PZ1\n{T},204.1\n",
+    "offset with seconds": "Time Offset = -05:00:00\ntime,PZ1\n2024-05-13 01:00,204.1\n",
+    "zone after a time": "From 2024-05-01 10:00, times in UTC\ntime,PZ1\n2024-05-13 06:00,204.1\n",
+    "parts with points": "Year,Month,Day,Hour,PZ1\n2024.0,5.0,13.0,8.0,204.1\n",
+    "unit in a second row of names": f"time,PZ1\n,Level (cm)\n{T},20410\n",
     "parts": "Year,Month,Day,Hour,Minute,PZ1\n2024,5,13,8,0,204.1\n",
     "parts in short": "YY,MM,DD,hh,mm,PZ1\n24,05,13,08,00,204.1\n",
     "day of the year": "Year,DOY,HHMM,PZ1\n2024,134,800,204.1\n",
@@ -134,6 +138,7 @@ SIDE_BY_SIDE = {
     "dates named after points": f"Date PZ1,PZ1,Date PZ2,PZ2\n{T},204.1,{T},190.5\n",
     "dates after their values": f"PZ1,Date,PZ2,Date.1\n204.1,{T},190.5,{T}\n",
     "a date that is not the reading's": f"Date,PZ1,PZ2,Entered\n{T},204.1,190.5,{U}\n",
+    "dates as numbers": "Date,PZ1,Date,PZ2\n45425.25,204.1,,\n,,45425.25,190.5\n",
     "stations that are points": f"Station,time,value\nPZ1,{T},204.1\nPZ2,{T},190.5\n",
     "a unit after each": f"time,PZ1,unit,PZ2,unit\n{T},204.1,m,19050,cm\n",
     "headers that join": f"time,PZ1,PZ2\n,m,m\n{T},204.1,\ntime,PZ1,PZ2\n,m,m\n{T},,190.5\n",
@@ -184,6 +189,7 @@ STOPS = {
         'name = "PZ1"\nvalue = "LEVEL"',
         [("PZ1", T, 204.09408)],
     ),
+    "a time of day for each": ("Date,Time,PZ1,Time,PZ2\n2024-05-13,06:00,1,07:00,2\n", None, "a column of dates"),
     "one name twice": (f"time,PZ1,pz1\n{T},1,2\n", None, "feed the same point"),
     "stacked instruments": (
         f"PZ1\ntime,Level\n{T},1\nPZ2\ntime,Level\n{T},2\n",
@@ -202,6 +208,14 @@ def test_what_is_ambiguous_stops_the_reader_until_the_key_that_it_names_is_set(n
         table(files)
     if keys:
         assert readings(files, LAYOUT + keys) == expected
+
+
+def test_of_a_points_columns_the_one_in_its_unit_is_taken():
+    assert readings(f"time,Air,PZ1,,PZ2,\n,°C,Hz,m,Temp (°C),Level (cm)\n{T},9,2900,204.1,8,19050\n")[1:] == TWO
+
+
+def test_a_total_under_times_in_parts_is_no_reading():
+    assert [each.value for each in table("Year,Month,Day,PZ1\n2024,5,13,1\nTotal,5,13,9\n").rejected] == [None]
 
 
 def test_a_layout_covers_only_its_own_files():

@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
+from damstream.calibration.units import conversion, is_unit
 from damstream.errors import InputError
 from damstream.intake.cells import holds_numbers
 from damstream.intake.channel_map import ChannelMap
@@ -111,7 +112,12 @@ class ColumnFeeds:
         return tags
 
     def _only_value(self, sheet: Sheet, label: Label, is_shared: bool) -> bool:
-        """Whether, of the columns under one upper name, only this has numbers that are no other point's."""
+        """Whether, of the columns under one upper name, only this has numbers that can be that point's."""
         group = [each for each, name in enumerate(sheet.groups) if name and name == label.owner] if label.owner else []
         group = [each for each in group if is_shared or not self._ids(sheet.names[each], Point)]
+        wanted, units = (
+            self.unit(self.tag(label.owner)),
+            {each: split_unit(sheet.names[each])[1] or sheet.names[each] for each in group},
+        )
+        group = [each for each in group if not is_unit(units[each]) or conversion(units[each], wanted)]
         return ([each for each in group if holds_numbers(sheet.columns[each])] or group[:1]) == [label.column]

@@ -205,7 +205,7 @@ class FileDecoder:
                     explain(Reason(code), name, time, value),
                 )
                 # A row with no digit for a time is more likely a total or a limit than a reading.
-                reading = RejectedReading.of(self._site, channel, instant, number if _DIGIT.search(time) else nan)
+                reading = RejectedReading.of(self._site, channel, instant, number if _DIGIT.search(parts[0]) else nan)
                 yield reject(self._site.id, Reason(code), source, f"{time},{name},{value}", why, reading)
 
     @cached_property

@@ -1,6 +1,7 @@
 """From a sheet to plain tables, each with one row of names, one column of times, and only readings in its rows."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
@@ -8,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from damstream.errors import InputError
-from damstream.intake.cells import as_strings, holds_numbers, row_text
+from damstream.intake.cells import as_strings, holds_numbers, mostly, row_text
 from damstream.intake.column_roles import usual_names
-from damstream.intake.header import Recognise
+from damstream.intake.header import TIME_WORD, Recognise
 from damstream.intake.sheets import Sheet
 from damstream.intake.spelling import fold, split_unit
-from damstream.intake.time_columns import holds_dates
+from damstream.intake.time_columns import holds_dates, may_be_date
 from damstream.intake.timestamps import is_date
 from damstream.intake.values import Notation, read_value, status_words
 from damstream.types.site import SETTING, Layout
@@ -63,25 +64,40 @@ def _with_header_rows(sheet: Sheet, layout: Layout, is_instrument: Recognise) ->
         if any(is_date(cell) or not read_value(cell, words, Notation(grouped=True)).reason for cell in row):
             break
         under.append([cell.strip() for cell in row])
-    names, upper = sheet.names, list[str]()
+    names, groups = sheet.names, list[str]()
     over = [*(sheet.titles[-1] if sheet.titles else []), *[""] * width][:width]
     columns, first_line = [column[len(under) :] for column in sheet.columns], sheet.first_line + len(under)
-    if under and any(
-        low and (not name or names.count(name) > 1) for name, low in zip(names[1:], under[0][1:], strict=True)
-    ):
-        upper, names = names, [low or name for name, low in zip(names, under[0], strict=True)]
-        over = upper
+    merged = _filled_out(names)
+    sizes = Counter(merged)
+    if under and any(low and name and sizes[name] > 1 for name, low in zip(merged[1:], under[0][1:], strict=True)):
+        groups = [name * (sizes[name] > 1) for name in merged]
+        names = [
+            low if low and (group or not name) else name
+            for name, low, group in zip(names, under[0], groups, strict=True)
+        ]
     elif any(over[1:]) and (len({*filter(None, names)}) < sum(map(bool, names)) or any(map(is_instrument, over))):
-        upper = over
-    groups = list(accumulate(upper, lambda left, cell: cell or left))  # a merged cell has its text on the left
+        groups = _filled_out(over)
     return sheet._replace(names=names, columns=columns, first_line=first_line, groups=groups, under=under, over=over)
+
+
+def _filled_out(row: list[str]) -> list[str]:
+    """A merged cell has its text only on the left."""
+    return list(accumulate(row, lambda left, cell: cell or left))
 
 
 def _blocks(sheet: Sheet, layout: Layout, is_instrument: Recognise) -> list[int]:
     """Where to cut a sheet that has a column of dates for each instrument."""
     width, ignored = len(sheet.names), {*map(fold, layout.ignore)}
     kept = [] if sheet.device else [number for number in range(width) if fold(sheet.names[number]) not in ignored]
-    dates = [each for each in kept if not is_instrument(sheet.names[each]) and holds_dates(sheet.columns[each])]
+    timed = [
+        each for each in kept if TIME_WORD.search(name := fold(sheet.names[each])) or name in map(fold, layout.time)
+    ]
+    dates = [
+        each
+        for each in kept
+        if not is_instrument(sheet.names[each])
+        and (mostly(sheet.columns[each], may_be_date) if each in timed else holds_dates(sheet.columns[each]))
+    ]
     if len(dates) < 2:
         return [0, width]
 

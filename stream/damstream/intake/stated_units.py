@@ -19,7 +19,8 @@ class StatedUnits:
         """`wanted` are the units of the channels that the table feeds."""
         self._sheet, self._wanted = sheet, wanted
         self._meant = {fold(name): unit for name, unit in layout.units.items()}
-        self._row = next((row for row in sheet.under if sheet.device or any(map(is_unit, row))), None)
+        rows = [[_unit_in(cell, name) for cell, name in zip(row, sheet.names, strict=True)] for row in sheet.under]
+        self._row = next((row for row in rows if sheet.device or any(map(is_unit, row))), None)
         # A title's unit is for the column that the line before names, or else for all.
         self._titles = {
             fold(before) if fold(before) in map(fold, sheet.names) else "": match[1].rstrip(".,;")
@@ -42,3 +43,8 @@ class StatedUnits:
         for_all = "" if any(conversion(for_all, unit) == SAME for unit in self._wanted) else for_all
         text = next(filter(None, [sure, *filter(is_unit, bare), *bracketed, for_all]), "").strip("()[]")
         return self._meant.get(fold(text), text), bool(sure)
+
+
+def _unit_in(cell: str, name: str) -> str:
+    """A cell under the header may be a second name, as "Level (m)" is."""
+    return split_unit(cell)[1] or (cell if cell != name or is_unit(cell) else "")

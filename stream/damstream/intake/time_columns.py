@@ -29,10 +29,12 @@ _PARTS = {
     "second": r"sec(ond)?|ss|秒",
 }
 _ZONE = r"tz( .*)?|time ?zone|.*(utc|gmt) offset|zeitzone|fuseau.*|fuso.*"
+_NO_MEASUREMENT = re.compile(r"[^.,]*([.,](0+|50?|75))?")  # TZ is also a name for a displacement
 _CLOCK = re.compile(
     r"((1899-12-3.|190[04]-01-0[12]) )?\d\d?([:h]\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?|\s*[ap]m)(z|[+-][\d:]+)?", re.I
 )
 _SMALL = re.compile(r"\d{1,6}([.,]\d+)?")
+_WHOLE = re.compile(r"\d+(\.0+)?")
 _SERIAL_DAYS = (18_264, 73_051)  # 1950 to 2100 as a spreadsheet counts; as epoch seconds, all within one day of 1970
 
 
@@ -58,13 +60,13 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
     named = given + [each for name in (*DATE_NAMES, "yyyymmdd") for each in free if name == free[each]]
     if len(given) > 2 and {*given} <= {*holding(_SMALL.fullmatch)}:
         return dict(zip(_PARTS, given, strict=False))
-    take("date", [each for each in named if mostly(sheet.columns[each], _may_be_date)])
+    take("date", [each for each in named if mostly(sheet.columns[each], may_be_date)])
     if not found:
         dated = [each for each in free if holds_dates(sheet.columns[each])]
         take("date", sorted(dated, key=lambda each: not TIME_WORD.match(free[each])))
-    if not found and all(holding(str.isdigit, _PARTS[part]) for part in ("year", "day")):
+    if not found and all(holding(_WHOLE.fullmatch, _PARTS[part]) for part in ("year", "day")):
         for part in ("year", "month", "day"):
-            take(part, holding(str.isdigit, _PARTS[part]))
+            take(part, holding(_WHOLE.fullmatch, _PARTS[part]))
     if not found:
         take("date", [each for each in named if each not in holding(_CLOCK.fullmatch)])
     if not found:
@@ -85,17 +87,25 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
                 f'name the date and the right one with time = ["...", "..."] {SETTING}'
             )
         take("clock", clocks)
+    if "clock" in found and (twin := holding(bool, re.escape(free[found["clock"]]) + r"\W?\d*")):
+        raise InputError(
+            f"{sheet.place}: column {twin[0] + 1}, {sheet.names[twin[0]]!r}, is a second time of day; "
+            "give each a column of dates before it"
+        )
     for before, part in (("clock", "minute"), ("minute", "second")):
-        if before in found and mostly(sheet.columns[found[before]], str.isdigit):
-            take(part, [each for each in holding(str.isdigit, _PARTS[part]) if abs(each - found[before]) == 1])
+        if before in found and mostly(sheet.columns[found[before]], _WHOLE.fullmatch):
+            take(part, [each for each in holding(_WHOLE.fullmatch, _PARTS[part]) if abs(each - found[before]) == 1])
     if "clock" in found:
         take("half", holding(lambda cell: cell.upper() in ("AM", "PM")))
-    take("zone", holding(bool, "|".join([_ZONE, *(re.escape(fold(name)) for name in settings.zone)])))
+    take(
+        "zone",
+        holding(_NO_MEASUREMENT.fullmatch, "|".join([_ZONE, *(re.escape(fold(name)) for name in settings.zone)])),
+    )
     take("zone", holding(re.compile(r"(UTC|GMT)([+-][\d:]+)?|[A-Z]{1,3}[SD]T|[CE]ET").fullmatch, "zone"))
     return found
 
 
-def _may_be_date(cell: str) -> bool:
+def may_be_date(cell: str) -> bool:
     if _SMALL.fullmatch(cell):
         return _SERIAL_DAYS[0] <= float(cell.replace(",", ".")) <= _SERIAL_DAYS[1]
     return max(stamp(cell, "day-first"), stamp(cell, "month-first")) > UNREADABLE and not _CLOCK.fullmatch(cell)

@@ -37,7 +37,7 @@ _ABBREVIATIONS = {
     **{"AWST": 8, "ACST": 9.5, "ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
     **dict.fromkeys(["CST", "IST", "BST", "AST", "ADT", "NST", "NDT", "LST"]),
 }
-_OFFSET = r"(?P<sign>[+\-−])? ?(?P<hours>1[0-4]|0?\d)(?::?(?P<minutes>[0-5]\d)|(?P<part>\.\d+))?(?![\d:])"
+_OFFSET = r"(?P<sign>[+\-−])? ?(?P<hours>1[0-4]|0?\d)(?::?(?P<minutes>[0-5]\d)(?::00)?|(?P<part>\.\d+))?(?![\d:])"
 _ZONE = re.compile(
     rf"""(?P<name>\b(?:Africa|America|Asia|Atlantic|Australia|Canada|Etc|Europe|Indian|Pacific|US)/[\w/+-]+)
     |(?P<utc>UTC|GMT|(?<![a-z])(?i:utc|gmt)(?![a-z]))
@@ -45,8 +45,11 @@ _ZONE = re.compile(
     |(?<![A-Za-z])(?P<short>{"|".join(_ABBREVIATIONS)})(?![A-Za-z])""",
     re.X,
 )
-_WHEN_WRITTEN = re.compile(r"\d:\d\d:\d\d.*|(?<![+\-−\d])\d\d?:\d\d.*")  # as in "Exported 2024-05-13 10:00 UTC"
-_SPEAKS_OF_ZONE = re.compile(r"time.?zone|(standard|daylight|summer|winter) time|zeitzone|fuseau|fuso hor", re.I)
+# A time with its own zone, as in "Exported 2024-05-13 10:00 UTC", says nothing of the table's.
+_WHEN_WRITTEN = re.compile(r"(?<![+\-−\d:])\d\d?:\d\d[\d:.]*( ?[AP]M)?( ?[+-][\d:]+)? ?\(?[A-Z]{1,4}\b([+-][\d:]+)?")
+_SPEAKS_OF_ZONE = re.compile(
+    r"time.?(zone|offset)|(standard|daylight|summer|winter) time|zeitzone|fuseau|fuso hor", re.I
+)
 _OTHER_ABBREVIATION = re.compile(r"[(\[]([A-Z]{1,3}T)[)\]]")
 
 
@@ -90,7 +93,7 @@ class _ZoneReader:
             zones = zones or list(map(_offset, re.findall(r"[+\-−]\d\d:?\d\d\b", text)))
             if not zones and (other := _OTHER_ABBREVIATION.search(text)):
                 zones = [self._abbreviation(other[1])]
-            if zones or _SPEAKS_OF_ZONE.search(text):
+            if zones or _SPEAKS_OF_ZONE.search(text) or re.search("(?i)eastern|central|mountain|pacific", text):
                 return self._one(text, zones)
         stated: dict[str, list[Zone | None]] = {}
         for title in () if self._setting else (" ".join(filter(None, row)) for row in sheet.titles):
