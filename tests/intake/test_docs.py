@@ -73,7 +73,7 @@ def test_the_schemas_are_those_of_the_code(topic):
 
 
 def test_every_key_field_flag_and_reason_is_documented():
-    settings = (schema.Point, schema.Feed, schema.Calibration, schema.FileSettings, ModelSettings)
+    settings = (schema.Point, schema.Feed, schema.Calibration, schema.Layout, ModelSettings)
     results = (records.Forecast, records.Outlook, records.AlarmChange, records.Membership, records.Rejection)
     names = {name for struct in settings + results for name in struct.__struct_fields__} - {"feeds"}
     names |= {reason.name.lower() for reason in Reason} | set(flags.names(-1))

@@ -18,6 +18,8 @@ from damstream.site.file import parse_site
 from damstream.types.site import Site
 from tests.intake.dam import NOW, T, dam, listed
 from tests.intake.test_files import SAME
+from tests.intake.test_layouts import SAME as LAID_OUT
+from tests.intake.test_layouts import SIDE_BY_SIDE, site
 from tests.intake.test_third_party import chirpstack, things_stack
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 150)), suppress_health_check=list(HealthCheck))
@@ -122,6 +124,14 @@ def test_messages_give_the_same_together_as_one_by_one(payloads):
 def test_damaged_files(data):
     with suppress(InputError):
         table = combine(SITE, READER.read(data, "file", NOW))
+        assert_sound(table.readings, table.rejected)
+
+
+@fuzz
+@given(damaged(st.sampled_from([*LAID_OUT.values(), *SIDE_BY_SIDE.values()])))
+def test_damaged_layouts(data):
+    with suppress(InputError):
+        table = combine(site(), FileDecoder(site()).read(data, "file", NOW))
         assert_sound(table.readings, table.rejected)
 
 

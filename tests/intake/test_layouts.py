@@ -17,6 +17,7 @@ from damstream.types.readings import Readings
 from tests.gateway.harmful import repacked
 from tests.intake.dam import NOW, T, listed
 from tests.intake.test_files import workbook
+from tests.pages import blocks
 from tests.terminal import refused, run
 
 U = "2024-05-14T06:00:00Z"
@@ -251,6 +252,15 @@ def test_a_unit_that_cannot_be_converted_costs_only_its_own_readings():
     assert (listed(site(), found.readings), [each.reason for each in found.rejected]) == (ONE, ["wrong_unit"])
     assert "190.5 m üNull cannot be converted" in found.rejected[0].message
     assert readings(text, '[files]\nunits = { "m üNull" = "m" }') == TWO
+
+
+def test_a_long_tables_values_in_another_kind_of_unit_are_rejected():
+    assert [each.reason for each in table(f"time,point,Value (kPa)\n{T},PZ1,80\n").rejected] == ["wrong_unit"]
+
+
+def test_the_manuals_layouts_work_as_told():
+    files = {"toe-well_2024.csv": "Date,Time,LEVEL,TEMPERATURE\n2024-05-13,07:00,100,9\n", "a.dat": DAILY}
+    assert readings(files, blocks("files.md", "toml")[1].replace("PZ3", "PZ1")) == [("PZ1", T, 30.48)]
 
 
 def test_a_row_of_aligned_text_that_fits_no_columns_is_rejected():

@@ -19,17 +19,19 @@ from damstream import clock
 from damstream.errors import InputError
 from damstream.gateway.file_process import Added, Addition
 from damstream.intake.file_decoder import FileDecoder, SheetReadings
-from damstream.intake.files import combine, without_summaries
+from damstream.intake.files import combine
+from damstream.intake.logger_tables import LoggerTables
 from damstream.types.readings import Readings
 from damstream.types.site import Site
 
+_MOST_REMEMBERED = 200_000  # readings of each TOA5 table; a year of twenty hourly channels
 _MOST_READINGS = 5_000_000  # of one file that is read whole; about 100 MB as arrays
 
 
 class IncrementReader:
     def __init__(self, site: Site) -> None:
         self._site, self._decoder = site, FileDecoder(site, limited=True, forwarding=True)
-        self._tables: dict[tuple[str, str], SheetReadings] = {}  # the latest that was read of each TOA5 table
+        self._tables = LoggerTables(site, _MOST_REMEMBERED)
 
     def read(self, addition: Addition) -> Added:
         name, old, new, skipped = addition
@@ -44,8 +46,7 @@ class IncrementReader:
         return added._replace(readings=added.readings.take(~_among(added.readings, before)))
 
     def _combined(self, parts: list[SheetReadings], new_from: int) -> Added:
-        self._tables |= {part.table: part for part in parts if any(part.table)}
-        parts = [without_summaries(part, self._tables.values()) for part in parts]
+        parts = self._tables.without_summaries(parts)
         notes = [note for part in parts for note in part.notes]
         if not any(part.understood or part.rejected for part in parts):
             raise InputError(f"no channel of the site {self._site.id!r} is in it: {'; '.join(notes)}")

@@ -12,6 +12,7 @@ from damstream.calibration.doubts import running_totals
 from damstream.errors import InputError
 from damstream.intake.charset import contents
 from damstream.intake.file_decoder import FileDecoder, SheetReadings
+from damstream.intake.logger_tables import LoggerTables
 from damstream.intake.rejections import Reason, RejectedReading, RejectedRows, reject
 from damstream.types.readings import Readings, Status
 from damstream.types.records import Rejection
@@ -46,26 +47,8 @@ def read_contents(
     if parts and not any(part.understood for part in parts):
         notes = "; ".join(note for part in parts[:3] for note in part.notes)
         raise InputError(f"found no readings of the site {site.id!r}: {notes}")
-    found = combine(site, [without_summaries(part, parts) for part in parts])
+    found = combine(site, LoggerTables(site).without_summaries(parts))
     return found._replace(notes=[*found.notes, *running_totals(site, found.readings)])
-
-
-def without_summaries(part: SheetReadings, others: Iterable[SheetReadings]) -> SheetReadings:
-    """Leave out the readings that a finer table of the same logger has too: a day's mean corrects no hour's."""
-
-    def interval(of: SheetReadings) -> float:
-        steps = np.diff(np.unique(of.readings.time))
-        return float(np.median(steps.astype(float))) if steps.size else np.inf
-
-    def keys(of: SheetReadings) -> np.ndarray:
-        return np.rec.fromarrays([of.readings.channel, of.readings.time])
-
-    station, name = part.table
-    for other in (each for each in others if each.table[0] == station and each.table[1] != name):
-        if interval(other) < interval(part) and (twice := np.isin(keys(part), keys(other))).any():
-            note = f"{part.place}: where the logger's finer table {other.table[1]!r} has a reading too, that is used"
-            part = part._replace(readings=part.readings.take(~twice), line=part.line[~twice], notes=[*part.notes, note])
-    return part
 
 
 def combine(site: Site, parts: list[SheetReadings], new_from: int | None = None) -> FileReadings:

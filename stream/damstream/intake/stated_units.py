@@ -42,7 +42,8 @@ class StatedUnits:
         for_all = label.unit or self._titles.get("", "")
         for_all = "" if any(conversion(for_all, unit) == SAME for unit in self._wanted) else for_all
         text = next(filter(None, [sure, *filter(is_unit, bare), *bracketed, for_all]), "").strip("()[]")
-        return self._meant.get(fold(text), text), bool(sure)
+        is_over_all = label.name != header and text == split_unit(header)[1] and is_unit(text)  # "Value (kPa)"
+        return self._meant.get(fold(text), text), bool(sure) or is_over_all
 
 
 def _unit_in(cell: str, name: str) -> str:
