@@ -366,6 +366,17 @@ def test_init_takes_one_instruments_files_together_and_its_later_ones_too(drafte
     assert len(drafted({"may.csv": f"time,Head\n{T},1\n", "june.csv": f"time,Head\n{U},2\n"})[0].points) == 1
 
 
+def test_init_finds_the_values_of_each_long_table(drafted):
+    files = {"a.csv": f"job,cod,time,valor\n7,PZ1,{T},1.5\n", "b.csv": f"job,cod,time,vlr\n8,PZ2,{T},2.5\n"}
+    assert drafted(files)[1] == [("PZ1", T, 1.5), ("PZ2", T, 2.5)]
+
+
+def test_init_finds_each_sensor_of_each_station(drafted):
+    rows = "".join(f"{each},{T},1\n" for each in ("left,head", "left,flow", "right,head"))
+    found = drafted({"in.csv": "station,parameter,time,value\n" + rows})[1]
+    assert [point for point, *_ in found] == ["left head", "flow", "right head"]
+
+
 def test_init_writes_down_the_date_order_of_each_source(drafted):
     office, later = {"office_2024.csv": "time,PZ1\n13/05/2024,1\n"}, {"office_2025.csv": "time,PZ1\n01/02/2025,3\n"}
     assert drafted(office, later=later)[1][-1] == ("PZ1", "2025-02-01T00:00:00Z", 3)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from damstream.errors import InputError
-from damstream.intake.cells import as_strings, holds_numbers, mostly, row_text
+from damstream.intake.cells import as_strings, holds_numbers, mostly
 from damstream.intake.column_roles import usual_names
 from damstream.intake.header import TIME_WORD, Recognise
 from damstream.intake.sheets import Sheet
@@ -59,11 +59,11 @@ def _dates_down(sheet: Sheet, layout: Layout) -> Sheet:
 def _with_header_rows(sheet: Sheet, layout: Layout, is_instrument: Recognise) -> Sheet:
     """Take the rest of the header from the top of the columns. Of two rows of names, the upper gives `groups`."""
     width, words, under = len(sheet.names), status_words(layout), []
-    top = list(range(min(_UNIT_ROWS, len(sheet.columns[0])))) if width else []
-    for row in zip(*row_text(sheet.columns[:width], top), strict=True):
+    top = [as_strings(column.head(_UNIT_ROWS)).to_list() for column in sheet.columns[:width]]
+    for row in ([(cell or "").strip() for cell in cells] for cells in zip(*top, strict=True)):
         if any(is_date(cell) or not read_value(cell, words, Notation(grouped=True)).reason for cell in row):
             break
-        under.append([cell.strip() for cell in row])
+        under.append(row)
     names, groups = sheet.names, list[str]()
     over = [*(sheet.titles[-1] if sheet.titles else []), *[""] * width][:width]
     columns, first_line = [column[len(under) :] for column in sheet.columns], sheet.first_line + len(under)

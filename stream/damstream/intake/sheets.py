@@ -44,8 +44,8 @@ class Sheet(NamedTuple):
 
     @property
     def serial(self) -> str:
-        """The serial number that a title gives, as the file of one instrument does."""
-        match = _SERIAL.search(" ".join(cell for row in self.titles for cell in row))
+        """The serial number that a title or the header gives, as the file of one instrument does."""
+        match = _SERIAL.search(" ".join(cell for row in (*self.titles, self.names) for cell in row))
         return match[1] if match else ""
 
 

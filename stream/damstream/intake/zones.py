@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -51,6 +52,7 @@ _SPEAKS_OF_ZONE = re.compile(
     r"time.?(zone|offset)|(standard|daylight|summer|winter) time|zeitzone|fuseau|fuso hor", re.I
 )
 _OTHER_ABBREVIATION = re.compile(r"[(\[]([A-Z]{1,3}T)[)\]]")
+_zone_names = cache(available_timezones)
 
 
 class UnclearZone(InputError):
@@ -121,7 +123,7 @@ class _ZoneReader:
     def _zones(self, text: str) -> list[Zone | None]:
         def zone(match: re.Match[str]) -> Zone | None:
             if match["name"]:
-                return match["name"] if match["name"] in available_timezones() else None
+                return match["name"] if match["name"] in _zone_names() else None
             return _offset((match["by"] or "0").rstrip(".")) if match["utc"] else self._abbreviation(match["short"])
 
         return list(map(zone, _ZONE.finditer(text)))

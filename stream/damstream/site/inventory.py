@@ -37,6 +37,7 @@ _DRY = {"seco", "seca", "sec", "secco", "asciutto", "trocken"}
 _SAMPLE = 200  # cells
 _FEW = 6  # a column of statuses has no more distinct words than this
 _INSTRUMENT = re.compile(r"(?!part|log|day|week|file|data|rev|copy|sheet)[a-z]{1,5}[-_ ]?\d{1,3}[a-z]?", re.I)
+_WHAT_IS_MEASURED = re.compile(r"sensor|param|variable|measurand|quantity|metric")
 _DATE_IN_NAME = re.compile(r"(?<![^\W_])(?:19|20)\d\d(?:[-_.T ]?\d\d){0,5}(?![^\W_])")
 
 
@@ -77,7 +78,7 @@ class _Series(NamedTuple):
 
 def list_channels(paths: Sequence[Path], settings: FileSettings, timezone: str) -> Inventory:
     """`settings` come back with the names of any unusual columns, and what all the files agree on."""
-    tables, channels = [], []
+    sheets, channels = [], []
     for path in paths:
         layout, usual = partial(layout_of, settings, (), str(path)), usual_names(settings)
         found = open_file(contents(path), str(path), layout, partial(_is_among, usual))
@@ -88,11 +89,12 @@ def list_channels(paths: Sequence[Path], settings: FileSettings, timezone: str) 
             for plain in plain_tables(sheet, layout(""), _looks_like_instrument(sheet)):
                 try:
                     settings = _with_columns(plain, settings)
-                    tables.append(_Table(path, plain, find_roles(plain, settings)))
+                    sheets.append((path, plain))
                 except NoTable:
                     if len(found) == 1:
                         raise
 
+    tables = [_Table(path, sheet, find_roles(sheet, settings)) for path, sheet in sheets]
     orders = _date_orders(tables, settings)
     if len(distinct_orders := set(orders) - {None}) == 1:
         settings = structs.replace(settings, date_order=distinct_orders.pop())
@@ -226,7 +228,9 @@ def _is_numeric(column: pl.Series) -> bool:
 def _with_columns(sheet: Sheet, settings: FileSettings) -> FileSettings:
     """Name the columns of a long table whose headers are not the usual ones, by what they hold."""
     roles = find_roles(sheet, settings)
-    if roles.device is not None and fold(sheet.names[roles.device]) in usual_names(FileSettings()):
+    if roles.device is not None and fold(sheet.names[roles.device]) in usual_names(
+        structs.replace(settings, device=())
+    ):
         roles = roles._replace(point=roles.device)
     numeric = [number for number in roles.others if _is_numeric(sheet.columns[number])]
     worded = [number for number in roles.others if number not in numeric]
@@ -269,7 +273,12 @@ def _point_column(sheet: Sheet, roles: ColumnRoles, worded: list[int]) -> int | 
     filled = min(map(pl.Series.count, times))
     full = {each: distinct(sheet.columns[each])[0] for each in worded if sheet.columns[each].count() >= filled}
     numbered = [each for each, cells in full.items() if re.search(r"\d", "".join(cells))]
-    likely = numbered or (list(full) if 2 * times.n_unique() <= len(times) else [])
+    named = [each for each in full if _WHAT_IS_MEASURED.search(fold(sheet.names[each]))]
+    likely = (
+        (named if roles.device is not None else [])
+        or numbered
+        or (list(full) if 2 * times.n_unique() <= len(times) else [])
+    )
     return max(likely, key=lambda each: len(full[each]), default=None)
 
 
