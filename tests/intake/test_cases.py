@@ -1,7 +1,7 @@
 """Files as instruments and people write them. Each folder of `cases` has a site file, its inputs and the right result.
 
-`expected.csv` lists the values that `export` gives. `expected.txt` says what is right in words, and the function
-`check_<folder>` below asserts it.
+`expected.csv` lists the measured values that `export` gives. `expected.txt` says what is right in words, and the
+function `check_<folder>` below asserts it.
 """
 
 import csv
@@ -12,27 +12,6 @@ import pytest
 from tests.terminal import refused, run
 
 CASES = Path(__file__).parent / "cases"
-PASSING = [
-    "clock-column-other-name",
-    "clock-hhmm",
-    "date-and-hour-number",
-    "date-column-per-point",
-    "dates-across",
-    "init-header-line-break",
-    "init-metadata-table",
-    "init-no-value-option",
-    "logger-level-as-reservoir",
-    "logger-xml",
-    "midnight-xlsx-2400",
-    "short-year-first-one-day",
-    "space-aligned",
-    "station-and-sensor-columns",
-    "unit-row-differs",
-    "xlsx-error-cell",
-    "year-month-day",
-    "zone-column",
-    "zone-in-header",
-]
 
 
 class Case:
@@ -57,10 +36,12 @@ def rows(path):
 
 
 def values(path):
-    return sorted((row["time"], row["point"], round(float(row["value"]), 9)) for row in rows(path) if row["value"])
+    """Those that are given as measurements, and not flagged as something less."""
+    measured = [row for row in rows(path) if row["value"] and row.get("status", "measured") == "measured"]
+    return sorted((row["time"], row["point"], round(float(row["value"]), 9)) for row in measured)
 
 
-@pytest.mark.parametrize("name", PASSING)
+@pytest.mark.parametrize("name", sorted(each.name for each in CASES.iterdir()))
 def test_case(name, tmp_path):
     case = Case(CASES / name, tmp_path)
     if (case.folder / "expected.csv").exists():
@@ -98,3 +79,40 @@ def check_xlsx_error_cell(case):
 
 def check_init_header_line_break(case):
     assert 'id = "Toe drain"\nquantity = "flow"\nunit = "L/s"' in run("init", *case.inputs)
+
+
+def test_the_readings_of_a_dead_thermistor_are_exported_as_uncorrected(tmp_path):
+    Case(CASES / "thermistor-fault-code", tmp_path).export()
+    found = [(float(row["value"]), row["status"]) for row in rows(tmp_path / "export.csv")]
+    assert found == [(204, "measured"), (204, "uncorrected"), (204, "uncorrected")]
+
+
+def changes(case):
+    return [(row["time"], row["kind"], row["state"]) for row in case.alarms()]
+
+
+def check_burst_false_stale(case):
+    assert not [change for change in changes(case) if change[0] > "2024-03-01T06:02"]
+
+
+def check_flagged_bad_flaps(case):
+    assert changes(case) == [("2024-03-01T10:00:00Z", "rejected", "raised")]
+    assert "Rejected as flagged: 8" in case.check()
+
+
+def check_limit_stands_after_early_code(case):
+    assert changes(case) == []
+    assert "Rejected as not_measured: 1" in case.check()
+
+
+def check_rain_negative(case):
+    assert [value for *_, value in case.export()] == [2.5, 0]
+    assert "Rejected as not_measured: 1" in case.check()
+
+
+def check_rain_running_total(case):
+    assert "Rain never falls, and looks like a running total: it rises by 15," in case.check()
+
+
+def check_replay_stale_clear_time(case):
+    assert changes(case)[1:] == [("2024-03-03T02:00:00Z", "stale", "cleared")]

@@ -13,6 +13,8 @@ from damstream.intake.messages import Decoder
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Load
 from tests.intake.dam import NOW, T, dam
+from tests.intake.test_cases import CASES, rows
+from tests.terminal import run
 
 LEVELS = 204 + np.random.default_rng(0).normal(0, 0.3, 50)
 
@@ -57,6 +59,39 @@ def test_a_message_that_is_flagged_bad_is_rejected_with_its_value(decode, flag):
 @pytest.mark.parametrize("quality", ["good", "uncertain", 192, None])
 def test_any_other_quality_is_taken(decode, quality):
     assert decode({"site": "dam", "time": T, "point": "P1", "value": 4, "quality": quality}) == ([("P1", T, 4)], [])
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "kept"),
+    [
+        ("P1,P2,Flag", "1,2,BAD", []),
+        ("P1,P2,P1_QC", "1,2,bad", [("P2", 2)]),
+        ("P1,Quality,P2,Quality", "1,Good,2,Bad sensor", [("P1", 1)]),
+        ("P1,P2,Pump status", "1,2,fault", [("P1", 1), ("P2", 2)]),
+        ("P1,P2,Flag", "1,2,dry", [("P1", 1), ("P2", 2)]),
+        ("point,value,status", "P1,1,Invalid", []),
+        ("point,value,Remarks", "P1,1,bad weather", [("P1", 1)]),
+        ("point,value,Remarks", "P1,1,overflow", [("P1", 1)]),
+        ("point,value,Remarks", "P1,,Artesian", [("P1", "above")]),
+    ],
+)
+def test_a_flag_or_a_remark_speaks_of_its_own_values(read, header, cells, kept):
+    assert [(point, value) for point, _, value in read(f"time,{header}\n{T},{cells}\n").readings] == kept
+
+
+def test_remarks_are_exported_with_their_readings_and_bounds_are_read_back(tmp_path):
+    site, first, second = CASES / "codes-positive/site.toml", tmp_path / "first.csv", tmp_path / "second.csv"
+    (tmp_path / "in.csv").write_text(
+        "time,PZ1,Comments\n2024-05-02,>50,=cap off\n2024-05-01,3,\n2024-05-03,overflow,\n"
+    )
+    run("export", site, tmp_path / "in.csv", "--revisions", "--out", first)
+    run("export", site, first, "--out", second)
+    assert [row["note"] for row in rows(first)] == ["", "'=cap off", ""]
+    assert [(row["value"], row["status"]) for row in rows(second)] == [
+        ("3.0", "measured"),
+        ("50.0", "above"),
+        ("", "above"),
+    ]
 
 
 def test_bounds_and_notes_pass_through_a_gateway_and_a_dip_turns_a_bound_round():

@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.intake.test_cases import CASES
 from tests.servers.damstream import Service, damstream, eventually
 from tests.service import faulty
 from tests.service.dams import START, action, identities, is_limit, reading, site_file
+
+UPLINKS = CASES / "uplink-empty-payload"
 
 
 @pytest.fixture(scope="module")
@@ -16,6 +19,7 @@ def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serve")
     files = [site_file(folder, name) for name in ("receipts", "paged", "actions", "sent", "ahead", "hand")]
     files.append(site_file(folder, "crowd", [f"P{number}" for number in range(1, 41)]))
+    files.append(UPLINKS / "site.toml")
     service = Service(folder, "serve", *files, site_file(folder, "waits", load_wait="1s"))
     service.environment = {"DAMSTREAM_DATA": str(folder / "data")}
     with service:
@@ -144,3 +148,11 @@ def test_a_bound_and_a_remark_reach_the_archive_and_the_limits(service):
     ]
     assert [each["value"] for each in service.records("/sites/hand/forecasts")] == [5]
     assert any(map(is_limit, service.records("/sites/hand/alarms?after=0")))
+
+
+def test_an_empty_uplink_clears_no_alarm_and_a_repeated_one_counts_once(service):
+    lines = (UPLINKS / "in.jsonl").read_bytes().splitlines()
+    for line in (*lines, lines[-1].replace(b"08:00:00", b"08:00:04")):
+        assert service.request("/readings", line)[0] == 200
+    assert [row["value"] for row in service.records("/sites/mill-dam/readings")] == [204, 204]
+    assert [alarm["state"] for alarm in service.records("/sites/mill-dam/alarms?after=0")] == ["raised"]

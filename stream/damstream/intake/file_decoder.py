@@ -22,6 +22,7 @@ from damstream.intake.formats import Payloads, open_file
 from damstream.intake.layout import plain_tables
 from damstream.intake.messages import Decoder
 from damstream.intake.rejections import Reason, RejectedReading, RejectedRows, explain, reject
+from damstream.intake.remarks import columns_about
 from damstream.intake.sheets import NoTable, Sheet
 from damstream.intake.spelling import fold, split_unit
 from damstream.intake.stated_units import StatedUnits
@@ -115,10 +116,11 @@ class FileDecoder:
         unused = [
             each for each in dict.fromkeys([*roles.others, *(label.column for label in labels)]) if each not in places
         ]
+        about = {number for number, _, _ in columns_about(sheet, list(places), layout)}
         left = [
             Label(each, sheet.groups[each] if sheet.groups else "", sheet.names[each]).text
             for each in unused
-            if sheet.columns[each].count()
+            if each not in about and sheet.columns[each].count()
         ]
         notes = [f"{sheet.place}: columns that feed no point: {listing(left)}"] if left else []
         if not places:
@@ -129,7 +131,7 @@ class FileDecoder:
         if unknown := dict.fromkeys(labels[each].text for each in present if not tags[each]):
             notes.append(f"{sheet.place}: names that feed no point: {listing(unknown)}")
         if cells.unknown_statuses:
-            advice = "list each under `measured`, `dry` or `not_read` in [files]"
+            advice = "list each under `measured`, `dry`, `not_read` or `bad` in [files]"
             notes.append(
                 f"{sheet.place}: statuses that are taken as measured: {listing(cells.unknown_statuses)}; {advice}"
             )
@@ -150,6 +152,8 @@ class FileDecoder:
         _check_told_apart(sheet, roles, unused, cells, tags, stamp)
         raw = RawReadings(tags[cells.label], stamp[cells.row], *cells.values, np.zeros(len(cells.row), np.intp))
         mapped = self._channel_map.read(raw, now, guess_repeated_hour=True, timezone=zone, converted=converted)
+        if cells.notes is not None:
+            mapped = mapped._replace(readings=mapped.readings._replace(note=cells.notes[mapped.row]))
         if mapped.guessed:
             notes.append(f"{sheet.place}: {mapped.guessed} readings in an hour that came twice are put in the first")
         line = cells.row // sheet.rows_a_line + sheet.first_line

@@ -12,6 +12,7 @@ from damstream.intake.cells import Values, as_strings, distinct, read_values, ro
 from damstream.intake.column_roles import ColumnRoles
 from damstream.intake.header import Recognise
 from damstream.intake.rejections import Reason
+from damstream.intake.remarks import apply_remarks
 from damstream.intake.sheets import Sheet
 from damstream.intake.spelling import fold
 from damstream.intake.time_columns import read_times
@@ -45,6 +46,7 @@ class Cells(NamedTuple):
     empty: int
     unknown_statuses: list[str]  # words of a status column that have no meaning yet
     date_order: str | None
+    notes: NDArray[np.object_] | None
 
 
 def find_labels(sheet: Sheet, roles: ColumnRoles) -> tuple[list[Label], dict[int, NDArray[np.intp]]]:
@@ -106,12 +108,7 @@ def read_cells(
         parts = [as_strings(part) for part in parts]
     values = read_values(pl.concat(parts), words, settings.decimal, sheet.separator, sheet.place)
     row, label = np.tile(np.arange(height), len(places)), np.concatenate(list(places.values()))
-    unknown_statuses = []
-    for number in roles.status:
-        cells, which = distinct(sheet.columns[number])
-        unknown_statuses += [cell for cell in cells if fold(cell) not in words]
-        status = np.array([words.get(fold(cell), 0) for cell in cells], np.uint8)[which[row]]
-        values.status[status > 0], values.reason[status > 0] = status[status > 0], 0
+    notes, unknown_statuses = apply_remarks(sheet, list(places), values, settings)
 
     empty = (values.reason == Reason.NO_VALUE) | _headings(sheet, roles, stamp, is_instrument)[row]
     if len(sheet.columns) > len(sheet.names):
@@ -119,7 +116,8 @@ def read_cells(
         values.reason[overlong], empty[overlong] = Reason.BAD_ROW, False
     if empty.any():
         label, row, values = label[~empty], row[~empty], Values(*(each[~empty] for each in values))
-    return Cells(label, row, stamp, values, int(empty.sum()), unknown_statuses, order)
+        notes = None if notes is None else notes[~empty]
+    return Cells(label, row, stamp, values, int(empty.sum()), unknown_statuses, order, notes)
 
 
 def _headings(sheet: Sheet, roles: ColumnRoles, stamp: Times, is_instrument: Recognise) -> NDArray[np.bool_]:

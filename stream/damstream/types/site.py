@@ -126,6 +126,7 @@ class FileSettings(_Part, frozen=True):
     point: tuple[str, ...] = ()
     value: tuple[str, ...] = ()
     status: tuple[str, ...] = ()
+    note: tuple[str, ...] = ()
     device: tuple[str, ...] = ()
     unit: tuple[str, ...] = ()
     zone: tuple[str, ...] = ()

@@ -43,7 +43,7 @@ def step(state: LimitState, settings: ChannelSettings, profile: Profile, reading
         worse = worsen(state, settings.limit, profile.read_at, _below(settings.limit, reading.dry_level))
         return worse or (state.level > 0 and not (reading.late or reading.was_dry))
     if reading.side and not reading.history:
-        return _follow_bound(state, settings.limit, profile, reading)
+        return _follow_bound(state, settings, profile, reading)
     # An absurd value of a load has a `suspect` alarm, which names the limit and takes its level.
     if not reading.measured or reading.history or reading.absurd:
         return False
@@ -59,12 +59,12 @@ def step(state: LimitState, settings: ChannelSettings, profile: Profile, reading
 
 
 @compiled()
-def _follow_bound(state: LimitState, bounds: Thresholds, profile: Profile, reading: Arrival) -> bool:
+def _follow_bound(state: LimitState, settings: ChannelSettings, profile: Profile, reading: Arrival) -> bool:
     """A reading of "more than 50" breaches a high limit up to 50 and can end a low breach. It says nothing else."""
-    value = reading.value
+    value, bounds = reading.value, settings.limit
     if reading.side * level_of(bounds, value) < 0:
         return False
-    if reading.side * state.level < 0 and not reading.late:
+    if reading.side * state.level < 0 and not (reading.late or settings.basis.unknown):
         return follow(state, bounds, reading.time, value, profile.usual_change)
     return worsen(state, bounds, profile.read_at, value)
 
