@@ -119,9 +119,9 @@ def test_a_polars_frame_reads_as_the_file_does(data, shape):
 
 def test_what_a_frame_loses_is_warned_of_and_listed():
     days = [date(2024, 1, 1), date(2024, 1, 2), date(2024, 1, 3), None, date(2999, 1, 1), date(2024, 1, 4)]
-    frame = pd.DataFrame({"time": days, POINT: [1.5, "dry", "1..2", 2.0, 3.0, None], "remark": "x"})
+    frame = pd.DataFrame({"time": days, POINT: [1.5, "dry", "1..2", 2.0, 3.0, None], "operator": "x"})
     failed = pl.DataFrame({"time": [date(2024, 2, 1)], POINT: [float("nan")]})
-    with pytest.warns(damstream.InputWarning, match="(?s)feed no point: remark.*4 rejected") as caught:
+    with pytest.warns(damstream.InputWarning, match="(?s)feed no point: operator.*4 rejected") as caught:
         data = damstream.read(DAM.site, frame, failed)
     assert caught[0].filename == __file__
     assert data.readings.select("value", "status").rows() == [(1.5, "measured"), (None, "dry")]
