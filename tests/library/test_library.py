@@ -131,7 +131,7 @@ def test_what_a_frame_loses_is_warned_of_and_listed():
         "frame 1:5": "future",
         "frame 2:1": "not_measured",
     }
-    assert "remark" in data.notes[0]
+    assert "operator" in data.notes[0]
 
 
 @pytest.mark.parametrize(
