@@ -147,6 +147,7 @@ def _from_files(site_file: Path, files: tuple[Path, ...], out: Path, days: Days,
         readings = readings.take(readings.time <= period[1])
 
     replay = Replay(site, readings, accept_after=accept_after)
+    replay.engine.daily_outlooks = False
     with replay.on_two_cores(), ProgressBar("Replaying", readings.size) as progress:
         for _ in replay:
             progress.done = replay.done

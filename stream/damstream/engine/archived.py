@@ -13,14 +13,15 @@ from damstream.engine.rings import Channels
 from damstream.types.revisions import REVISION, ArchiveReader, Revisions, Rows
 
 ALL = 2**40  # readings
+_OPAQUE = np.dtype(f"V{REVISION.itemsize}")  # numpy copies these much faster than records with fields
 
 
 def in_force(rows: Rows) -> Rows:
     """The highest revision of each reading, by channel and time. Of equal revisions, the last."""
-    rows = rows[np.lexsort((rows["revision"], rows["time"], rows["channel"]))]
+    rows = rows.take(np.lexsort((rows["revision"], rows["time"], rows["channel"])))
     last = np.ones(len(rows), bool)
     last[:-1] = (rows["channel"][1:] != rows["channel"][:-1]) | (rows["time"][1:] != rows["time"][:-1])
-    return rows[last]
+    return rows.compress(last)
 
 
 @compiled()
@@ -66,7 +67,7 @@ class MemoryArchive:
 
     def _between(self, channel: Channels, start: Indices, end: Indices) -> Rows:
         sizes = end - start
-        rows = self._rows[np.repeat(end - sizes.cumsum(), sizes) + np.arange(sizes.sum())]
+        rows = self._rows.take(np.repeat(end - sizes.cumsum(), sizes) + np.arange(sizes.sum()))
         rows["channel"] = np.repeat(channel, sizes)
         return rows
 
@@ -78,7 +79,8 @@ class MemoryArchive:
     def _sort(self) -> None:
         if not self._added:
             return
-        rows, start = np.concatenate([self._rows, *(each.rows for each in self._added)]), len(self._rows)
+        parts, start = [self._rows, *(each.rows for each in self._added)], len(self._rows)
+        rows = np.concatenate([part.view(_OPAQUE) for part in parts]).view(REVISION)
         channels, numbers = None, np.empty(0, np.int32)
         for added in self._added:
             if added.channels is not channels:

@@ -59,6 +59,8 @@ def outlives_the_store(key: str) -> bool:
 class Engine:
     """One site. Given the same versions, ticks and order of readings, how they are cut into batches changes nothing."""
 
+    daily_outlooks = True  # nothing depends on them, so a host that would drop them can turn them off
+
     def __init__(self, site: Site, state: State, archived: Archived) -> None:
         self._state, self._answers, self._archived = state, Answers(state), archived
         self.status: Progress = state.get("status", Progress) or Progress()
@@ -212,7 +214,7 @@ class Engine:
             self._pipeline.checkpoint(if_due=True)
             if self.version:
                 self.status.watermark = int(readings.time[0]) // DAY * DAY
-                out.outlooks += self._outlook_columns()
+                out.outlooks += self._outlook_columns() if self.daily_outlooks else []
         if self.version and not history:
             day = self.status.watermark // DAY
         ready = self._join.advance(readings, day=day, cut=not history)
@@ -431,7 +433,7 @@ class Engine:
         place = np.zeros(len(self._state.channels), np.int32)
         place[channels] = np.arange(len(ids))
         rows["channel"] = place[rows["channel"]]
-        return rows[np.argsort(rows["channel"], kind="stable")]
+        return rows.take(np.argsort(rows["channel"], kind="stable"))
 
     @property
     def stored_channels(self) -> Sequence[str]:

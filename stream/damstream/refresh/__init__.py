@@ -11,6 +11,7 @@ from damstream.engine import Engine
 from damstream.engine.history import History, load_channels
 from damstream.engine.progress import is_due
 from damstream.engine.version import Origin, Version
+from damstream.refresh.allocator import keep_freed_memory
 from damstream.refresh.past_departures import past_departures
 from damstream.refresh.regroup import carried_over, may_train, regroup
 from damstream.refresh.second_process import SecondProcess
@@ -23,6 +24,7 @@ def refresh(engine: Engine, second: SecondProcess | None = None) -> bytes:
 
 
 def next_version(engine: Engine, second: SecondProcess | None = None) -> Version:
+    keep_freed_memory()
     site, status, previous, history = engine.site, engine.status, engine.version, engine.history()
     asked = status.site_requests != (previous.origin.site_requests if previous else 0)
     grouped = previous.origin.grouped if previous and not asked else status.watermark

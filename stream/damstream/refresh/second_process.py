@@ -13,6 +13,8 @@ from multiprocessing.connection import Connection
 from subprocess import PIPE, Popen
 from typing import Any
 
+from damstream.refresh.allocator import keep_freed_memory
+
 log = logging.getLogger(__name__)
 
 Work = Callable[[], Iterable[object]]  # it must pickle, and so must its results, none of which is None
@@ -91,6 +93,7 @@ def _listen(orders: queue.SimpleQueue[Work | None]) -> None:
 
 def main() -> None:
     gc.set_threshold(200_000)  # as the commands do
+    keep_freed_memory()
     results, orders = Connection(os.dup(1), readable=False), queue.SimpleQueue[Work | None]()
     os.dup2(2, 1)  # a library that prints must not spoil a result
     threading.Thread(target=_listen, args=(orders,), daemon=True).start()

@@ -13,7 +13,7 @@ from dammodels.fit.default.groups import PointRows, PointTask, SiteFit
 from damstream.engine.version import Regions
 from damstream.refresh.second_process import SecondProcess
 
-_FEWEST_TASKS = 4  # fewer are done by the time that they have been handed over
+_FEWEST_TASKS = 3  # fewer are done by the time that they have been handed over
 
 
 class SharedRefresh:
