@@ -5,7 +5,7 @@ import pytest
 
 from dammodels.fit.default.groups import SiteFit
 from damstream import replay
-from damstream.refresh import sharing
+from damstream.refresh import second_process, sharing
 from damstream.refresh.second_process import SecondProcess
 from damstream.replay import Replay
 from damstream.simulate import simulate
@@ -79,6 +79,13 @@ def test_work_that_fails_or_is_stopped_leaves_the_process_ready_for_more():
         second.stop()
         assert second.start("a b".split, wait=True)
         assert list(second.results(wait=True)) == ["a", "b"]
+
+
+def test_a_second_process_that_cannot_start_takes_no_work(monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(second_process, "_COMMAND", [tmp_path / "missing"])
+    with (second := SecondProcess()).running():
+        assert not second.start(count)
+    assert "could not be started" in caplog.text
 
 
 def test_a_host_with_one_core_gets_no_second_process(monkeypatch):

@@ -31,8 +31,12 @@ class SecondProcess:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        # In a session of its own, so that Ctrl-C is for this process alone.
-        self._process = Popen(_COMMAND, stdin=PIPE, stdout=PIPE, pipesize=_PIPE_BYTES, start_new_session=True)
+        try:  # in a session of its own, so that Ctrl-C is for this process alone
+            self._process = Popen(_COMMAND, stdin=PIPE, stdout=PIPE, pipesize=_PIPE_BYTES, start_new_session=True)
+        except OSError as error:
+            log.warning("A second process could not be started (%s); going on without it", error)
+            yield
+            return
         assert self._process.stdout
         self._results, self._alive = Connection(os.dup(self._process.stdout.fileno()), writable=False), True
         try:

@@ -23,12 +23,12 @@ def flag_names(bits: NDArray[np.uint16]) -> pl.Series:
 
 
 def with_times_as_text(frame: pl.DataFrame) -> pl.DataFrame:
-    """As `clock.rfc3339` writes them. A time that the next rows repeat is worded once."""
+    """As `clock.rfc3339` writes them. Times repeat, so each distinct one is worded once."""
     texts = []
     for column in frame.select(pl.col(TIME)):
-        runs = column.rle_id()
-        distinct = column.filter(runs.is_first_distinct()).dt.replace_time_zone(None)
-        texts.append(distinct.dt.strftime("%FT%T%.6fZ").str.replace(".000000", "", literal=True).gather(runs))
+        distinct = column.unique()
+        worded = distinct.dt.replace_time_zone(None).dt.strftime("%FT%T%.6fZ").str.replace(".000000", "", literal=True)
+        texts.append(column.replace_strict(distinct, worded).cast(pl.String))
     return frame.with_columns(texts)
 
 
