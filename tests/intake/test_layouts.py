@@ -97,6 +97,15 @@ SAME = {
     "zone after a time": "From 2024-05-01 10:00, times in UTC\ntime,PZ1\n2024-05-13 06:00,204.1\n",
     "parts with points": "Year,Month,Day,Hour,PZ1\n2024.0,5.0,13.0,8.0,204.1\n",
     "unit in a second row of names": f"time,PZ1\n,Level (cm)\n{T},20410\n",
+    "zone in a title's brackets": "Toe well (PST)\ntime,PZ1\n2024-05-12 22:00,204.1\n",
+    "month by name": "Year,Month,Day,Hour,PZ1\n2024,May,13,8,204.1\n",
+    "time of reading": "Date,Reading time,PZ1\n2024-05-13,0800,204.1\n",
+    "time of day with dots": "Date,Time,PZ1\n2024-05-13,08.00.00,204.1\n",
+    "a.m.": "Date,Time,PZ1\n2024-05-13,8:00 a.m.,204.1\n",
+    "local time and UTC": "Date,Time (local),Time (UTC),PZ1\n2024-05-13,08:00,06:00,204.1\n",
+    "times under dates across": "Date,13/05/2024,20/05/2024\nTime,08:00,09:00\nPZ1,204.1,\n",
+    "unit in a title's words": f"Water levels in cm\ntime,PZ1\n{T},20410\n",
+    "unit of something else": f"Ground level (ft),690\ntime,PZ1\n{T},204.1\n",
     "parts": "Year,Month,Day,Hour,Minute,PZ1\n2024,5,13,8,0,204.1\n",
     "parts in short": "YY,MM,DD,hh,mm,PZ1\n24,05,13,08,00,204.1\n",
     "day of the year": "Year,DOY,HHMM,PZ1\n2024,134,800,204.1\n",
@@ -140,6 +149,7 @@ SIDE_BY_SIDE = {
     "dates after their values": f"PZ1,Date,PZ2,Date.1\n204.1,{T},190.5,{T}\n",
     "a date that is not the reading's": f"Date,PZ1,PZ2,Entered\n{T},204.1,190.5,{U}\n",
     "dates as numbers": "Date,PZ1,Date,PZ2\n45425.25,204.1,,\n,,45425.25,190.5\n",
+    "points under any name": f"time,Bore,Value\n{T},PZ1,204.1\n{T},PZ2,190.5\n",
     "stations that are points": f"Station,time,value\nPZ1,{T},204.1\nPZ2,{T},190.5\n",
     "a unit after each": f"time,PZ1,unit,PZ2,unit\n{T},204.1,m,19050,cm\n",
     "headers that join": f"time,PZ1,PZ2\n,m,m\n{T},204.1,\ntime,PZ1,PZ2\n,m,m\n{T},,190.5\n",
@@ -165,8 +175,8 @@ STOPS = {
     ),
     "two times of day": ("Date,In,Out,PZ1\n2024-05-13,06:00,06:10,204.1\n", 'time = ["Date", "In"]', ONE),
     "unknown hour": (
-        "Date,Uur,PZ1\n2024-05-13,600,204.1\n2024-05-13,700,204.2\n",
-        'time = ["Date", "Uur"]',
+        "Date,Tid,PZ1\n2024-05-13,600,204.1\n2024-05-13,700,204.2\n",
+        'time = ["Date", "Tid"]',
         [*ONE, ("PZ1", "2024-05-13T07:00:00Z", 204.2)],
     ),
     "year first": ("time,PZ1\n24/05/13 06:00,204.1\n", 'date_order = "year-first"', ONE),
@@ -191,6 +201,12 @@ STOPS = {
         [("PZ1", T, 204.09408)],
     ),
     "a time of day for each": ("Date,Time,PZ1,Time,PZ2\n2024-05-13,06:00,1,07:00,2\n", None, "a column of dates"),
+    "points beside a level": (f"time,Bore,Level\n{T},PZ1,204.1\n{U},PZ1,7\n", 'value = "Level"', [*ONE, ("PZ1", U, 7)]),
+    "no month": (
+        "Year,Maand,Day,PZ1\n2024,5,13,1\n",
+        'time = ["Year", "Maand", "Day"]',
+        [("PZ1", "2024-05-13T00:00:00Z", 1)],
+    ),
     "one name twice": (f"time,PZ1,pz1\n{T},1,2\n", None, "feed the same point"),
     "stacked instruments": (
         f"PZ1\ntime,Level\n{T},1\nPZ2\ntime,Level\n{T},2\n",
@@ -217,6 +233,15 @@ def test_of_a_points_columns_the_one_in_its_unit_is_taken():
 
 def test_a_total_under_times_in_parts_is_no_reading():
     assert [each.value for each in table("Year,Month,Day,PZ1\n2024,5,13,1\nTotal,5,13,9\n").rejected] == [None]
+
+
+def test_a_time_of_day_that_cannot_be_read_is_not_taken_for_midnight():
+    assert [each.reason for each in table("Date,Time,PZ1\n2024-05-13,noon,1\n").rejected] == ["bad_time"]
+
+
+@pytest.mark.parametrize("unit", ["l/s", "L/S", "l/sec", "lps", "litres per second", "L s-1", "dm³/s"])
+def test_a_unit_however_it_is_spelled(unit):
+    assert readings(f"time,Weir\n,{unit}\n{T},0.9\n") == [("Weir", T, 54)]
 
 
 def test_a_layout_covers_only_its_own_files():

@@ -72,6 +72,7 @@ def is_unit(text: str) -> bool:
 
 def _spelled(unit: str) -> str:
     unit = unit.replace("º", "°").replace(".", "").strip()  # many keyboards have only the ordinal sign
+    unit = re.sub(r" (?=[a-z]+-[1-4])", "*", unit.replace(" per ", "/"))
     if level := _DATUM.fullmatch(unit):
         return level[1].lower()
     return next((name for spelling, name in _SPELLINGS.items() if re.fullmatch(spelling, unit, re.I)), unit)

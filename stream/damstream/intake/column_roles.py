@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from damstream.intake.cells import mostly
 from damstream.intake.sheets import NoTable, Sheet
 from damstream.intake.spelling import fold, split_unit
 from damstream.intake.time_columns import DATE_NAMES, TimeColumns, find_time_columns
@@ -13,6 +14,8 @@ from damstream.types.site import FileSettings
 _POINT = ("point", "point id", "channel", "sensor", "sensor id", "instrument", "instrument id", "tag")
 _VALUE = ("value", "reading")
 _DEVICE = ("device", "device id", "station", "station id", "station name", "stn", "site no", "logger", "logger id")
+_DEVICE += ("location", "well", "well id", "borehole", "gauge")
+_DECIMAL = re.compile(r"-?\d+[.,]\d+")
 _UNIT = re.compile(r"(.* )?(units?|uom|unidade?|unite|einheit)|单位")
 
 
@@ -55,11 +58,20 @@ def find_roles(
     free = {number: name for number, name in free.items() if number not in time.values()}
     value = claim(*settings.value, *_VALUE)
     point = claim(*(name for name in settings.point + _POINT if value is not None or not is_channel(name)))
-    device: int | None
+    unfed = [
+        each
+        for each in free
+        if not is_channel(sheet.names[each]) and not mostly(sheet.columns[each], _DECIMAL.fullmatch)
+    ]
+    device = claim(*settings.device, *(name for name in _DEVICE if name in [free[each] for each in unfed]))
+    if point is None and device is None:  # a column of any name that holds the names of points
+        unfed = [each for each in unfed if 2 * sheet.columns[each].count() > len(sheet.columns[each])]
+        named = (
+            each for each in unfed if mostly(sheet.columns[each], lambda cell: not cell.isdigit() and is_channel(cell))
+        )
+        point = claim(*(sheet.names[each] for each in list(named)))
     if value is None and point is not None:  # a row for each instrument, and a column for each thing that it measures
         device, point = point, None
-    else:
-        device = claim(*settings.device, *(name for name in _DEVICE if not is_channel(name)))
     status = [] if value is None else [claim(name) for name in (*settings.status, "status")]
     site = None if point is None and is_channel("site") else claim("site")
     given = {*map(fold, settings.unit)}

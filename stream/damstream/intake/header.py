@@ -70,7 +70,7 @@ def likeliest(rows: Iterable[Header], recognise: Recognise, line: int | None) ->
             if fits or (dated := dated + 1) > _DATED_TITLES:
                 break
         elif (score := (known, timed, sum(any(map(str.isalpha, cell)) for cell in row.names))) > best:
-            best, found, across = score, row, None if known + timed > 1 else across
+            best, found, across = score, row, None if known + timed > 1 and score[2] > 1 else across
     return across or found
 
 

@@ -14,7 +14,7 @@ from damstream.intake.column_roles import usual_names
 from damstream.intake.header import TIME_WORD, Recognise
 from damstream.intake.sheets import Sheet
 from damstream.intake.spelling import fold, split_unit
-from damstream.intake.time_columns import holds_dates, may_be_date
+from damstream.intake.time_columns import CLOCK, holds_dates, may_be_date
 from damstream.intake.timestamps import is_date
 from damstream.intake.values import Notation, read_value, status_words
 from damstream.types.site import SETTING, Layout
@@ -42,6 +42,13 @@ def plain_tables(sheet: Sheet, layout: Layout, is_instrument: Recognise) -> Iter
 def _dates_down(sheet: Sheet, layout: Layout) -> Sheet:
     """A long table from one that has a row for each point and a column for each date."""
     dates = [number for number, name in enumerate(sheet.names) if is_date(name)]
+    headers, clocks = sheet.names, [cell or "" for column in sheet.columns for cell in as_strings(column.head(1))]
+    if clocks and CLOCK.fullmatch(clocks[dates[0]].strip()):  # the time of day is under each date
+        headers = [
+            f"{name.removesuffix(' 00:00:00')} {clock.removeprefix('1899-12-31 ')}"
+            for name, clock in zip(headers, clocks, strict=False)
+        ]
+        sheet = sheet._replace(columns=[column[1:] for column in sheet.columns], first_line=sheet.first_line + 1)
     names, height = sheet.names[: dates[0]], len(sheet.columns[0])
     if not usual_names(layout) & {*map(fold, names)} - {"date", "time"}:
         names = ["point", *names[1:]]
@@ -49,7 +56,7 @@ def _dates_down(sheet: Sheet, layout: Layout) -> Sheet:
     dates = [number for number in range(dates[0], len(sheet.names)) if re.search(r"\d", sheet.names[number])]
     row, date = np.divmod(np.arange(height * len(dates)), len(dates))
     values = pl.concat([as_strings(sheet.columns[number]) for number in dates]).gather(date * height + row)
-    times = pl.Series([sheet.names[number] for number in dates]).gather(date)
+    times = pl.Series([headers[number] for number in dates]).gather(date)
     others = [column.gather(row) for column in sheet.columns[: len(names)] + sheet.columns[len(sheet.names) :]]
     return sheet._replace(
         names=["timestamp", "value", *names], columns=[times, values, *others], rows_a_line=len(dates)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 HeaderLine = Callable[[str], int | None]  # for a sheet's name, the line that the site file gives
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_SERIAL = re.compile(r"(?:serial[ _]?(?:number|no)?|s/n)\W*(\w*\d\w*)", re.I)
+_SERIAL = re.compile(r"(?:serial[ _]?(?:number|no)?|s/n|location)\W*(\w*\d\w*)", re.I)
 _NOT_TABLES = (b"\x1f\x8b", b"%PDF", b'"TOB')  # gzip, PDF and Campbell's binary files
 
 

@@ -10,7 +10,12 @@ from damstream.intake.spelling import fold, split_unit
 from damstream.intake.unpivot import Label
 from damstream.types.site import Layout
 
-_TITLE = re.compile(r"(?:\bunits?\b ?[:= ]|\b(?:values|readings|levels) (?:are )?in) *(\S+(?: [CF]\b)?)", re.I)
+_TITLE = re.compile(
+    r"(?:\bunits?\b ?[:= ]|\b(?:value|reading|level|elevation|head|flow|seepage|displacement)s? "
+    r"(?:are )?(?:in|\()(?!.* \d))"
+    r" *([^\s)]+(?: [CF]\b)?)",
+    re.I,
+)
 _AFTER_COMMA = re.compile(r", ?([^\s(]+)")  # as in "Water Level, ft (S/N: 101)"
 
 

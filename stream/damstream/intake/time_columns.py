@@ -11,7 +11,7 @@ from damstream.errors import InputError
 from damstream.intake.cells import as_strings, distinct, each_cell, mostly, sample
 from damstream.intake.header import TIME_WORD
 from damstream.intake.sheets import NoTable, Sheet
-from damstream.intake.spelling import fold
+from damstream.intake.spelling import fold, split_unit
 from damstream.intake.timestamps import ABSENT, UNREADABLE, Times, date_order, is_date, stamp
 from damstream.types.listing import listing
 from damstream.types.site import SETTING, FileSettings
@@ -24,14 +24,18 @@ _PARTS = {
     "year": r"year|yyyy|yy|yr|ano|anno|annee|jahr|年",
     "month": r"month|mm|mon?|mese?|mois|monat|月",
     "day": r"day|dd|dy|dia|giorno|jour|tag|日|day of year|doy|julian day",
-    "clock": r"time|time of day|(uhr)?zeit|hh:?mm(ss)?|hour.?minute|时间|(?P<hour>hour|hh|hr|h?ora|heure|stunde|时)",
+    "clock": r"time|time of day|tm|(uhr)?zeit|hh:?mm(ss)?|hour.?minute|时间"
+    r"|(?P<hour>hour|hh|hr|h?ora|heure|stunde|uur|时)",
     "minute": r"min(ute|uto)?|m[imn]|分",
     "second": r"sec(ond)?|ss|秒",
 }
+_QUALIFIER = r"(of )?(read(ing)?|obs(ervation)?|sample|measure(d|ment)|log|local)"  # as in "Reading time"
 _ZONE = r"tz( .*)?|time ?zone|.*(utc|gmt) offset|zeitzone|fuseau.*|fuso.*"
 _NO_MEASUREMENT = re.compile(r"[^.,]*([.,](0+|50?|75))?")  # TZ is also a name for a displacement
-_CLOCK = re.compile(
-    r"((1899-12-3.|190[04]-01-0[12]) )?\d\d?([:h]\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?|\s*[ap]m)(z|[+-][\d:]+)?", re.I
+CLOCK = re.compile(
+    r"((1899-12-3.|190[04]-01-0[12]) )?\d\d?([:h]\d\d(:\d\d([.,]\d+)?)?\s*([ap]\.?m\.?)?|\s*[ap]m)"
+    r"(z|[+-][\d:]+| ?utc)?",
+    re.I,
 )
 _SMALL = re.compile(r"\d{1,6}([.,]\d+)?")
 _WHOLE = re.compile(r"\d+(\.0+)?")
@@ -39,7 +43,7 @@ _SERIAL_DAYS = (18_264, 73_051)  # 1950 to 2100 as a spreadsheet counts; as epoc
 
 
 def holds_dates(column: pl.Series) -> bool:
-    return mostly(column, lambda cell: is_date(cell) and not _CLOCK.fullmatch(cell))
+    return mostly(column, lambda cell: is_date(cell) and not CLOCK.fullmatch(cell))
 
 
 def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings) -> TimeColumns:
@@ -60,26 +64,41 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
     named = given + [each for name in (*DATE_NAMES, "yyyymmdd") for each in free if name == free[each]]
     if len(given) > 2 and {*given} <= {*holding(_SMALL.fullmatch)}:
         return dict(zip(_PARTS, given, strict=False))
-    take("date", [each for each in named if mostly(sheet.columns[each], may_be_date)])
+    # Beside a date, 08.30.00 under "Time" is a time of day.
+    is_short = {
+        each: free[each] == "time" and mostly(sheet.columns[each], lambda cell: len(cell) < 9) for each in named
+    }
+    take("date", sorted((each for each in named if mostly(sheet.columns[each], may_be_date)), key=is_short.__getitem__))
     if not found:
         dated = [each for each in free if holds_dates(sheet.columns[each])]
         take("date", sorted(dated, key=lambda each: not TIME_WORD.match(free[each])))
     if not found and all(holding(_WHOLE.fullmatch, _PARTS[part]) for part in ("year", "day")):
         for part in ("year", "month", "day"):
-            take(part, holding(_WHOLE.fullmatch, _PARTS[part]))
+            take(part, holding(bool, _PARTS[part]))
+        if (
+            "month" not in found
+            and len(free[found["day"]]) < 7
+            and free[found["day"]] != "doy"
+            and not (_whole(sheet.columns[found["day"]]) > 31).any()
+        ):
+            named, found = [], {}  # days of a month that is not known
     if not found:
-        take("date", [each for each in named if each not in holding(_CLOCK.fullmatch)])
+        take("date", [each for each in named if each not in holding(CLOCK.fullmatch)])
     if not found:
         raise NoTable(
             f"{sheet.place}: no column of times among {listing(map(repr, sheet.names))}; "
             f'call it "time", or name it with time = "..." {SETTING}'
         )
 
-    clock = rf"({_PARTS['clock']})( (utc|gmt|[a-z]{{1,3}}t|local).*)?"
-    clocks = holding(_CLOCK.fullmatch, r"(?!.*(max|min|peak|dura)).*")
-    take("clock", [each for each in given if each in holding(_CLOCK.fullmatch)] + holding(_CLOCK.fullmatch, clock))
+    clock = rf"({_QUALIFIER} )?({_PARTS['clock']})( ({_QUALIFIER}|utc|gmt|[a-z]{{1,3}}t).*)?"
+    clocks = holding(CLOCK.fullmatch, r"(?!.*(max|min|peak|dura)).*")
+    clocks = [each for each in clocks if 2 * sheet.columns[each].count() >= sheet.columns[min(found.values())].count()]
+    take("clock", [each for each in given if each in holding(CLOCK.fullmatch)] + holding(CLOCK.fullmatch, clock))
     if "date" not in found or all(map(_is_midnight, sample(sheet.columns[found["date"]]))):
-        numbers = [each for each in given if each in holding(_SMALL.fullmatch)] + holding(_SMALL.fullmatch, clock)
+        numbers = [each for each in given if each in holding(_SMALL.fullmatch)] + holding(
+            lambda cell: not is_date(cell) or len(cell) < 9, clock
+        )
+        numbers = [each for each in numbers if split_unit(fold(sheet.names[each]))[1] not in ("s", "sec", "min")]
         take("clock", [each for each in numbers if free[each] != "hr" or "year" in found])  # HR is also humidity
         if len(clocks) > 1 and "clock" not in found:
             raise InputError(
@@ -87,10 +106,16 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
                 f'name the date and the right one with time = ["...", "..."] {SETTING}'
             )
         take("clock", clocks)
-    if "clock" in found and (twin := holding(bool, re.escape(free[found["clock"]]) + r"\W?\d*")):
+    if "clock" in found and (
+        twin := [
+            each
+            for each in holding(bool, re.escape(free[found["clock"]]) + r"\W?\d*")
+            if sheet.names[each].startswith(sheet.names[found["clock"]])
+        ]
+    ):
         raise InputError(
             f"{sheet.place}: column {twin[0] + 1}, {sheet.names[twin[0]]!r}, is a second time of day; "
-            "give each a column of dates before it"
+            f"give each a column of dates before it, or rename it and list it under `ignore` {SETTING}"
         )
     for before, part in (("clock", "minute"), ("minute", "second")):
         if before in found and mostly(sheet.columns[found[before]], _WHOLE.fullmatch):
@@ -108,7 +133,7 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
 def may_be_date(cell: str) -> bool:
     if _SMALL.fullmatch(cell):
         return _SERIAL_DAYS[0] <= float(cell.replace(",", ".")) <= _SERIAL_DAYS[1]
-    return max(stamp(cell, "day-first"), stamp(cell, "month-first")) > UNREADABLE and not _CLOCK.fullmatch(cell)
+    return max(stamp(cell, "day-first"), stamp(cell, "month-first")) > UNREADABLE and not CLOCK.fullmatch(cell)
 
 
 def _is_midnight(cell: str) -> bool:
@@ -141,7 +166,11 @@ def _from_parts(parts: dict[str, pl.Series]) -> Times:
     year, day = _whole(parts["year"]), _whole(parts["day"]).cast(pl.String)
     year = year.zip_with(year > 99, (year + 31) % 100 + 1969).cast(pl.String)  # two digits are 1969 to 2068
     if "month" in parts:
-        dates = (year + " " + _whole(parts["month"]).cast(pl.String) + " " + day).str.to_date("%Y %m %d", strict=False)
+        month = (
+            _whole(parts["month"]).cast(pl.String).fill_null(as_strings(parts["month"]).str.strip_chars().str.head(3))
+        )
+        texts = year + " " + month + " " + day
+        dates = texts.str.to_date("%Y %m %d", strict=False).fill_null(texts.str.to_date("%Y %b %d", strict=False))
     else:
         dates = (year + " " + day).str.to_date("%Y %j", strict=False)
     return (dates.dt.epoch("us") * 2 + 1).fill_null(UNREADABLE).to_numpy()
@@ -196,7 +225,7 @@ def _clock_form(cells: pl.Series, name: str, where: str) -> str:
     numbers = {cell: float(cell.replace(",", ".")) for cell in distinct(cells)[0] if _SMALL.fullmatch(cell)}
     most, whole = max(numbers, key=numbers.__getitem__), all(map(float.is_integer, numbers.values()))
     digits = max(len(re.split("[.,]", cell)[0]) for cell in numbers)
-    is_hour = (match := re.match(_PARTS["clock"], fold(name))) and match["hour"]
+    is_hour = (match := re.search(_PARTS["clock"], fold(name))) and match["hour"]
     if whole and (digits > 2 or "mm" in fold(name)):
         return "hhmmss" if digits > 4 or "mmss" in fold(name) else "hhmm"
     if whole and (is_hour or not numbers[most]):

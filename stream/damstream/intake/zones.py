@@ -100,7 +100,11 @@ class _ZoneReader:
         stated: dict[str, list[Zone | None]] = {}
         for title in () if self._setting else (" ".join(filter(None, row)) for row in sheet.titles):
             text = _WHEN_WRITTEN.sub("", title)
-            zones = self._zones(text) if TIME_WORD.search(text.lower()) or re.search("UTC|GMT|[Zz]one", text) else []
+            zones = (
+                self._zones(text)
+                if TIME_WORD.search(text.lower()) or re.search(r"UTC|GMT|[Zz]one|\([A-Z]+T\)", text)
+                else []
+            )
             if re.search(r"\((UTC|GMT)[^)]+\) *[A-Z]", text):  # how Windows names a zone, which may have summer time
                 zones = [None]
             if zones or (_SPEAKS_OF_ZONE.search(text) and "local time" not in text.lower()):

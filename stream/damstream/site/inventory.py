@@ -16,7 +16,7 @@ import polars as pl
 from msgspec import structs
 
 from damstream.errors import InputError
-from damstream.intake.cells import distinct, read_values, sample
+from damstream.intake.cells import distinct, mostly, read_values, sample
 from damstream.intake.charset import contents
 from damstream.intake.column_roles import ColumnRoles, find_roles, usual_names
 from damstream.intake.formats import Payloads, open_file
@@ -24,7 +24,7 @@ from damstream.intake.layout import plain_tables
 from damstream.intake.sheets import NoTable, Sheet
 from damstream.intake.spelling import fold, split_unit
 from damstream.intake.stated_units import StatedUnits
-from damstream.intake.time_columns import read_times
+from damstream.intake.time_columns import CLOCK, holds_dates, read_times
 from damstream.intake.timestamps import UNREADABLE, Times
 from damstream.intake.unpivot import find_labels, read_cells
 from damstream.intake.values import Notation, read_value, status_words
@@ -233,7 +233,12 @@ def _with_columns(sheet: Sheet, settings: FileSettings) -> FileSettings:
     ):
         roles = roles._replace(point=roles.device)
     numeric = [number for number in roles.others if _is_numeric(sheet.columns[number])]
-    worded = [number for number in roles.others if number not in numeric]
+    timed = [
+        each
+        for each in roles.others
+        if holds_dates(sheet.columns[each]) or mostly(sheet.columns[each], CLOCK.fullmatch)
+    ]
+    worded = [number for number in roles.others if number not in numeric + timed]
     # Whole numbers beside one column of decimals are counters and keys.
     measures = [each for each in numeric if re.search("[.,]", "".join(sample(sheet.columns[each], _SAMPLE)))] or numeric
     value = measures[0] if roles.value is None and len(measures) == 1 else roles.value
