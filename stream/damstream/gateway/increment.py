@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 from damstream import clock
 from damstream.errors import InputError
 from damstream.gateway.file_process import Added, Addition
-from damstream.intake.file_decoder import FileDecoder, SheetReadings
+from damstream.intake.file_decoder import FileDecoder
 from damstream.intake.files import combine
 from damstream.intake.logger_tables import LoggerTables
+from damstream.intake.table_decoder import SheetReadings
 from damstream.types.readings import Readings
 from damstream.types.site import Site
 

@@ -47,7 +47,7 @@ class ColumnFeeds:
 
     def tags(self, sheet: Sheet, roles: ColumnRoles, labels: list[Label], layout: Layout) -> NDArray[np.intp]:
         """The tag of each label. A name alone counts only where nothing says that it is another instrument's."""
-        is_wide, owners, fed = roles.point is None, defaultdict(set), set[str]()
+        is_wide, owners, fed = roles.point is None, defaultdict[str, set[str]](set), set[str]()
         for label in labels:
             owners[fold(label.name)] |= {label.owner} if label.has_values else set()
             fed |= self._ids(label.name)

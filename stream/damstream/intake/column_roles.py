@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from damstream.intake.cells import mostly
+import polars as pl
+
+from damstream.intake.cells import mostly, sample
 from damstream.intake.sheets import NoTable, Sheet
 from damstream.intake.spelling import fold, split_unit
 from damstream.intake.time_columns import DATE_NAMES, TimeColumns, find_time_columns
@@ -13,8 +15,10 @@ from damstream.types.site import FileSettings
 # Usual names, the surest first. The site file's come before them.
 _POINT = ("point", "point id", "channel", "sensor", "sensor id", "instrument", "instrument id", "tag")
 _VALUE = ("value", "reading")
-_DEVICE = ("device", "device id", "station", "station id", "station name", "stn", "site no", "logger", "logger id")
-_DEVICE += ("location", "well", "well id", "borehole", "gauge")
+_DEVICE = (
+    *("device", "device id", "station", "station id", "station name", "stn", "site no", "logger", "logger id"),
+    *("location", "well", "well id", "borehole", "gauge"),
+)
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
 _UNIT = re.compile(r"(.* )?(units?|uom|unidade?|unite|einheit)|单位")
 
@@ -64,12 +68,8 @@ def find_roles(
         if not is_channel(sheet.names[each]) and not mostly(sheet.columns[each], _DECIMAL.fullmatch)
     ]
     device = claim(*settings.device, *(name for name in _DEVICE if name in [free[each] for each in unfed]))
-    if point is None and device is None:  # a column of any name that holds the names of points
-        unfed = [each for each in unfed if 2 * sheet.columns[each].count() > len(sheet.columns[each])]
-        named = (
-            each for each in unfed if mostly(sheet.columns[each], lambda cell: not cell.isdigit() and is_channel(cell))
-        )
-        point = claim(*(sheet.names[each] for each in list(named)))
+    if point is None and device is None:
+        point = claim(*(sheet.names[each] for each in unfed if _names_points(sheet.columns[each], is_channel)))
     if value is None and point is not None:  # a row for each instrument, and a column for each thing that it measures
         device, point = point, None
     status = [] if value is None else [claim(name) for name in (*settings.status, "status")]
@@ -78,3 +78,8 @@ def find_roles(
     units = [each for each, name in free.items() if name in given or (_UNIT.fullmatch(name) and not is_channel(name))]
     others = [number for number in free if number not in units]
     return ColumnRoles(time, device, point, value, [each for each in status if each is not None], site, units, others)
+
+
+def _names_points(column: pl.Series, is_channel: Callable[[str], object]) -> bool:
+    known = [bool(not cell.isdigit() and is_channel(cell)) for cell in sample(column)]
+    return 2 * sum(known) > len(known) and 2 * column.count() > len(column)

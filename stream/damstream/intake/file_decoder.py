@@ -1,56 +1,20 @@
 """One file's bytes to a site's readings."""
 
-import re
-from collections.abc import Iterator
 from functools import cached_property, partial
-from math import nan
-from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from damstream.calibration.units import SAME, Conversion, conversion
-from damstream.clock import DAY, FOREVER
-from damstream.errors import InputError
-from damstream.intake.cells import distinct, each_cell, row_text
-from damstream.intake.channel_map import ChannelMap, RawReadings
-from damstream.intake.column_feeds import ColumnFeeds
-from damstream.intake.column_roles import ColumnRoles, find_roles, usual_names
-from damstream.intake.exported import exported_tags, in_force_only, is_export
+from damstream.intake.column_roles import find_roles, usual_names
+from damstream.intake.exported import in_force_only
 from damstream.intake.formats import Payloads, open_file
 from damstream.intake.layout import plain_tables
 from damstream.intake.messages import Decoder
-from damstream.intake.rejections import Reason, RejectedReading, RejectedRows, explain, reject
-from damstream.intake.remarks import columns_about
-from damstream.intake.sheets import NoTable, Sheet
+from damstream.intake.sheets import NoTable
 from damstream.intake.spelling import fold, split_unit
-from damstream.intake.stated_units import StatedUnits
-from damstream.intake.tags import UNKNOWN
-from damstream.intake.timestamps import UNREADABLE
-from damstream.intake.unpivot import Cells, Label, find_labels, read_cells
-from damstream.intake.zones import apply_stated_zone
-from damstream.types.listing import listing
+from damstream.intake.table_decoder import SheetReadings, TableDecoder
 from damstream.types.readings import Readings
-from damstream.types.records import Rejection
-from damstream.types.site import SETTING, Layout, Site, layout_of
-
-_DIGIT = re.compile(r"\d")
-_NOTHING = Readings.of([], [], [])
-
-
-class SheetReadings(NamedTuple):
-    """What one file, or one sheet of a workbook, gave."""
-
-    place: str
-    notes: list[str]
-    understood: bool = False  # it is empty, or names at least one of the site's channels
-    readings: Readings = _NOTHING
-    line: NDArray[np.intp] = np.zeros(0, np.intp)  # of each reading
-    rejected: tuple[Rejection, ...] = ()
-    empty: int = 0
-    end_line: int = FOREVER  # after a table's last row. A row counts as one line, whatever it takes in the file
-    table: tuple[str, str] = ("", "")  # a TOA5 table's station and name
+from damstream.types.site import Site, layout_of
 
 
 class FileDecoder:
@@ -61,8 +25,7 @@ class FileDecoder:
 
     def __init__(self, site: Site, *, limited: bool = False, forwarding: bool = False) -> None:
         self._site, self._limited, self._forwarding = site, limited, forwarding
-        self._channel_map = ChannelMap([site], forwarding=forwarding)
-        self._feeds = ColumnFeeds(site, self._channel_map)
+        self._tables = TableDecoder(site, limited=limited, forwarding=forwarding)
 
     def read(self, data: bytes, name: str, now: int, skipped_lines: int = 0, new_from: int = 0) -> list[SheetReadings]:
         """`skipped_lines` were cut out of a long file, and count in line numbers.
@@ -70,7 +33,7 @@ class FileDecoder:
         The lines before number `new_from` have been read before. They give no rejections, and no readings if they are
         messages, which need no context.
         """
-        layouts, feeds = partial(layout_of, self._site.files, self._site.layouts, name), self._feeds
+        layouts, feeds = partial(layout_of, self._site.files, self._site.layouts, name), self._tables.feeds
         usual = set().union(*map(usual_names, (self._site.files, *self._site.layouts)))
         found = open_file(
             data, name, layouts, lambda cell: fold(split_unit(cell)[0]) in usual or feeds.is_instrument(cell)
@@ -82,13 +45,12 @@ class FileDecoder:
         parts = []
         for sheet in in_force_only(found):
             layout = layouts(sheet.tab)
-            if "*" in layout.ignore or (sheet.hidden and not layout.sheet):
-                why = (
-                    "the site file ignores it"
-                    if layout.ignore
-                    else "it is hidden; to read it, name it under [[layouts]]"
-                )
-                parts.append(SheetReadings(sheet.place, [f"left out {sheet.place}: {why}"], "*" in layout.ignore))
+            if "*" in layout.ignore:
+                parts.append(SheetReadings(sheet.place, [], understood=True))
+                continue
+            if sheet.hidden and not layout.sheet:
+                note = f"left out {sheet.place}: it is hidden; to read it, name it as `sheet` under [[layouts]]"
+                parts.append(SheetReadings(sheet.place, [note]))
                 continue
             sheet = sheet._replace(first_line=sheet.first_line + skipped_lines, title=layout.name or sheet.title)
             for table in plain_tables(sheet, layout, feeds.is_instrument):
@@ -99,118 +61,8 @@ class FileDecoder:
                         raise
                     parts.append(SheetReadings(sheet.place, [f"left out {error}"]))  # a cover, notes or a chart
                 else:
-                    parts.append(self._table(table, roles, layout, now, new_from))
+                    parts.append(self._tables.read(table, roles, layout, now, new_from))
         return parts or [SheetReadings(name, [f"{name} is empty"])]
-
-    def _table(self, sheet: Sheet, roles: ColumnRoles, layout: Layout, now: int, new_from: int) -> SheetReadings:
-        labels, places = find_labels(sheet, roles)
-        if is_export(sheet):
-            tags = np.array(exported_tags(self._site, self._channel_map, [each.name for each in labels]), np.intp)
-        else:
-            tags = self._feeds.tags(sheet, roles, labels, layout)
-        units = self._conversions(sheet, labels, tags, layout)
-        if roles.point is None:
-            _one_column_each(sheet, labels, tags, [how != SAME for _, how in units])
-            fed = {label.column for label, tag in zip(labels, tags, strict=True) if tag}
-            places = {number: place for number, place in places.items() if number in fed}
-        unused = [
-            each for each in dict.fromkeys([*roles.others, *(label.column for label in labels)]) if each not in places
-        ]
-        about = {number for number, _, _ in columns_about(sheet, list(places), layout)}
-        left = [
-            Label(each, sheet.groups[each] if sheet.groups else "", sheet.names[each]).text
-            for each in unused
-            if each not in about and sheet.columns[each].count()
-        ]
-        notes = [f"{sheet.place}: columns that feed no point: {listing(left)}"] if left else []
-        if not places:
-            return SheetReadings(sheet.place, notes or [f"{sheet.place} has no readings"])
-
-        cells = read_cells(sheet, roles, places, layout, self._feeds.is_instrument)
-        present = np.flatnonzero(np.bincount(cells.label)).tolist()
-        if unknown := dict.fromkeys(labels[each].text for each in present if not tags[each]):
-            notes.append(f"{sheet.place}: names that feed no point: {listing(unknown)}")
-        if cells.unknown_statuses:
-            advice = "list each under `measured`, `dry`, `not_read` or `bad` in [files]"
-            notes.append(
-                f"{sheet.place}: statuses that are taken as measured: {listing(cells.unknown_statuses)}; {advice}"
-            )
-        if roles.site is not None:
-            ours = each_cell(sheet.columns[roles.site], lambda cell: fold(cell) in ("", fold(self._site.id)), bool)
-            cells.values.reason[~ours[cells.row]] = Reason.UNKNOWN_SITE
-        converted = None
-        for given, how in dict.fromkeys(units[each] for each in present if units[each][1] != SAME):
-            these = np.array([each == (given, how) for each in units])
-            rows, converted = these[cells.label], cells.values.number.copy() if converted is None else converted
-            if how is None:
-                cells.values.reason[rows & (cells.values.reason == 0) & ~np.isnan(converted)] = Reason.WRONG_UNIT
-            else:
-                converted[rows] = how.apply(converted[rows])
-                names = listing(dict.fromkeys(labels[each].text for each in np.flatnonzero(these)))
-                notes.append(f"{sheet.place}: converted from {given}: {names}")
-        stamp, zone = apply_stated_zone(cells.stamp, sheet, roles.time, layout.timezone, self._site.timezone)
-        _check_told_apart(sheet, roles, unused, cells, tags, stamp)
-        raw = RawReadings(tags[cells.label], stamp[cells.row], *cells.values, np.zeros(len(cells.row), np.intp))
-        mapped = self._channel_map.read(raw, now, guess_repeated_hour=True, timezone=zone, converted=converted)
-        if cells.notes is not None:
-            mapped = mapped._replace(readings=mapped.readings._replace(note=cells.notes[mapped.row]))
-        if mapped.guessed:
-            notes.append(f"{sheet.place}: {mapped.guessed} readings in an hour that came twice are put in the first")
-        line = cells.row // sheet.rows_a_line + sheet.first_line
-        wrong = mapped.rejected.take(line[mapped.rejected.row] >= new_from)
-        if roles.point is None:  # as a column that feeds no point is only named, so is another station
-            wrong = wrong.take(wrong.reason != Reason.UNKNOWN_POINT)
-        wrong, unlisted = wrong.shortened(self._site.id, sheet.place) if self._limited else (wrong, [])
-        rejected = (*self._rejections(sheet, roles, labels, [unit for unit, _ in units], cells, wrong), *unlisted)
-        understood, end_line = (
-            bool(tags.any() or not cells.row.size),
-            sheet.first_line + len(stamp) // sheet.rows_a_line,
-        )
-        table = (sheet.device, sheet.tab) if sheet.device else ("", "")
-        return SheetReadings(
-            sheet.place, notes, understood, mapped.readings, line[mapped.row], rejected, cells.empty, end_line, table
-        )
-
-    def _conversions(
-        self, sheet: Sheet, labels: list[Label], tags: NDArray, layout: Layout
-    ) -> list[tuple[str, Conversion | None]]:
-        """Each label's stated unit, and its conversion or None. Takes the tag from a column that is something else."""
-        found, wanted = [], list(map(self._feeds.unit, tags.tolist()))
-        stated = StatedUnits(sheet, layout, set(wanted) - {""})
-        for number, (label, unit) in enumerate(zip(labels, wanted, strict=True)):
-            given, is_sure = stated.of(label) if unit else ("", False)
-            how = conversion(given, unit)
-            if how is None and given == split_unit(label.name)[1] and not self._feeds.is_whole_name(label.name):
-                tags[number] = UNKNOWN  # "PZ1 (Hz)" is not "PZ1 (m)"
-            found.append((given, how if is_sure else how or SAME))
-        return found
-
-    def _rejections(
-        self,
-        sheet: Sheet,
-        roles: ColumnRoles,
-        labels: list[Label],
-        units: list[str],
-        cells: Cells,
-        rejected: RejectedRows,
-    ) -> Iterator[Rejection]:
-        column_of = np.array([label.column for label in labels], np.intp)[cells.label[rejected.row]]
-        for column in np.unique(column_of).tolist():
-            found = rejected.take(column_of == column)
-            rows = cells.row[found.row].tolist()
-            written = row_text([sheet.columns[each] for each in (column, *roles.time.values())], rows)
-            for (cell, code, _, channel, instant, number), row, value, *parts in zip(
-                found.each(), rows, *written, strict=True
-            ):
-                name, time = labels[cells.label[cell]].text, " ".join(parts)
-                value += f" {units[cells.label[cell]]}" * (code == Reason.WRONG_UNIT)
-                source, why = (
-                    f"{sheet.place}:{sheet.first_line + row // sheet.rows_a_line}",
-                    explain(Reason(code), name, time, value),
-                )
-                # A row with no digit for a time is more likely a total or a limit than a reading.
-                reading = RejectedReading.of(self._site, channel, instant, number if _DIGIT.search(parts[0]) else nan)
-                yield reject(self._site.id, Reason(code), source, f"{time},{name},{value}", why, reading)
 
     @cached_property
     def _decoder(self) -> Decoder:
@@ -224,43 +76,3 @@ class FileDecoder:
         readings = Readings.join([batch.readings for batch in decoded.batches])
         rows = np.concatenate([np.zeros(0, np.intp), *(batch.message for batch in decoded.batches)])
         return SheetReadings(name, [], True, readings, lines[rows], tuple(decoded.rejected))
-
-
-def _one_column_each(sheet: Sheet, labels: list[Label], tags: NDArray[np.intp], is_converted: list[bool]) -> None:
-    """Of two columns for one channel, take the tag from that in another unit. Stop if that does not settle it."""
-    first: dict[int, int] = {}
-    for number in sorted(np.flatnonzero(tags).tolist(), key=is_converted.__getitem__):
-        chosen = first.setdefault(tags[number], number)
-        one, other = labels[chosen], labels[number]
-        if one.column != other.column and is_converted[chosen] != is_converted[number]:
-            tags[number] = UNKNOWN
-        elif one.column != other.column and not sheet.columns[one.column].equals(sheet.columns[other.column]):
-            raise InputError(
-                f"{sheet.place}: columns {one.column + 1} and {other.column + 1}, {one.text!r} and {other.text!r}, "
-                "feed the same point; give each a name of its own"
-            )
-
-
-def _check_told_apart(
-    sheet: Sheet, roles: ColumnRoles, unused: list[int], cells: Cells, tags: NDArray, stamp: NDArray
-) -> None:
-    """Stop if many values would replace one another that a column tells apart, as a time of day or a station does."""
-    counts = (stamp[cells.row] > UNREADABLE) & (tags[cells.label] != UNKNOWN) if unused else np.zeros(0, bool)
-    if not counts.any():
-        return
-    row = cells.row[counts]
-    keys = pl.DataFrame([tags[cells.label[counts]], stamp[row], cells.values.number[counts]], ["tag", "time", "value"])
-    times = keys.n_unique(["tag", "time"])
-    if 3 * times > 2 * len(keys) or 3 * times > 2 * (values := keys.n_unique()):
-        return
-    dates_only = "clock" not in roles.time and not ((stamp[row] >> 1) % DAY).any()
-    for number in unused:
-        texts, which = distinct(sheet.columns[number])
-        is_key = (dates_only or len(texts) < len(which)) and all(texts[each] for each in np.unique(which[row]))
-        if is_key and keys.with_columns(value=which[row]).n_unique() >= values:
-            name = sheet.names[number]
-            raise InputError(
-                f"{sheet.place}: rows of the same time differ in {name!r}; if that is the time of day, name it and the "
-                f'date with time = ["...", "{name}"]; if it says whose the row is, set device = "{name}"; '
-                f'and if later rows correct earlier ones, ignore = "{name}", {SETTING}'
-            )

@@ -11,9 +11,10 @@ from damstream import clock
 from damstream.calibration.doubts import running_totals
 from damstream.errors import InputError
 from damstream.intake.charset import contents
-from damstream.intake.file_decoder import FileDecoder, SheetReadings
+from damstream.intake.file_decoder import FileDecoder
 from damstream.intake.logger_tables import LoggerTables
 from damstream.intake.rejections import Reason, RejectedReading, RejectedRows, reject
+from damstream.intake.table_decoder import SheetReadings
 from damstream.types.readings import Readings, Status
 from damstream.types.records import Rejection
 from damstream.types.site import Site

@@ -89,7 +89,8 @@ def _with_header_rows(sheet: Sheet, layout: Layout, is_instrument: Recognise) ->
 
 def _filled_out(row: list[str]) -> list[str]:
     """A merged cell has its text only on the left."""
-    return list(accumulate(row, lambda left, cell: cell or left))
+    filled: Iterator[str] = accumulate(row, lambda left, cell: cell or left)
+    return list(filled)
 
 
 def _blocks(sheet: Sheet, layout: Layout, is_instrument: Recognise) -> list[int]:

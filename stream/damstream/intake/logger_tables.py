@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from damstream.clock import SECOND
-from damstream.intake.file_decoder import SheetReadings
+from damstream.intake.table_decoder import SheetReadings
 from damstream.types.site import Site
 
 
@@ -21,7 +21,7 @@ class LoggerTables:
             keys = [self._keys(part) for part in parts if part.table == table]
             self._seen[table] = np.union1d(self._seen.get(table, keys[0]), np.concatenate(keys))[-self._most :]
             steps = np.diff(np.unique(self._seen[table] // self._channels))
-            self._interval[table] = float(np.median(steps)) if steps.size else np.inf
+            self._interval[table] = float(np.median(steps.astype(float))) if steps.size else np.inf
         return [self._thinned(part) if any(part.table) else part for part in parts]
 
     def _thinned(self, part: SheetReadings) -> SheetReadings:

@@ -129,30 +129,23 @@ def _headings(sheet: Sheet, roles: ColumnRoles, stamp: Times, is_instrument: Rec
     known = {tuple(filter(None, map(fold, each))) for each in own}
     written = zip(*row_text(sheet.columns[: len(header)], rows), strict=True)
     texts = {row: [*map(fold, cells)] for row, cells in zip(rows, written, strict=True)}
-    again = [row for row in rows if texts[row] == header]
+    ends: dict[int, int] = {}  # of each run of rows without a time
+    for row in reversed(rows):
+        ends[row] = ends.get(row + 1, row)
+    again = {row for row in rows if texts[row] == header}
+    runs_with_header = {ends[row] for row in again}
     for row, cells in texts.items():
         filled = tuple(filter(None, cells))
-        headings[row] = filled in known
+        headings[row] = filled in known or filled[:2] == ("toa5", fold(sheet.device or ""))
         if not filled or headings[row]:
             continue
-        wordy = len(filled) > 1 and all(any(map(str.isalpha, cell)) and not cell.endswith("nan") for cell in filled)
-        is_toa5, after_gap = filled[0] == "toa5", not any(texts.get(row - 1, "?"))
-        names_others = roles.point is None and any(is_instrument(cell.rpartition(":")[2].strip()) for cell in filled)
-        if is_toa5 and filled[1:2] == (fold(sheet.device or ""),):
-            headings[row] = True
-        elif (
-            is_toa5
-            or (header[min(roles.time.values())] in filled and wordy)
-            or (
-                wordy
-                and roles.point is None
-                and row + 1 not in texts
-                and row + 1 < len(stamp)
-                and (after_gap or names_others)
-            )
-            or row - 1 in again
-            or (names_others and any(row < each and all(n in texts for n in range(row, each)) for each in again))
-        ):
+        is_words = len(filled) > 1 and all(any(map(str.isalpha, cell)) and not cell.endswith("nan") for cell in filled)
+        names_ours = roles.point is None and any(is_instrument(cell.rpartition(":")[2].strip()) for cell in filled)
+        follows_gap = roles.point is None and not any(texts.get(row - 1, "?"))
+        heads_readings = is_words and (follows_gap or names_ours) and ends[row] == row < len(stamp) - 1
+        names_time = is_words and header[min(roles.time.values())] in filled
+        changes_header = row - 1 in again or (names_ours and ends[row] in runs_with_header)  # another unit or title
+        if filled[0] == "toa5" or heads_readings or names_time or changes_header:
             raise InputError(
                 f"{sheet.place}, line {sheet.first_line + row}: a second header with other columns or of another "
                 "instrument; give each table a file or a sheet of its own, or to read only the last one, "
