@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module
+from itertools import islice, zip_longest
 
 from dammodels.fit.default.groups import PointRows, PointTask, SiteFit
 from damstream.engine.version import Regions
@@ -44,9 +45,11 @@ class SharedRefresh:
         left = [task for task in tasks if task not in done]
         shared = len(left) >= _FEWEST_TASKS and second.start(partial(_each, fit, left[::-1]))
         try:
-            for task in left:
+            for task, following in zip_longest(left, left[1:]):
                 if shared:
                     done.update(second.results())
+                if following in done and task not in done:  # the second process has begun it
+                    done.update(islice(second.results(wait=True), 1))
                 if task in done:
                     break
                 done[task] = fit.run(task)
