@@ -196,12 +196,13 @@ def test_the_order_of_files_does_not_matter_and_a_later_file_corrects_an_earlier
         (f"time,point,level\n{T},P1,1\n", 'value = "..." under'),
         (WIDE + "time,P1,H\n" + f"{T},1,2\n", "line 4: a second header"),
         (f"time,P1,x\n{T},1,\ntime,P1,H\n{U},1,2\n", "second header"),
+        ("# readings\n" + SAME["JSON rows"], "other text before its JSON"),
         (TOA5[:40], "there is no header"),
         (SAME["workbook"][:300], "damaged"),
         (SAME["Parquet"][:100], "damaged"),
         (b"\x1f\x8b\x08\0", "uncompressed"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):

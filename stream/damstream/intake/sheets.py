@@ -72,6 +72,8 @@ def text_sheet(text: str, name: str, title: str, recognise: Recognise, line: int
         if is_toa5
         else find_header(text, recognise, line)
     )
+    if header.names and header.names[0].startswith('{"'):
+        raise InputError(f"{name} has other text before its JSON, which starts by line {header.line}; remove that")
     *above, body = (text + "\n" * (text.count("\n", 0, 2**22) < header.line)).split("\n", header.line)
     sheet = Sheet(name, title, header.names, [], header.line + 1, header.separator)
     if is_toa5:
