@@ -54,7 +54,16 @@ SAME = Conversion()
 @cache
 def conversion(old: str, new: str) -> Conversion | None:
     """SAME for a unit that is given, taken away or respelt; None if either is unknown or their dimensions differ."""
-    if not old or not new or _letters(old) == _letters(new):
+    if not old or not new:
+        return SAME
+    old, new = (unit.replace("º", "°") for unit in (old, new))  # many keyboards have only the ordinal sign
+    return SAME if _letters(old) == _letters(new) else _convert(old, new)
+
+
+@cache
+def stated_conversion(old: str, new: str) -> Conversion | None:
+    """As `conversion`, from a unit as a table states it. A stored record is never converted so freely."""
+    if conversion(old, new) == SAME:
         return SAME
     old, new = _spelled(old), _spelled(new)
     if old == new:
@@ -71,7 +80,7 @@ def is_unit(text: str) -> bool:
 
 
 def _spelled(unit: str) -> str:
-    unit = unit.replace("º", "°").replace(".", "").strip()  # many keyboards have only the ordinal sign
+    unit = unit.replace("º", "°").replace(".", "").strip()
     unit = re.sub(r" (?=[a-z]+-[1-4])", "*", unit.replace(" per ", "/"))
     if level := _DATUM.fullmatch(unit):
         return level[1].lower()

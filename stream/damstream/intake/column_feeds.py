@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from damstream.calibration.units import conversion, is_unit
+from damstream.calibration.units import is_unit, stated_conversion
 from damstream.errors import InputError
 from damstream.intake.cells import holds_numbers
 from damstream.intake.channel_map import ChannelMap
@@ -119,5 +119,5 @@ class ColumnFeeds:
             self.unit(self.tag(label.owner)),
             {each: split_unit(sheet.names[each])[1] or sheet.names[each] for each in group},
         )
-        group = [each for each in group if not is_unit(units[each]) or conversion(units[each], wanted)]
+        group = [each for each in group if not is_unit(units[each]) or stated_conversion(units[each], wanted)]
         return ([each for each in group if holds_numbers(sheet.columns[each])] or group[:1]) == [label.column]

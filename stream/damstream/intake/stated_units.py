@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from itertools import pairwise
 
-from damstream.calibration.units import SAME, conversion, is_unit
+from damstream.calibration.units import SAME, is_unit, stated_conversion
 from damstream.intake.sheets import Sheet
 from damstream.intake.spelling import fold, split_unit
 from damstream.intake.unpivot import Label
@@ -45,7 +45,7 @@ class StatedUnits:
         bare = [*_AFTER_COMMA.findall(header), *([] if sheet.groups else sheet.over[column : column + 1])]
         bracketed = [split_unit(each)[1] for each in (label.name, header, label.owner)]
         for_all = label.unit or self._titles.get("", "")
-        for_all = "" if any(conversion(for_all, unit) == SAME for unit in self._wanted) else for_all
+        for_all = "" if any(stated_conversion(for_all, unit) == SAME for unit in self._wanted) else for_all
         text = next(filter(None, [sure, *filter(is_unit, bare), *bracketed, for_all]), "").strip("()[]")
         is_over_all = label.name != header and text == split_unit(header)[1] and is_unit(text)  # "Value (kPa)"
         return self._meant.get(fold(text), text), bool(sure) or is_over_all

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from damstream.calibration.units import SAME, Conversion, conversion
+from damstream.calibration.units import SAME, Conversion, stated_conversion
 from damstream.clock import DAY, FOREVER
 from damstream.errors import InputError
 from damstream.intake.cells import distinct, each_cell, row_text
@@ -117,7 +117,7 @@ class TableDecoder:
         stated = StatedUnits(sheet, layout, set(wanted) - {""})
         for number, (label, unit) in enumerate(zip(labels, wanted, strict=True)):
             given, is_sure = stated.of(label) if unit else ("", False)
-            how = conversion(given, unit)
+            how = stated_conversion(given, unit)
             if how is None and given == split_unit(label.name)[1] and not self.feeds.is_whole_name(label.name):
                 tags[number] = UNKNOWN  # "PZ1 (Hz)" is not "PZ1 (m)"
             found.append((given, how if is_sure else how or SAME))
