@@ -8,11 +8,14 @@ from msgspec.structs import replace
 
 from damstream.clock import DAY, HOUR, MINUTE, SECOND, to_datetime
 from damstream.engine import derivation
+from damstream.formulas.language import quoted
 from damstream.formulas.record import with_derived
+from damstream.simulate import END, Fault, simulate
 from damstream.types.commands import Configure, Reinstate, Void
 from damstream.types.readings import Outcome, Readings, Status
 from damstream.types.site import Bounds, Calibration, Feed, Load, Point
 from tests.alarms.timeline import DRY, START, Timeline, level, point, site_of
+from tests.engine.host import Host
 
 SEEDS = int(os.environ.get("TEST_SEEDS", "4"))
 
@@ -201,3 +204,20 @@ def test_any_order_of_irregular_inputs_gives_the_record_that_their_file_gives(se
         rows, own = dam.engine.archived([id]), wanted.take(wanted.channel == site.index[id])
         rows = rows[rows["status"] != Status.VOID]
         np.testing.assert_array_equal([rows["time"], rows["value"]], [own.time, own.value], id)
+
+
+def test_one_instrument_and_the_points_derived_from_it_are_no_region():
+    simulation = simulate(4, 2, 4, gaps=0, faults=[Fault("step", onset=END - 15 * DAY)])
+    readings, faulty = simulation.readings, simulation.faults[0].point
+    copies = (Point(id=f"D{n}", quantity="ratio", formula=f"{n} * {quoted(faulty)}") for n in (1, 2, 3))
+    host = Host(replace(simulation.site, points=(*simulation.site.points, *copies)))
+    host.load(readings.take(readings.time < END - 20 * DAY))
+    host.send(readings.take(readings.time >= END - 20 * DAY))
+    host.settle()
+    assert {f"residual {id}" for id in (faulty, "D1", "D2", "D3")} <= {*host.kinds}
+    assert "region" not in host.kinds
+    standing = host.standing
+    host.rebuild()
+    assert host.standing == standing
+    host.send(Readings.of([host.site.index[faulty]], [END + DAY], [5]))
+    assert record(host, "D3")[-1] == 15

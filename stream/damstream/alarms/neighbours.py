@@ -22,11 +22,13 @@ class Neighbours:
         self._site, self._ids = site, list(site.index)
         self._stored = state.table("alarm_regions", np.dtype([("region_from_one", "i4")])).rows["region_from_one"]
         self._neighbours: list[Channels] | None = None
-        self._retired: set[int] = set()
+        # A derived point repeats its inputs, so it would make one faulty instrument look like several.
+        self._derived = {n for n, channel in enumerate(site.channels) if channel.formula is not None}
+        self.left_out = set(self._derived)
 
     def leave_out(self, retired: list[int]) -> None:
-        if set(retired) != self._retired:
-            self._retired, self._neighbours = set(retired), None
+        if (left_out := self._derived.union(retired)) != self.left_out:
+            self.left_out, self._neighbours = left_out, None
             vars(self).pop("nearest", None)
 
     def set_regions(self, regions: NDArray[np.int64]) -> None:
@@ -41,14 +43,14 @@ class Neighbours:
     def regions(self) -> NDArray[np.int32]:
         """Each channel's region, or -1."""
         regions = self._stored[: len(self._ids)] - 1
-        regions[list(self._retired)] = -1
+        regions[list(self.left_out)] = -1
         return regions
 
     @cached_property
     def nearest(self) -> list[Channels]:
         """For each channel, the points nearest to it. None, where it or all the others have no position."""
         points = enumerate(self._site.points, len(self._site.loads))
-        by_channel = {n: point.position for n, point in points if point.position and n not in self._retired}
+        by_channel = {n: point.position for n, point in points if point.position and n not in self.left_out}
         placed = np.array(list(by_channel), np.intp)
         nearest = [placed[:0]] * len(self._ids)
         if len(placed) > 1:
@@ -78,7 +80,7 @@ class Neighbours:
     def _find_neighbours(self) -> list[Channels]:
         """Each point's nearest points; failing those, others of its region; failing those, of the dam."""
         neighbours, points = list(self.nearest), np.arange(len(self._site.loads), len(self._ids))
-        points = points[~np.isin(points, list(self._retired))]
+        points = points[~np.isin(points, list(self.left_out))]
         regions = self.regions[points]
         order = np.argsort(regions, kind="stable")[np.count_nonzero(regions < 0) :]
         for group in (*np.split(points[order], np.flatnonzero(np.diff(regions[order])) + 1), points):

@@ -26,13 +26,14 @@ class _Departed:
     def __init__(self, context: Context) -> None:
         site, self._neighbours = context.site, context.neighbours
         alarms = {site.index[alarm.subject]: alarm for alarm in departures(context)}
+        alarms = {channel: alarm for channel, alarm in alarms.items() if channel not in self._neighbours.left_out}
         self.channels = np.array(list(alarms), np.intp)
         self.since, self.raised = np.full((2, len(site.channels)), FOREVER)  # by channel
         self.since[self.channels] = [alarm.since for alarm in alarms.values()]
         self.raised[self.channels] = [alarm.raised for alarm in alarms.values()]
         self._regions, self._points = (
             self._neighbours.regions,
-            sum(point.id not in context.ledger.retired for point in site.points),
+            len(site.points) - sum(channel >= len(site.loads) for channel in self._neighbours.left_out),
         )
         self._region_sizes = np.bincount(self._regions + 1)
 
