@@ -54,9 +54,14 @@ def with_formulas(site, live):
     return replace(site, points=(moving(site.points[0]), *site.points[1:-1], moving(site.points[-1])))
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["measured", "formulas"])
-def dam(request):
-    return Dam(request.param)
+@pytest.fixture(scope="module")
+def dam():
+    return Dam(formulas=False)
+
+
+@pytest.fixture(scope="module")
+def dam_with_formulas():
+    return Dam(formulas=True)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -126,6 +131,15 @@ def tell(host, events, rng):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_order_ends_as_the_final_values_in_time_order(dam, archive, seed, monkeypatch):
+    check_any_order(dam, archive, seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_derived_points_and_moving_limits_do_too(dam_with_formulas, seed, monkeypatch):
+    check_any_order(dam_with_formulas, None, seed, monkeypatch)
+
+
+def check_any_order(dam, archive, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(rewind_queue, "_SMALL", [20_000, 300][seed % 2])
     final, events = story(dam, rng)

@@ -1,11 +1,13 @@
+import numpy as np
 import pytest
 
-from damstream.clock import DAY, HOUR, MINUTE, SECOND
+from damstream.clock import DAY, HOUR, MINUTE, SECOND, rfc3339
 from damstream.types.commands import TakeOutOfService, Void
+from damstream.types.readings import Readings
 from damstream.types.site import Bounds
 from damstream.views.overview import overview_of
 from tests.alarms.timeline import DRY, START, Timeline, level, point, site_of
-from tests.formulas.test_derived import amend, change
+from tests.formulas.test_derived import SEEDS, amend, change
 
 
 @pytest.fixture
@@ -95,3 +97,27 @@ def test_a_changed_bound_is_checked_at_once(dam):
     assert (dam.told(), "limit of 50 m" in dam.last.message) == (["limit P raised critical"], True)
     change(dam, "P", limit=Bounds(critical_high=75))
     assert dam.told() == ["limit P cleared"]
+
+
+@pytest.mark.parametrize("reason", ["future", "flagged"])
+def test_a_rejected_reading_is_held_against_the_latest_bound(dam, reason):
+    dam.wait(HOUR)
+    dam.reject("P", reason, value=90.0, time=rfc3339(dam.now))
+    assert "above its critical limit of 80 m" in dam.last.message
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_any_order_of_readings_at_uneven_times_leaves_the_breach_of_time_order(seed):
+    rng, site = np.random.default_rng(seed), site_of(level(), point(limit=Bounds(critical_high="H")))
+    channel, scan = np.tile([0, 1], 20), np.repeat(np.arange(20), 2)
+    time = START + scan * rng.choice([4 * MINUTE, HOUR]) + rng.integers(0, 3, 40) * MINUTE
+    sent = Readings.of(channel, time, np.where(channel, rng.normal(0, 0.01, 40), rng.choice([-9, -9, 9], 40)))
+    breaches = []
+    for delay, size in ((0, 40), (0, 1), (2 * np.ptp(time) / 20, 3)):
+        dam, order = Timeline(site, now=START + DAY), np.argsort(time + delay * rng.random(40), kind="stable")
+        for first in range(0, 40, size):
+            dam.now += SECOND
+            dam.step(sent.take(order[first : first + size]))
+        dam.wait(MINUTE)
+        breaches.append([(each.level, each.since) for each in dam.engine.alarms.standing() if each.kind == "limit"])
+    assert breaches[0] == breaches[1] == breaches[2]

@@ -83,9 +83,9 @@ def bound_at(bounds: Bounds, level: int) -> float | str | None:
 
 def name_bound(channel: Channel, bounds: Bounds, level: int) -> str:
     name = "critical" if abs(level) == 2 else "warning"
-    if (bound := bound_at(bounds, level)) is None:  # its formula has no value
+    if (bound := bound_at(bounds, level)) is None or isinstance(bound, str):  # a formula with no value at hand
         return f"its {name} limit"
-    return f"its {name} limit of {amount(float(bound), channel)}"
+    return f"its {name} limit of {amount(bound, channel)}"
 
 
 def beyond(channel: Channel, bounds: Bounds, level: int) -> str:

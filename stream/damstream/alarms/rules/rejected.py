@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dammodels.compiled import compiled
-from damstream.alarms.breach import beyond, level_of
+from damstream.alarms.breach import beyond, bounds_of, level_of
 from damstream.alarms.fields import Fields, Int8, Time, UInt8
 from damstream.alarms.ledger import Finding
 from damstream.alarms.profile import Profile
@@ -118,8 +118,9 @@ class Rejected(ArrivalRule):
         if not level or from_rfc3339(rejection.time) < self.shared["read_at"][channel] - HOLD:
             return False
         if row["held_until"] <= now:
+            where = beyond(settings, bounds_of(self.context.settings[channel]["limit"]), level)
             message = (
-                f"{settings.id} read {amount(rejection.value, settings)}, {beyond(settings, settings.limit, level)}, "
+                f"{settings.id} read {amount(rejection.value, settings)}, {where}, "
                 "in a reading that its source flags as bad. It may be real."
             )
             row["since"] = row["since"] if row["level"] or row["count"] else now
