@@ -98,6 +98,8 @@ def check_burst_false_stale(case):
 def check_flagged_bad_flaps(case):
     assert changes(case) == [("2024-03-01T10:00:00Z", "rejected", "raised")]
     assert "Rejected as flagged: 8" in case.check()
+    run("report", case.site, *case.inputs, "--out", case.scratch / "report.html")
+    assert "that its source flags as bad" in (case.scratch / "report.html").read_text(encoding="utf-8")
 
 
 def check_limit_stands_after_early_code(case):

@@ -140,13 +140,14 @@ def _from_files(site_file: Path, files: tuple[Path, ...], out: Path, days: Days,
     from damstream.views.report import check_period, write_report
 
     site = load_site(site_file)
-    readings, period = read_and_report(site, files).readings, _period(days, site.timezone)
+    (readings, rejected, *_), period = read_and_report(site, files), _period(days, site.timezone)
     if period:
         held = (int(readings.time[0]), int(readings.time[-1])) if readings.size else None
         check_period(site.id, held, period)
         readings = readings.take(readings.time <= period[1])
+        rejected = [each for each in rejected if each.time and clock.from_rfc3339(each.time) <= period[1]]
 
-    replay = Replay(site, readings, accept_after=accept_after)
+    replay = Replay(site, readings, rejected=rejected, accept_after=accept_after)
     replay.engine.daily_outlooks = False
     with replay.on_two_cores(), ProgressBar("Replaying", readings.size) as progress:
         for _ in replay:
