@@ -1,9 +1,15 @@
 """The rules on values and calibration, through files and messages alike."""
 
+from math import nan
+
 import pytest
 
 from damstream.errors import InputError
-from tests.intake.dam import T, dam
+from damstream.intake.encoding import encode
+from damstream.intake.files import read_files
+from damstream.intake.messages import Decoder
+from damstream.types.readings import Status
+from tests.intake.dam import NOW, T, dam
 
 
 @pytest.mark.parametrize(
@@ -167,3 +173,48 @@ def test_an_ambiguous_comma_names_the_setting_that_settles_it(read):
     with pytest.raises(InputError, match=r"'1,234' is ambiguous; set decimal"):
         read(text)
     assert [read(text, site=dam(f'[files]\ndecimal = "{mark}"')).readings[0][2] for mark in ",."] == [1.234, 1234]
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_real"),
+    [
+        *((f'"piezometric_level"\nunit = "{unit}"', True) for unit in ("Pa", "digits", "mV", "mm")),
+        *((f'"piezometric_level"\nunit = "{unit}"', False) for unit in ("m", "m a.s.l.", "mAOD")),
+        ('"piezometric_level"\nvalid = [6900, 7100]', True),
+        ('"displacement"\nunit = "0.01 mm"', True),
+        ('"temperature"\nunit = "ohms"', True),
+        ('"temperature"\nunit = "°C"', False),
+    ],
+)
+def test_thousands_are_codes_only_in_units_that_never_reach_them(take, keys, is_real):
+    assert bool(take((T, "P3", 6999), site=dam(f'[[points]]\nid = "P3"\nquantity = {keys}'))[0]) == is_real
+
+
+@pytest.mark.parametrize(("missing", "readings"), [("[]", [("P3", T, 2133.2952)]), ("[6999]", [])])
+def test_thousands_of_feet_are_a_real_level_in_metres(read, missing, readings):
+    site = dam(f'[[points]]\nid = "P3"\nquantity = "piezometric_level"\nunit = "m"\nmissing = {missing}')
+    assert read(f"time,P3 (ft)\n{T},6999\n", site=site).readings == readings
+
+
+@pytest.mark.parametrize("code", [-9999.900390625, -999.9000244140625])
+def test_a_code_is_known_as_a_32_bit_float(take, code):
+    assert take((T, "P1", code)) == ([], ["not_measured"])
+
+
+@pytest.mark.parametrize("forwarded", [False, True])
+@pytest.mark.parametrize(
+    ("word", "depth", "status", "level"),
+    [
+        ("artesian", 0, Status.ABOVE, nan),
+        ("overflow", 0.5, Status.ABOVE, 211.5),
+        ("above", -9999, Status.ABOVE, nan),
+        ("above", 9, Status.BELOW, 203),
+    ],
+)
+def test_high_water_stays_high_where_a_depth_gives_the_level(tmp_path, forwarded, word, depth, status, level):
+    site, path = dam("calibration = { scale = -1, offset = 212 }"), tmp_path / "dips.csv"
+    path.write_text(f"time,point,value,status\n{T},P2,{depth},{word}\n")
+    readings = read_files(site, [path], forwarding=forwarded).readings
+    if forwarded:
+        readings = Decoder({"dam": site}).decode(list(encode(site, readings)), NOW, str).batches[0].readings
+    assert (readings.status[0], readings.value[0]) == (status, pytest.approx(level, nan_ok=True))

@@ -20,6 +20,7 @@ from damstream.intake.instants import to_instants
 from damstream.intake.rejections import NO_ROWS, Reason, RejectedRows
 from damstream.intake.spelling import fold
 from damstream.intake.tags import UNKNOWN, Tags, on_device, thermometer_of
+from damstream.intake.values import OVERFLOWING
 from damstream.types.readings import Readings, Status
 from damstream.types.site import Channel, Feed, Site
 
@@ -152,7 +153,8 @@ class ChannelMap:
         """Apply every rule on times and values. A row gives a reading for each channel that its tag then feeds.
 
         `clock_set` gives the rows whose sender knows that a time that looks like an unset clock's is real.
-        site's. `converted` has the values in their channels' units: fault codes are looked for before that.
+        `timezone` replaces the site's. `converted` has the values in their channels' units: fault codes are looked for
+        before that.
         """
         zones = (timezone,) * len(self._zones) if timezone else self._zones
         time, time_fault = to_instants(raw.stamp, zones, self._zone, raw.tag, raw.group, now)
@@ -178,11 +180,17 @@ class ChannelMap:
             fault[unknown] = Reason.UNKNOWN_POINT
         measured = status == 0
         rules, given, temperature = self._rules, value, np.full(len(row), nan)
-        if np.count_nonzero(failed := measured & rules.failed(link, given)):
-            fault[failed & np.isin(fault, (0, Reason.FLAGGED))] = Reason.NOT_MEASURED
+        if np.count_nonzero(failed := rules.failed(link, given, None if converted is None else converted[row])):
+            fault[failed & measured & np.isin(fault, (0, Reason.FLAGGED))] = Reason.NOT_MEASURED
         if converted is not None:
             value = given = np.where(fault == Reason.NOT_MEASURED, given, converted[row])
             raw = raw._replace(value=converted)
+        if np.count_nonzero(status):
+            # Beside "artesian" or "overflow", a number of 0 or less only fills the cell, and so does a code.
+            overflowing = status == OVERFLOWING
+            value = given = np.where((status >= Status.ABOVE) & (failed | (overflowing & (given <= 0))), nan, given)
+            status = np.where(overflowing, np.uint8(Status.ABOVE), status)
+            status = other_side(status, overflowing & rules.calibrations.falling(link, given))  # that of the raw number
         if rules.calibrations.any:
             temperature = self._temperatures(raw, row, link, time, fault)
             value = rules.calibrations.apply(link, given, temperature)

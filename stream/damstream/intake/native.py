@@ -12,8 +12,9 @@ LARGEST_MESSAGE = 8 * 2**20  # bytes
 MOST_READINGS = 100_000  # in one message
 DEEPEST_NESTING = 32
 
-StatusName = Literal["dry", "not_read", "above", "below"]
-STATUS_NAMES: tuple[StatusName | None, ...] = None, "dry", "not_read", None, "above", "below"  # by `Status`
+StatusName = Literal["dry", "not_read", "above", "below", "overflow"]
+# By `Status`, and then `values.OVERFLOWING`.
+STATUS_NAMES: tuple[StatusName | None, ...] = None, "dry", "not_read", None, "above", "below", "overflow"
 
 
 class Message(Struct, gc=False, omit_defaults=True):

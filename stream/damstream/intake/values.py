@@ -19,9 +19,13 @@ _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infin
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?", re.A)
 _TYPOGRAPHY = str.maketrans("−–—’", "---'")
 _BLANKS = {"", "-", "--", "---", "na", "n/a", "#n/a", "n.a.", "null", "none", "\\n"}
-_ABOVE = ("above", "artesian", "overflow", "overflowing", "overtopped", "over range", "overrange")
+_OVERFLOWING = ("artesian", "overflow", "overflowing", "overtopped")
 _BAD = re.compile(r"bad.*|invalid|err(or|oneous)?|fault|faulty|fail(ed|ure)?|reject(ed)?")
 _BOUND = re.compile(r"([<≤>≥])=?\s*([^<≤>≥]+)")
+
+
+# A status only until `ChannelMap` makes a bound of it. The water is high, whichever way the raw number runs.
+OVERFLOWING = len(Status)
 
 
 class Value(NamedTuple):
@@ -37,11 +41,12 @@ class Notation(NamedTuple):
     grouped: bool = False  # the other mark is known to group thousands
 
 
-def status_words(settings: FileSettings) -> dict[str, Status]:
+def status_words(settings: FileSettings) -> dict[str, int]:
     """What each word, folded, means in a status column or in place of a value."""
-    words = {
-        Status.ABOVE: (*_ABOVE, *settings.above),
-        Status.BELOW: ("below", "under range", "underrange", *settings.below),
+    words: dict[int, tuple[str, ...]] = {
+        Status.ABOVE: ("above", "over range", "over-range", "overrange"),
+        OVERFLOWING: (*_OVERFLOWING, *settings.above),
+        Status.BELOW: ("below", "under range", "under-range", "underrange", *settings.below),
         Status.MEASURED: ("", "ok", "good", "valid", "measured", "uncorrected", *settings.measured),
         Status.DRY: ("dry", *settings.dry),
         Status.NOT_READ: ("not read", "not-read", *settings.not_read),
@@ -79,7 +84,7 @@ def find_notation(cells: Iterable[str], decimal: str | None, separator: str, whe
     return Notation(mark, bool(grouped - {mark}) or mark == decimal == ".")
 
 
-def read_value(written: object, words: dict[str, Status], notation: Notation = Notation()) -> Value:  # noqa: B008
+def read_value(written: object, words: dict[str, int], notation: Notation = Notation()) -> Value:  # noqa: B008
     """A number, a status or a reason. NaN and failure codes pass as numbers, for `ChannelMap` to judge.
 
     >>> read_value("1 234,5", {}).number
