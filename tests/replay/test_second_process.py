@@ -1,5 +1,6 @@
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -94,3 +95,12 @@ def test_a_host_with_one_core_gets_no_second_process(monkeypatch):
     replayed = Replay(DAM.site, DAM.readings)
     with replayed.on_two_cores():
         assert not replayed._second.start(count, wait=True)
+
+
+def test_on_windows_a_replay_works_alone(monkeypatch):
+    monkeypatch.setattr(replay, "_FEWEST_POINT_DAYS", 0)
+    monkeypatch.setattr(replay.pl, "thread_pool_size", lambda: 2)
+    monkeypatch.setattr(replay, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(second_process, "Popen", lambda *_, **__: pytest.fail("a second process was started"))
+    with Replay(DAM.site, DAM.readings).on_two_cores():
+        pass

@@ -1,6 +1,7 @@
 """Run a record through the engine as if live, by the readings' own time. Refreshes and rewinds run inline."""
 
 import logging
+import sys
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -70,7 +71,8 @@ class Replay:
         site, times = self.engine.site, self._readings.time
         days = int(times[-1] - times[0]) // DAY if len(times) else 0
         cores = pl.thread_pool_size()  # unlike `os.cpu_count`, it heeds affinity and a container's quota
-        if cores < 2 or len(site.points) < _FEWEST_POINTS or len(site.points) * days < _FEWEST_POINT_DAYS:
+        is_small = len(site.points) < _FEWEST_POINTS or len(site.points) * days < _FEWEST_POINT_DAYS
+        if cores < 2 or is_small or sys.platform == "win32":  # where a child's output cannot be polled
             yield
             return
         with self._second.running():
