@@ -131,3 +131,10 @@ def test_decoding_and_loading_a_site_import_nothing_heavy():
     heavy = {"polars", "scipy", "torch", "sklearn", "numba"}
     code = f"import sys, damstream.intake.messages, damstream.site.file; print({heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("mark", [{"quality": 0}, {"flag": "bad"}, {"qc": "0"}])
+def test_a_flag_rejects_a_message_that_is_otherwise_plain(decode, mark):
+    message = {"site": "dam", "time": T, "point": "P1", "value": 5} | mark
+    readings, (rejection,) = decode(message, site=dam('[files]\nbad = ["0"]'))
+    assert (readings, rejection.reason) == ([], "flagged")

@@ -78,7 +78,7 @@ def test_a_repeated_uplink_gets_the_time_of_the_first(uplink, time, counter, pre
         ({"ts": EPOCH * 1000, "values": {"P1": 1.5, "battery": 3}}, ("P1", T, 1.5)),
         ([{"ts": EPOCH * 1000, "values": {"P1": "1.5"}}], ("P1", T, 1.5)),
         ({"70B3D57BA0003BB8": [{"ts": EPOCH * 1000, "values": {"pressure": 1, "P1": 9}}]}, ("P2", T, 10)),
-        ({"P1": 1.5}, ("P1", clock.rfc3339(NOW), 1.5)),
+        ({"P1": 1.5, "uptime": 60}, ("P1", clock.rfc3339(NOW), 1.5)),
     ],
 )
 def test_thingsboards_telemetry(decode, read, message, reading):
@@ -138,3 +138,64 @@ def test_telegraf_names_a_point_by_field_by_tag_or_by_device(decode):
     for messages in (metrics, [{"metrics": metrics}]):
         readings, (rejection,) = decode(*messages, site=SITE)
         assert (readings, rejection.reason) == ([("H", T, 1), ("P1", T, 2), ("P2", T, 30)], "unknown_site")
+
+
+def test_a_repeat_that_comes_hours_late_does_not_undo_a_newer_reading(decode, uplink):
+    given = (T, 41, 2), ("2024-05-13T07:00:00Z", 42, 9, "AQ=="), ("2024-05-13T09:00:00Z", 41, 2)
+    assert decode(*(framed(uplink, *each) for each in given), site=SITE)[0][2] == ("P2", T, 20)
+
+
+def test_a_repeat_is_known_although_the_codec_adds_a_time(decode):
+    first, again = (framed(chirpstack, time, 5, 2) for time in (T, "2024-05-13T06:00:09Z"))
+    again["object"]["decoded_at"] = 9
+    assert decode(first, again, site=SITE)[0] == [("P2", T, 20)] * 2
+
+
+def test_a_filter_that_starts_to_drop_the_bytes_hides_no_change(decode, uplink):
+    given = (2, "AFA="), (3, None), (3, None), (9, None), (9, None)
+    readings, _ = decode(*(framed(uplink, f"2024-05-13T0{n}:00Z", n, *each) for n, each in enumerate(given)), site=SITE)
+    assert [value for *_, value in readings] == [20, 90, 90]
+
+
+def test_chirpstack_leaves_out_the_port_and_bytes_of_an_empty_uplink(decode):
+    event = chirpstack({"pressure": 0}) | {"deduplicationId": "3ac7e3c4", "fCnt": 3}
+    del event["fPort"]
+    readings, (rejection,) = decode(event, site=SITE)
+    assert (readings, rejection.reason) == ([], "no_value")
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_bad"),
+    [
+        ({"pressure": {"value": 2, "status": "error"}}, True),
+        ({"pressure": 2, "Pressure_Status": "fault"}, True),
+        ({"pressure": 2, "Quality": "The sensor has failed. StatusBadSensorFailure (0x808C0000)"}, True),
+        ({"pressure": 2, "Quality": "The operation succeeded. StatusGood (0x0)"}, False),
+        ({"pressure": 2, "battery_status": "bad", "radio": {"status": "error"}}, False),
+    ],
+)
+def test_a_field_that_says_bad_rejects_what_it_speaks_of(decode, fields, is_bad):
+    readings, rejected = decode(chirpstack(fields), site=SITE)
+    assert (len(readings), [(each.reason, each.value) for each in rejected]) == (not is_bad, [("flagged", 20)] * is_bad)
+
+
+@pytest.mark.parametrize("time", [{"TS": EPOCH * 1000}, {"epoch": EPOCH}, {"Zeit": T}, {"Fecha": "13/05/2024 06:00"}])
+def test_bare_values_are_refused_if_one_of_them_is_a_time(decode, time):
+    assert decode(time | {"P1": 1.5})[0] == []
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda value, unit: {"site": "dam", "time": T, "point": "P1", "value": value, "unit": unit},
+        lambda value, unit: [{"bt": EPOCH, "bu": unit}, {"n": "P1", "v": value}],
+        lambda value, unit: {"ts": EPOCH, "values": {"P1": {"value": value, "unit": unit}}},
+    ],
+)
+@pytest.mark.parametrize(
+    ("value", "unit", "meant"),
+    [(2, "cm", 20), (2, "mm", 2), (2, "logger 3", 2), (2, "Cel", "wrong_unit"), (-9999, "cm", "not_measured")],
+)
+def test_the_unit_that_a_message_states_is_honoured(decode, message, value, unit, meant):
+    readings, rejected = decode(message(value, unit))
+    assert [each[2] for each in readings] + [each.reason for each in rejected] == [meant]

@@ -1,7 +1,7 @@
 """Converting between units, as people write them in site files and in tables of readings."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ _PLAIN = re.compile(rf"{_NAME}(?: ?[/*·] ?{_NAME}){{0,3}}")
 _BARE_POWER = re.compile(r"(?<=[a-z])(-?[1-4])\b")  # as in m3/s
 # What loggers and people write for units that Pint knows by another name, or takes for another: C is the coulomb.
 _SPELLINGS = {
-    r"(°|deg(rees?)?|o)? ?_?c(elsius)?|℃": "degC",
+    r"(°|deg(rees?)?|o)? ?_?c(el(sius)?)?|℃": "degC",
     r"(°|deg(rees?)?|o)? ?_?f(ahrenheit)?": "degF",
     r"lps|l/seg": "L/s",
     r"lpm": "L/min",
@@ -32,6 +32,7 @@ _SPELLINGS = {
 _DATUM = re.compile(
     r"(m|ft|feet|meters|metres) ?(a?m?sl|a?od|ahd|rl|el|nap|ngf|ü? ?nh?n|navd ?(88)?|ngvd ?(29)?)", re.I
 )
+_REMEMBERED = 4096  # spellings: a sender may make up any number of them
 _DIGITS = 13  # so that 12.3 mm is the very number that 0.0123 m is read as
 
 
@@ -51,7 +52,7 @@ class Conversion(NamedTuple):
 SAME = Conversion()
 
 
-@cache
+@lru_cache(_REMEMBERED)
 def conversion(old: str, new: str) -> Conversion | None:
     """SAME for a unit that is given, taken away or respelt; None if either is unknown or their dimensions differ."""
     if not old or not new:
@@ -60,7 +61,7 @@ def conversion(old: str, new: str) -> Conversion | None:
     return SAME if _letters(old) == _letters(new) else _convert(old, new)
 
 
-@cache
+@lru_cache(_REMEMBERED)
 def stated_conversion(old: str, new: str) -> Conversion | None:
     """As `conversion`, from a unit as a table states it. A stored record is never converted so freely."""
     if conversion(old, new) == SAME:
@@ -73,7 +74,7 @@ def stated_conversion(old: str, new: str) -> Conversion | None:
     return _convert(old, new) or _convert(_lowered(old), _lowered(new)) or _convert(*heads)
 
 
-@cache
+@lru_cache(_REMEMBERED)
 def is_unit(text: str) -> bool:
     unit = _spelled(text.strip("()[] "))
     return any(_convert(each, each) for each in (unit, _lowered(unit)))

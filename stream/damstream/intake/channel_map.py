@@ -139,6 +139,15 @@ class ChannelMap:
             for index, each in enumerate(site.channels)
         ]
 
+    def unit(self, tag: int) -> str:
+        """That of the tag's values, if it is known: a calibration does not say what it takes."""
+        units = {"" if feed.calibration else channel.unit for channel, feed in self.fed.get(tag, ())}
+        return units.pop() if len(units) == 1 else ""
+
+    def is_code(self, tag: int, number: float, converted: float) -> bool:
+        """Whether a number stands for a failed measurement. `converted` has it in the tag's unit."""
+        return bool(self._rules.failed(self._first[[tag]], np.array([number]), np.array([converted]))[0])
+
     def read(
         self,
         raw: RawReadings,

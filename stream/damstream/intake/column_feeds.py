@@ -21,7 +21,7 @@ from damstream.types.site import SETTING, Channel, Layout, Load, Point, Site
 
 class ColumnFeeds:
     def __init__(self, site: Site, channel_map: ChannelMap) -> None:
-        self._tags, self._fed = channel_map.tags[site.id], channel_map.fed
+        self._tags, self._fed, self.unit = channel_map.tags[site.id], channel_map.fed, channel_map.unit
         feeds = [(channel, feed) for channel in site.channels for feed in channel.feeds if feed.device]
         self._devices = {fold(feed.device or "") for _, feed in feeds}
         self._fields = {fold(feed.channel or channel.id) for channel, feed in feeds}
@@ -31,11 +31,6 @@ class ColumnFeeds:
 
     def is_instrument(self, name: str) -> bool:
         return self.tag(name) != UNKNOWN or fold(name) in self._devices or fold(split_unit(name)[0]) in self._fields
-
-    def unit(self, tag: int) -> str:
-        """That of the tag's values, if it is known: a calibration does not say what it takes."""
-        units = {"" if feed.calibration else channel.unit for channel, feed in self._fed.get(tag, ())}
-        return units.pop() if len(units) == 1 else ""
 
     def is_whole_name(self, header: str) -> bool:
         """Whether the site file has the name with its brackets, which then need not hold a unit."""

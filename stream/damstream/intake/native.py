@@ -15,6 +15,7 @@ DEEPEST_NESTING = 32
 StatusName = Literal["dry", "not_read", "above", "below", "overflow"]
 # By `Status`, and then `values.OVERFLOWING`.
 STATUS_NAMES: tuple[StatusName | None, ...] = None, "dry", "not_read", None, "above", "below", "overflow"
+_Good = Literal["", "good", "Good", "GOOD", "ok", "OK", 192] | None  # the last is classic OPC's
 
 
 class Message(Struct, gc=False, omit_defaults=True):
@@ -33,9 +34,12 @@ class Message(Struct, gc=False, omit_defaults=True):
 
 
 class PlainMessage(Message, gc=False):
-    """What needs no translation. Any other `quality` fails to parse as this, and so costs good readings nothing."""
+    """What needs no translation. A unit or any other flag fails to parse as this, at no cost to good readings."""
 
-    quality: Literal["good", "Good", "GOOD", "ok", "OK"] | float | None = None
+    quality: _Good = None
+    flag: _Good = None
+    qc: _Good = None
+    unit: None = None
 
 
 class FaultyMessage(Message, gc=False):

@@ -1,6 +1,5 @@
 """Columns that say something of the values beside them: statuses, flags of quality, and remarks."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -11,15 +10,9 @@ from damstream.intake.cells import Values, distinct
 from damstream.intake.rejections import Reason
 from damstream.intake.sheets import Sheet
 from damstream.intake.spelling import fold, split_unit
-from damstream.intake.values import is_flagged, status_words
+from damstream.intake.values import ABOUT_VALUES, is_flagged, status_words
 from damstream.types.readings import LONGEST_NOTE
 from damstream.types.site import FileSettings
-
-# The name of the values' column may come first, as in PZ1_flag.
-_ABOUT = re.compile(
-    r"(?:data|value|(?P<of>.*?))[ _.:/-]*(?:(?P<flag>(?:qa/qc|q[ac]|quality|status|flags?)(?:[ _-]?(?:code|flag))?)|"
-    r"remarks?|notes?|comments?|obs|observa[ct]\w+|bemerkung(?:en)?|remarques?)"
-)
 
 
 def columns_about(sheet: Sheet, values: list[int], settings: FileSettings) -> Iterator[tuple[int, bool, list[int]]]:
@@ -28,7 +21,7 @@ def columns_about(sheet: Sheet, values: list[int], settings: FileSettings) -> It
     by_name, counts = {names[each]: place for each, place in places.items()}, Counter(names)
     flags, remarks, ignored = ({*map(fold, given)} for given in (settings.status, settings.note, settings.ignore))
     for number, name in enumerate(names):
-        match = _ABOUT.fullmatch(name[:300])
+        match = ABOUT_VALUES.fullmatch(name[:300])
         if number in places or name in ignored or not (match or name in flags | remarks):
             continue
         own = [by_name[match["of"]]] if match and match["of"] in by_name else []

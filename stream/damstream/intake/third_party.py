@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeGuard, TypeVar
 
-from damstream.clock import MINUTE, SECOND
+from damstream.clock import DAY, MINUTE, SECOND
 from damstream.intake.native import MOST_READINGS
 from damstream.intake.rejections import Reason
 from damstream.intake.timestamps import stamp
@@ -16,9 +16,14 @@ _SENML_RELATIVE = 2**28  # RFC 8428 §4.5.3: smaller times count from the time o
 _SENML_VERSION = 10
 _LONGEST_NAME = 300  # a name is repeated for each reading, so a long one would multiply the work
 _REMEMBERED = 8  # uplinks a device
-_REPEATED_WITHIN = 15 * MINUTE  # a device sends an unconfirmed frame again as soon as its duty cycle allows
+# A gateway that was offline passes a frame on hours late. But a low counter may be that of a device that has restarted,
+# so it is a repeat only as soon as the duty cycle allows one.
+_REPEATED_WITHIN, _LOW_COUNTER_WITHIN = DAY, 15 * MINUTE
+FLAG_KEYS = "status", "quality", "flag", "qc"  # beside a `value`
 _DEVICE = "deviceName"
-_NOT_BARE = re.compile(r"time|date|stamp|_at$|^(t|site|value)$", re.I)
+_TIME_NAME = re.compile(r"(?<!up)(time|date)|stamp|_at$", re.I)
+_NOT_BARE = re.compile(rf"{_TIME_NAME.pattern}|^(t|site|value)$", re.I)
+_LIKE_A_TIME = re.compile(r"\d{4}[-/]\d\d?[-/]\d|\d\d?[-./]\w{1,3}[-./]\d{4}|1[5-9]\d{8}(\d{3})*(\.\d+)?$")
 
 JsonObject = dict[str, Any]  # as it came: each value is checked where it is used
 _Item = TypeVar("_Item")
@@ -43,6 +48,7 @@ class DeviceReport(NamedTuple):
     no_codec: str | None = None  # why a LoRaWAN uplink has no fields
     has_data: bool = True  # false for an uplink that only serves the network, on port 0
     payload: object = None  # an uplink's bytes, in Base64; None if they were left out
+    unit: object = None  # of its one field
 
     @property
     def label(self) -> str:
@@ -54,19 +60,36 @@ class Uplinks:
 
     def __init__(self) -> None:
         self._latest: dict[str, deque[DeviceReport]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        self._of_no_bytes: dict[str, JsonObject] = {}  # what each device's codec has made of an empty uplink
 
     def checked(self, uplink: DeviceReport, site: str) -> DeviceReport:
         """A repeat gets the time of the first, which makes its readings duplicates."""
-        latest = self._latest[uplink.devices[0].lower()]
-        # The Things Stack leaves empty bytes out, and so may a filter; but a filter always does.
-        if uplink.payload == "" or (uplink.payload is None and latest and latest[-1].payload):
+        device = uplink.devices[0].lower()
+        latest, is_empty = self._latest[device], uplink.payload == ""
+        # A server leaves empty bytes out, but so does a filter, from the day it is set. Only then do the fields vary.
+        if uplink.payload is None and latest and latest[-1].payload:
+            is_empty = self._of_no_bytes.setdefault(device, uplink.fields) == uplink.fields
+        else:
+            self._of_no_bytes.pop(device, None)
+        if is_empty:
             raise Refused(Reason.NO_VALUE, f"the uplink of {uplink.label} has no bytes, so it has no readings", site)
-        for first in latest if uplink.counter else ():
-            same = first.counter == uplink.counter and first.fields == uplink.fields
-            if same and abs(stamp(str(first.time)) - stamp(str(uplink.time))) >> 1 < _REPEATED_WITHIN:
-                return first
+        for first in latest:
+            if _repeats(uplink, first):
+                return uplink._replace(time=first.time)
         latest.append(uplink)
         return uplink
+
+
+def _repeats(uplink: DeviceReport, first: DeviceReport) -> bool:
+    if not uplink.counter or uplink.counter != first.counter:
+        return False
+    differing = [name for name, value in uplink.fields.items() if value != first.fields.get(name)]
+    # A codec may add the time of its run to the fields.
+    same = not differing or bool(
+        uplink.payload and uplink.payload == first.payload and all(map(_TIME_NAME.search, differing))
+    )
+    within = _REPEATED_WITHIN if uplink.counter > _REMEMBERED else _LOW_COUNTER_WITHIN
+    return same and abs(stamp(str(first.time)) - stamp(str(uplink.time))) >> 1 < within
 
 
 def at_most(items: Iterable[_Item]) -> list[_Item]:
@@ -114,7 +137,8 @@ def report(part: JsonObject, received: int | None) -> DeviceReport | None:
     if is_senml(part):
         return _senml(part, received)
     # ThingsBoard's bare keys and values. One with a time under a name that is not known must not be taken as new.
-    is_bare = part and not any(_NOT_BARE.search(key) for key in part)
+    has_other_time = any(_LIKE_A_TIME.match(str(value)) for value in part.values()) and "ts" not in part
+    is_bare = part and not has_other_time and not any(_NOT_BARE.search(key) for key in part)
     return _thingsboard(part, part, received) if is_bare else None
 
 
@@ -131,7 +155,8 @@ def _chirpstack(event: JsonObject) -> DeviceReport:
     if not event.keys() & {"object", "data", "fPort"}:
         raise Refused(Reason.BAD_MESSAGE, "this ChirpStack event is not an uplink; send only the `up` events")
     found = _uplink(devices, event.get("time"), event.get("object"), "the codec of its device profile in ChirpStack")
-    return _framed(found, event.get("fCnt"), event.get("fPort"), event.get("data"))
+    port = event.get("fPort", 0 if "deduplicationId" in event and "data" not in event else None)  # else it is filtered
+    return _framed(found, event.get("fCnt"), port, event.get("data"))
 
 
 def _things_stack(event: JsonObject) -> DeviceReport:
@@ -164,6 +189,7 @@ def _leaves(node: object, path: str = "") -> Iterator[tuple[str, object]]:
         yield path, node
     elif path and isinstance(node, dict) and "value" in node:
         yield from _leaves(node["value"], path)
+        yield from ((f"{path}.{key}", node[key]) for key in (*FLAG_KEYS, "unit") if key in node)
     else:
         for key, child in node.items() if isinstance(node, dict) else enumerate(node):
             yield from _leaves(child, f"{path[:_LONGEST_NAME]}.{key}" if path else str(key))
@@ -192,7 +218,7 @@ def _with_senml_bases(parts: list[object]) -> Iterator[object]:
             given: JsonObject = {key: part[key] for key in ("bn", "bt", "bv", "bs", "bver") if key in part}
             if not all(_is_name(value) if key == "bn" else _is_number(value) for key, value in given.items()):
                 raise Refused(Reason.BAD_MESSAGE, "in SenML, `bn` is a name, and `bt`, `bv` and `bs` are numbers")
-            bases |= given
+            bases |= given | ({"bu": part["bu"]} if "bu" in part else {})
             if all(key.startswith("b") for key in part):
                 continue
             part = bases | part
@@ -219,7 +245,8 @@ def _senml(record: JsonObject, received: int | None) -> DeviceReport:
         cut = whole.replace(":", "/").rfind("/") + 1
         base, name = whole[:cut], whole[cut:]
     device = base.rstrip(":/._-")
-    return DeviceReport([device] if device else [], time, {name: value}, (whole,), named_by_user=not device)
+    unit = record.get("u", record.get("bu")) if key != "s" else None  # a sum is in that unit times seconds
+    return DeviceReport([device] if device else [], time, {name: value}, (whole,), not device, unit=unit)
 
 
 def _is_name(value: object) -> bool:

@@ -4,7 +4,9 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
+from math import isnan
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +14,7 @@ import numpy as np
 
 from damstream import clock
 from damstream.calibration.feed_rules import OVERFLOW
+from damstream.calibration.units import SAME, is_unit, stated_conversion
 from damstream.intake import third_party
 from damstream.intake.channel_map import ChannelMap
 from damstream.intake.native import (
@@ -25,17 +28,18 @@ from damstream.intake.native import (
 from damstream.intake.rejections import Reason, RejectedReading, reject
 from damstream.intake.spelling import fold
 from damstream.intake.tags import UNKNOWN, on_device
-from damstream.intake.third_party import DeviceReport, JsonObject, Refused, at_most
+from damstream.intake.third_party import FLAG_KEYS, DeviceReport, JsonObject, Refused, at_most
 from damstream.intake.timestamps import Written
-from damstream.intake.values import Value, is_flagged, read_value, status_words
+from damstream.intake.values import ABOUT_VALUES, Value, is_flagged, read_value, status_words
 from damstream.types.listing import listing
 from damstream.types.readings import Status
 from damstream.types.records import Rejection
-from damstream.types.site import Site
+from damstream.types.site import FileSettings, Site
 
 _FLAGS = ("history", "calibrated", "clock_set")
 _FAULTY: dict[str, Any] = {"note": "rejected"}  # a note keeps a message off the fast path of `RowBuilder`
 _REASONS = {reason.name.lower(): reason for reason in Reason}
+_LONGEST_UNIT = 40
 _ESCAPE = re.compile(rb"\\.", re.S)
 
 
@@ -67,7 +71,7 @@ class Translator:
     """Reads the payloads that are not exactly in the native form. It is much slower than msgspec."""
 
     def __init__(self, sites: Sequence[Site], channel_map: ChannelMap) -> None:
-        self._tags = channel_map.tags
+        self._channel_map, self._tags = channel_map, channel_map.tags
         self._sites, self._uplinks = {site.id: site for site in sites}, third_party.Uplinks()
         self._words = {site.id: status_words(site.files) for site in sites}
         # For each device and site, the tags of the device's fields.
@@ -125,7 +129,7 @@ class Translator:
             raise Refused(
                 Reason.BAD_MESSAGE, "give `point` and `value`, or `values` with a number for each point", site
             )
-        marks = [str(part[key]) for key in ("status", "quality") if key in part]
+        marks = [str(part[key]) for key in FLAG_KEYS if key in part]
         flagged = Reason.FLAGGED * any(is_flagged(mark, self._sites[site].files) for mark in marks)
         status = Status.MEASURED if flagged or part.get("status") is None else words.get(fold(str(part["status"])))
         why = "`status` is dry, not_read, above or below, or is left out" if status is None else None
@@ -138,7 +142,22 @@ class Translator:
             else:
                 value = read_value(written, words)
                 value = Value(value.number, status) if status else value._replace(reason=value.reason or flagged)
-                yield _reading(site, time, name, written, value, None, note=_text(part.get("note")), **flags)
+                unit = None if values or flags["calibrated"] else part.get("unit")
+                value, wrong = self._in_own_unit(self._tags[site][name], value, unit) if unit else (value, None)
+                yield _reading(site, time, name, written, value, wrong, note=_text(part.get("note")), **flags)
+
+    def _in_own_unit(self, tag: int, value: Value, stated: object) -> tuple[Value, str | None]:
+        """Also why it cannot be converted. A `unit` that is not known as one may be a logger's name, and is ignored."""
+        wanted = self._channel_map.unit(tag)
+        if not isinstance(stated, str) or len(stated) > _LONGEST_UNIT or value.reason not in (0, Reason.FLAGGED):
+            return value, None
+        how = stated_conversion(stated, wanted)
+        if how is None and is_unit(stated) and is_unit(wanted) and not isnan(value.number):
+            return Value(reason=Reason.WRONG_UNIT), f"its unit {stated!r} cannot be converted to {wanted!r}"
+        if how is None or how == SAME:
+            return value, None
+        number = float(how.apply(np.array(value.number)))
+        return value if self._channel_map.is_code(tag, value.number, number) else value._replace(number=number), None
 
     def _from_device(self, report: DeviceReport, default: str | None) -> Iterator[Translated]:
         devices = [device for device in report.devices if fold(device) in self._devices]
@@ -165,6 +184,7 @@ class Translator:
                 raise Refused(Reason.NO_CODEC, report.no_codec, site if devices else None)
             yield from (_reading(site, time, tag, None, Value(reason=Reason.NO_CODEC), report.no_codec) for tag in lost)
             return
+        bad = _flagged_fields(report.fields, self._sites[site].files)
         for field, written in report.fields.items():
             names = [on_device(device, field) for device in devices] + [*report.names]
             # Anyone's device may have a field `temperature`, so a bare name counts only if it was chosen for us.
@@ -172,11 +192,30 @@ class Translator:
                 names += [field, *report.devices] if field == "value" else [field]
             # A device also reports its battery and the like: only a message with nothing for us is an error.
             if name := next((name for name in names if tags[name] != UNKNOWN), None):
-                found = True
-                yield _reading(site, time, name, written, read_value(written, self._words[site]))
+                found, value = True, read_value(written, self._words[site])
+                if bad and not (value.reason or value.status) and _is_among(field, bad):
+                    value = value._replace(reason=Reason.FLAGGED)
+                unit = report.unit or report.fields.get(f"{field}.unit")
+                yield _reading(site, time, name, written, *self._in_own_unit(tags[name], value, unit))
         if not found:
             why = f"no point has {report.label} as `device` and one of these as `channel`: {listing(report.fields)}"
             raise Refused(Reason.UNKNOWN_POINT if devices or report.named_by_user else Reason.UNKNOWN_DEVICE, why, site)
+
+
+def _flagged_fields(fields: JsonObject, settings: FileSettings) -> set[str]:
+    """The folded names of the fields, or of their parents, that another field flags as bad. "" stands for all."""
+    subjects = ((_flag_subject(name[:300]), flag) for name, flag in fields.items())
+    return {subject for subject, flag in subjects if subject is not None and is_flagged(str(flag), settings)}
+
+
+@lru_cache(4096)
+def _flag_subject(name: str) -> str | None:
+    match = ABOUT_VALUES.fullmatch(fold(name))
+    return match["of"] or "" if match and match["flag"] else None
+
+
+def _is_among(field: str, subjects: set[str]) -> bool:
+    return not subjects.isdisjoint(("", fold(field), fold(field.rpartition(".")[0])))
 
 
 def _reading(

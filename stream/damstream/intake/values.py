@@ -20,7 +20,13 @@ _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,
 _TYPOGRAPHY = str.maketrans("−–—’", "---'")
 _BLANKS = {"", "-", "--", "---", "na", "n/a", "#n/a", "n.a.", "null", "none", "\\n"}
 _OVERFLOWING = ("artesian", "overflow", "overflowing", "overtopped")
-_BAD = re.compile(r"bad.*|invalid|err(or|oneous)?|fault|faulty|fail(ed|ure)?|reject(ed)?")
+# Telegraf gives an OPC UA status as a sentence that ends in its name, such as StatusBadSensorFailure.
+_BAD = re.compile(r"(.*\bstatus)?bad.*|invalid|err(or|oneous)?|fault|faulty|fail(ed|ure)?|reject(ed)?")
+# The name of the values' column or field may come first, as in PZ1_flag.
+ABOUT_VALUES = re.compile(
+    r"(?:data|value|(?P<of>.*?))[ _.:/-]*(?:(?P<flag>(?:qa/qc|q[ac]|quality|status|flags?)(?:[ _-]?(?:code|flag))?)|"
+    r"remarks?|notes?|comments?|obs|observa[ct]\w+|bemerkung(?:en)?|remarques?)"
+)
 _BOUND = re.compile(r"([<≤>≥])=?\s*([^<≤>≥]+)")
 
 
@@ -56,7 +62,7 @@ def status_words(settings: FileSettings) -> dict[str, int]:
 
 def is_flagged(flag: str, settings: FileSettings) -> bool:
     """Whether a source's status or quality says that its value is bad. One that is only in doubt is taken."""
-    word = fold(flag)
+    word = fold(flag[:300])
     return word in map(fold, settings.bad) or bool(_BAD.fullmatch(word) and word not in status_words(settings))
 
 
