@@ -128,6 +128,26 @@ SAME = {
     "column of units": f"time,point,value,unit\n{T},PZ1,20410,CM\n",
     "unit in a title": f"Units: cm\ntime,PZ1\n{T},20410\n",
     "unit of the values": f"time,point,Value (cm)\n{T},PZ1,20410\n",
+    "zones under any name": "time,datum_cd,PZ1\n2024-05-12 23:00,PDT,204.1\n",
+    "a long name for zones": "time,Start/TimeZoneCode,PZ1\n2024-05-13 01:00,EST,204.1\n",
+    "Z in the header": "Time (Z),PZ1\n2024-05-13 06:00,204.1\n",
+    "tz in a title": "tz: America/Denver\ntime,PZ1\n2024-05-13 00:00,204.1\n",
+    "the site's zone in a footer": "time,PZ1\n2024-05-13 08:00,204.1\nTime zone: Europe/Paris\n",
+    "when it was exported, in a footer": "time,PZ1\n2024-05-13 08:00,204.1\nExported 2024-06-01 10:00 UTC\n",
+    "the site's zone as Windows has it": "Zone,(UTC+01:00) Brussels\ntime,PZ1\n2024-05-13 08:00,204.1\n",
+    "hour and minute beside a date": "Date,Hr,Min,PZ1\n2024-05-13,8,0,204.1\n",
+    "hour ending": "Date,Hour Ending,PZ1\n2024-05-13,8,204.1\n",
+    "parts behind a comment sign": "#YY MM DD hh mm PZ1\n2024 05 13 08 00 204.1\n",
+    "when it was installed": f"Date installed,Date read,point,value\n2001-01-01,{T},PZ1,204.1\n",
+    "units before their values": f"time,Unit of measure,point,value\n{T},cm,PZ1,20410\n",
+    "unit in a title's square brackets": f"Piezometer readings [cm]\ntime,PZ1\n{T},20410\n",
+    "unit in a German title": f"Einheit: cm\n\ntime,PZ1\n{T},20410\n",
+    "no unit": f"time,PZ1,PZ2\n,n/a,m\n{T},204.1,\n",
+    "units far above the header": f"Unit,ft,cm\nType,,\ntime,PZ2,PZ1\n{T},,20410\n",
+    "a list of instruments beside the readings": workbook(
+        Instruments=[["Instrument", "Tip", "Installed"], ["PZ1", 180.5, "2001-01-01"]],
+        Data=[["time", "PZ1"], [T, 204.1]],
+    ),
     "a comment between rows": f"time,PZ1,note\n{T},204.1,\n,,\n,,logger replaced\n",
     "1904": book(
         [["Date", "Time", "PZ1"], [datetime(2024, 5, 13), 1 / 3, 204.1]], ["d/m/yy", "h:mm", ""], date_1904=True
@@ -179,6 +199,37 @@ STOPS = {
         'time = ["Date", "Tid"]',
         [*ONE, ("PZ1", "2024-05-13T07:00:00Z", 204.2)],
     ),
+    "unknown hour, once a day": ("Date,Tid,PZ1\n2024-05-13,0600,204.1\n", 'time = ["Date", "Tid"]', ONE),
+    "zone in a footer": ("time,PZ1\n2024-05-13 01:00,204.1\n\nAll times are UTC-5\n", 'timezone = "Etc/GMT+5"', ONE),
+    "zone on a cover": (
+        workbook(Info=[["Time zone", "EST"]], Data=[["time", "PZ1"], ["2024-05-13 01:00", 204.1]]),
+        'timezone = "Etc/GMT+5"',
+        ONE,
+    ),
+    "a region's time": ("In Eastern Time\ntime,PZ1\n2024-05-13 02:00,204.1\n", 'timezone = "US/Eastern"', ONE),
+    "EST under any name": ("time,cd,PZ1\n2024-05-13 01:00,EST,204.1\n", 'zone = "cd"', ONE),
+    "unit in a footer": (f"time,PZ1\n{T},20410\nAll values in cm\n", 'units = { PZ1 = "cm" }', ONE),
+    "units under any name": (f"time,point,value,dim\n{T},PZ1,20410,cm\n", 'unit = "dim"', ONE),
+    "stations that take turns": (
+        "time,Ort,Level\n" + "".join(f"2024-05-13 0{n}:00,{'AB'[n % 2]},{n % 2 * 50 + n / 9}\n" for n in range(6)),
+        None,
+        'device = "Ort"',
+    ),
+    "stations at one level": (
+        "time,Ort,Level\n" + "".join(f"2024-05-13 0{n}:00,B{n % 2},{n}\n" for n in range(6)),
+        None,
+        'device = "Ort"',
+    ),
+    "stations one after another": (f"time,SiteCode,Level\n{T},A,1\n{U},B,2\n", None, "comes from 'A' and 'B'"),
+    "one instrument's column spelled as the load": (
+        f"Serial number: 101\ntime,Level\n{T},204.1\n",
+        'name = "PZ1"\nvalue = "Level"',
+        ONE,
+    ),
+    "unknown hour, further on": ("Date,PZ1,Kl\n2024-05-13,204.1,0600\n", 'time = ["Date", "Kl"]', ONE),
+    "zone in the file's name": ({"a_UTC-5.csv": "time,PZ1\n2024-05-13 01:00,204.1\n"}, 'timezone = "Etc/GMT+5"', ONE),
+    "named after a borehole": ({"BH7.csv": f"time,LEVEL\n{T},204.1\n"}, 'name = "PZ1"\nvalue = "Level"', ONE),
+    "named after a point and a month": ({"PZ1-may.csv": f"time,Level\n{T},1\n"}, None, "readings of 'PZ1'"),
     "year first": ("time,PZ1\n24/05/13 06:00,204.1\n", 'date_order = "year-first"', ONE),
     "second date": (
         f"Date,PZ1,Read on,PZ2\n{T},204.1,{U},190.5\n",
@@ -186,7 +237,7 @@ STOPS = {
         [*ONE, ("PZ2", U, 190.5)],
     ),
     "second date of no use": (f"Date,PZ1,Checked,PZ2\n{T},204.1,{U},190.5\n", 'ignore = "Checked"', TWO),
-    "two fields each": (f",PZ1,,PZ2,\nDate,Temp,Level,Temp,Level\n{T},9,204.1,8,190.5\n", 'value = "Level"', TWO),
+    "two fields each": (f",PZ1,,PZ2,\nDate,Depth,Level,Depth,Level\n{T},9,204.1,8,190.5\n", 'value = "Level"', TWO),
     "a row for each instrument": (f"Sensor,time,Level,Air\nPZ1,{T},204.1,9\nPZ2,{T},190.5,8\n", 'value = "Level"', TWO),
     "two stations": (f"station,time,PZ1\nA,{T},204.1\nB,{U},7\n", 'ignore = "station"', [*ONE, ("PZ1", U, 7)]),
     "unknown column of stations": (
@@ -229,6 +280,36 @@ def test_what_is_ambiguous_stops_the_reader_until_the_key_that_it_names_is_set(n
 
 def test_of_a_points_columns_the_one_in_its_unit_is_taken():
     assert readings(f"time,Air,PZ1,,PZ2,\n,°C,Hz,m,Temp (°C),Level (cm)\n{T},9,2900,204.1,8,19050\n")[1:] == TWO
+
+
+def test_a_temperature_under_a_points_name_is_not_its_level():
+    assert readings(f",PZ1,,PZ2,\nDate,Temp,Level,Temp,Level\n{T},9,204.1,8,190.5\n") == TWO
+
+
+def test_a_regions_name_is_clear_at_a_site_in_that_region():
+    assert readings("Time zone: Eastern\ntime,PZ1\n2024-05-13 02:00,204.1\n", timezone="America/New_York") == ONE
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [("By", "AB CD"), ("Pump", "on off"), ("PZ9", "12.30 12.35"), ("Battery", "12 13"), ("Tail", "12.31 12.47")],
+)
+def test_an_ordinary_column_that_is_not_used_stops_nothing(name, cells):
+    step = 50 * (name == "Pump")
+    rows = "".join(f"2024-05-1{n},{cells.split()[n % 2]},{n % 2 * step + n / 9}\n" for n in range(8))
+    assert len(readings(f"Date,{name},Weir\n{rows}")) == 8
+
+
+def test_a_rate_that_is_not_known_is_not_taken_for_the_points_own():
+    assert [each.reason for each in table(f"time,Weir\n,Eimer/min\n{T},1\n").rejected] == ["wrong_unit"]
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"), [("reservoir.csv", ["Level"]), ("weather.csv", ["Air"]), ("left.csv", ["Level", "PZ1"])]
+)
+def test_a_serial_number_does_not_stop_a_file_that_says_whose_its_columns_are(name, columns):
+    text = f"Serial number: 101\ntime,{','.join(columns)}\n{T}{',9' * len(columns)}\n"
+    assert readings({name: text}) == [(each, T, 9) for each in columns]
 
 
 def test_a_total_under_times_in_parts_is_no_reading():
@@ -323,6 +404,13 @@ def test_a_loggers_daily_table_does_not_correct_its_hourly_one():
     folder = IncrementReader(site())
     added = [folder.read(Addition("a.dat", b"", text.encode(), 0)).readings for text in (HOURLY, DAILY)]
     assert Readings.join(added).value.tolist() == [1, 2, 3, 8]
+
+
+def test_a_daily_table_corrects_nothing_after_a_restart(tmp_path):
+    for name, text in {"Hourly.dat": HOURLY, "Daily.dat": DAILY}.items():
+        (tmp_path / name).write_text(text)
+    added = IncrementReader(site()).read(Addition(str(tmp_path / "Daily.dat"), b"", DAILY.encode(), 0))
+    assert added.readings.value.tolist() == [8]
 
 
 @pytest.mark.parametrize(

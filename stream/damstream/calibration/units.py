@@ -19,9 +19,9 @@ _BARE_POWER = re.compile(r"(?<=[a-z])(-?[1-4])\b")  # as in m3/s
 _SPELLINGS = {
     r"(°|deg(rees?)?|o)? ?_?c(el(sius)?)?|℃": "degC",
     r"(°|deg(rees?)?|o)? ?_?f(ahrenheit)?": "degF",
-    r"lps|l/seg": "L/s",
+    r"lps|l(tr?)?s?/se[cg]": "L/s",
     r"lpm": "L/min",
-    r"cfs|cusecs?": "ft3/s",
+    r"cfs|cusecs?|cubic feet/sec(ond)?": "ft3/s",
     r"cms|cumecs?": "m3/s",
     r"gpm": "gal/min",
     r"mca|mce|mws|mwc": "mH2O",

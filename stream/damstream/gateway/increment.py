@@ -7,9 +7,11 @@ and the hour that comes twice. So the file is read with and without them, and th
 import os
 import pickle
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -20,19 +22,21 @@ from damstream.errors import InputError
 from damstream.gateway.file_process import Added, Addition
 from damstream.intake.file_decoder import FileDecoder
 from damstream.intake.files import combine
+from damstream.intake.header import split_line
 from damstream.intake.logger_tables import LoggerTables
 from damstream.intake.table_decoder import SheetReadings
 from damstream.types.readings import Readings
 from damstream.types.site import Site
 
 _MOST_REMEMBERED = 200_000  # readings of each TOA5 table; a year of twenty hourly channels
+_NEWEST, _END = 3, 1 << 20  # files of a TOA5 table, and bytes of each, that show its latest times
 _MOST_READINGS = 5_000_000  # of one file that is read whole; about 100 MB as arrays
 
 
 class IncrementReader:
     def __init__(self, site: Site) -> None:
         self._site, self._decoder = site, FileDecoder(site, limited=True, forwarding=True)
-        self._tables = LoggerTables(site, _MOST_REMEMBERED)
+        self._tables, self._stations = LoggerTables(site, _MOST_REMEMBERED), {""}
 
     def read(self, addition: Addition) -> Added:
         name, old, new, skipped = addition
@@ -47,12 +51,35 @@ class IncrementReader:
         return added._replace(readings=added.readings.take(~_among(added.readings, before)))
 
     def _combined(self, parts: list[SheetReadings], new_from: int) -> Added:
+        for part in (each for each in parts if each.table[0] not in self._stations):
+            self._stations.add(part.table[0])
+            for name, data in _other_tables(Path(part.place), *part.table):
+                with suppress(InputError):  # it is reported in its own turn
+                    self._tables.without_summaries(self._decoder.read(data, name, clock.wall(), 0, clock.FOREVER))
         parts = self._tables.without_summaries(parts)
         notes = [note for part in parts for note in part.notes]
         if not any(part.understood or part.rejected for part in parts):
             raise InputError(f"no channel of the site {self._site.id!r} is in it: {'; '.join(notes)}")
         readings, rejected, *_ = combine(self._site, parts, new_from)
         return Added(readings, rejected, notes)
+
+
+def _other_tables(path: Path, station: str, table: str) -> Iterator[tuple[str, bytes]]:
+    """The header and the end of the newest TOA5 files of the station's other tables, beside `path`.
+
+    After a restart they are not read again, and a daily table could not be told from a correction of them.
+    """
+    found = defaultdict[str, list[tuple[float, Path]]](list)
+    for each in filter(Path.is_file, path.parent.glob("*") if path.is_file() else ()):
+        with suppress(OSError), each.open("rb") as file:
+            top = split_line(file.readline(1000).decode("utf-8-sig", "replace"), ",")
+            if top[:2] == ["TOA5", station] and top[-1] != table:
+                found[top[-1]].append((each.stat().st_mtime, each))
+    for _, each in (newest for files in found.values() for newest in sorted(files)[-_NEWEST:]):
+        with suppress(OSError), each.open("rb") as file:
+            header = b"".join(file.readline(_END) for _ in range(4))
+            file.seek(max(len(header), each.stat().st_size - _END) - 1)
+            yield str(each), header + file.read(_END + 1).partition(b"\n")[2]
 
 
 def _among(readings: Readings, others: Readings) -> NDArray[np.bool_]:

@@ -7,7 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike, NDArray
 
+from damstream.intake.header import TITLE_ROWS
 from damstream.intake.rejections import Reason
+from damstream.intake.sheets import Sheet
+from damstream.intake.timestamps import UNREADABLE, Times
 from damstream.intake.values import Notation, find_notation, read_value
 from damstream.types.readings import Status
 
@@ -41,7 +44,13 @@ def each_cell(column: pl.Series, read: Callable[[str], object], dtype: DTypeLike
 
 def row_text(columns: list[pl.Series], rows: list[int]) -> list[list[str]]:
     """The given cells as they were written, for each column."""
-    return [as_strings(column.gather(rows)).fill_null("").to_list() for column in columns]
+    return [as_strings(column.gather(rows)).fill_null("").to_list() if rows else [] for column in columns]
+
+
+def asides(sheet: Sheet, stamps: Times) -> list[str]:
+    """What is written apart from a table and its titles: on a cover sheet, or in its last rows without a time."""
+    rows = zip(*row_text(sheet.columns, np.flatnonzero(stamps <= UNREADABLE)[-TITLE_ROWS:].tolist()), strict=True)
+    return [*sheet.cover, *(" ".join(filter(None, row)) for row in rows)]
 
 
 def sample(column: pl.Series, size: int = 20) -> list[str]:

@@ -18,6 +18,9 @@ from damstream.intake.unpivot import Label
 from damstream.types.listing import listing
 from damstream.types.site import SETTING, Channel, Layout, Load, Point, Site
 
+_BOREHOLE = re.compile(r"(bh|pz|piezo(meter)?|well|mw|ow|vwp?)[-_ ]?\d", re.I)
+_ANY_LOGGERS = re.compile(r"(water ?)?(level|elevation|depth|head|stage|pressure|temp(erature)?)|nive(l|au)|pegel")
+
 
 class ColumnFeeds:
     def __init__(self, site: Site, channel_map: ChannelMap) -> None:
@@ -56,6 +59,7 @@ class ColumnFeeds:
         said = [
             sheet.title,
             *re.split(r"[\s_]", sheet.title),
+            *re.split(r"[\W_]", sheet.title),
             *(re.split("[:=] ?", cell)[-1] for row in sheet.titles for cell in row),
         ]
         about = next((name for name in said if self._ids(name, Point) - fed), "") if is_wide and not has_points else ""
@@ -84,6 +88,10 @@ class ColumnFeeds:
 
         tags = np.array(list(map(tag, labels)), np.intp)
         found = {label.owner for label, each in zip(labels, tags, strict=True) if each}
+        # A logger with numbered points has many instruments.
+        has_many = any(self._ids(label.name, Point) and re.search(r"\d", label.name) for label in labels)
+        is_settled = has_many or layout.name or self.tag(sheet.title) or "reservoir" in map(fold, said)
+        serial = "" if is_settled else sheet.serial or sheet.title * bool(_BOREHOLE.match(sheet.title))
         for label, each in zip(labels, tags, strict=True) if is_wide else ():
             whose = label.owner or (about if self.tag(label.name) else "")
             if label.owner not in found and self._ids(whose, Point) and holds_numbers(sheet.columns[label.column]):
@@ -93,15 +101,10 @@ class ColumnFeeds:
                     f"{sheet.place} has readings of {whose!r}, but no column of values is known among {names}; "
                     f'name it with value = "..." {SETTING}{rename}'
                 )
-            is_respelt = each == self.tag(label.name) and split_unit(label.name)[0] not in self._tags.exact
-            if (
-                is_respelt
-                and self._ids(label.name, Load)
-                and sheet.serial
-                and not (layout.name or self.tag(sheet.title))
-            ):
+            is_load = serial and each == self.tag(label.name) and self._ids(label.name, Load)
+            if is_load and _ANY_LOGGERS.fullmatch(fold(split_unit(label.name)[0])):
                 raise InputError(
-                    f"{sheet.place} is from one instrument ({sheet.serial}), so its {label.name!r} may not be the load "
+                    f"{sheet.place} is from one instrument ({serial}), so its {label.name!r} may not be the load "
                     'of that name; say whose it is with name = "..." under [[layouts]] in the site file'
                 )
         return tags
@@ -114,5 +117,6 @@ class ColumnFeeds:
             self.unit(self.tag(label.owner)),
             {each: split_unit(sheet.names[each])[1] or sheet.names[each] for each in group},
         )
+        units |= {each: "°C" for each, unit in units.items() if fold(unit).startswith("temp")}
         group = [each for each in group if not is_unit(units[each]) or stated_conversion(units[each], wanted)]
         return ([each for each in group if holds_numbers(sheet.columns[each])] or group[:1]) == [label.column]

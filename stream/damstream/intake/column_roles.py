@@ -16,11 +16,12 @@ from damstream.types.site import FileSettings
 _POINT = ("point", "point id", "channel", "sensor", "sensor id", "instrument", "instrument id", "tag")
 _VALUE = ("value", "reading")
 _DEVICE = (
-    *("device", "device id", "station", "station id", "station name", "stn", "site no", "logger", "logger id"),
-    *("location", "well", "well id", "borehole", "gauge"),
+    r"(device|station|stn|logger|estacion|estacao|messstelle|pegel)( ?(id|code|name|no|nr|number))?"
+    r"|site ?(code|no|number)",
+    r"(location|well|borehole|gauge|piezometer)( ?(id|code|name|no|nr|number))?",
 )
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
-_UNIT = re.compile(r"(.* )?(units?|uom|unidade?|unite|einheit)|单位")
+_UNIT = re.compile(r"(.* )?(units?( ?(code|name|of measure(ment)?))?|uom|eu|unidade?|unite|einheit)|单位")
 
 
 class ColumnRoles(NamedTuple):
@@ -67,7 +68,7 @@ def find_roles(
         for each in free
         if not is_channel(sheet.names[each]) and not mostly(sheet.columns[each], _DECIMAL.fullmatch)
     ]
-    device = claim(*settings.device, *(name for name in _DEVICE if name in [free[each] for each in unfed]))
+    device = claim(*settings.device, *(free[n] for name in _DEVICE for n in unfed if re.fullmatch(name, free[n])))
     if point is None and device is None:
         point = claim(*(sheet.names[each] for each in unfed if _names_points(sheet.columns[each], is_channel)))
     if value is None and point is not None:  # a row for each instrument, and a column for each thing that it measures

@@ -2,12 +2,13 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from damstream.errors import InputError
 from damstream.intake.charset import decode_text
 from damstream.intake.header import TITLE_ROWS, Header, Recognise, find_header, likeliest, split_aligned, split_line
+from damstream.intake.timestamps import is_date
 from damstream.intake.workbook import MOST_CELLS, prepare_workbook
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Sheet(NamedTuple):
     hidden: bool = False
     serial_1970: int = 25_569  # 1 January 1970 as a spreadsheet's day
     titles: Sequence[list[str]] = ()  # the rows above the header
+    cover: Sequence[str] = ()  # the lines of the workbook's sheets that are not mostly dated rows
     # What `layout.plain_tables` finds:
     over: Sequence[str] = ()  # the row just above the names
     groups: Sequence[str] = ()  # each column's upper name, if the header has two rows of names
@@ -112,19 +114,19 @@ def binary_sheets(data: bytes, name: str, title: str, recognise: Recognise, line
 
     try:
         if data.startswith(_WORKBOOKS):
-            return list(_workbook(data, name, title, recognise, line))
+            return _workbook(data, name, title, recognise, line)
         frame = pl.read_parquet(io.BytesIO(data))
         return [Sheet(name, title, [each.strip() for each in frame.columns], frame.get_columns(), 1)]
     except (fastexcel.FastExcelError, pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"{name} is damaged or cannot be read: {str(error).splitlines()[0]}") from None
 
 
-def _workbook(data: bytes, name: str, title: str, recognise: Recognise, header_line: HeaderLine) -> Iterator[Sheet]:
+def _workbook(data: bytes, name: str, title: str, recognise: Recognise, header_line: HeaderLine) -> list[Sheet]:
     import fastexcel
     import polars as pl
 
     data, from_1904 = prepare_workbook(data, name) if data.startswith(b"PK") else (data, False)
-    book = fastexcel.read_excel(data)
+    book, sheets, cover = fastexcel.read_excel(data), [], list[str]()
     for tab in book.sheet_names:
         as_cells, as_numbers = (
             book.load_sheet(tab, header_row=None, skip_rows=0, dtypes=kind) for kind in ("string", "float")
@@ -144,16 +146,12 @@ def _workbook(data: bytes, name: str, title: str, recognise: Recognise, header_l
             (Header(row, number, "") for number, row in enumerate(top, 1)), recognise, header_line(tab)
         )
         place, label = (f"{name}[{tab}]", tab) if len(book.sheet_names) > 1 else (name, title)
-        sheet = Sheet(
-            place,
-            label,
-            names,
-            [column[line:] for column in columns],
-            line + 1,
-            tab=tab,
-            titles=top[: max(line - 1, 0)],
-        )
-        yield sheet._replace(hidden=as_cells.visible != "visible", serial_1970=sheet.serial_1970 - 1462 * from_1904)
+        hidden, titles = as_cells.visible != "visible", top[: max(line - 1, 0)]
+        if not hidden and 2 * sum(any(map(is_date, row[:5])) for row in top) < len(top):
+            cover += [" ".join(filter(None, row[:20])) for row in top]
+        sheet = Sheet(place, label, names, [each[line:] for each in columns], line + 1, tab=tab, titles=titles)
+        sheets.append(sheet._replace(hidden=hidden, serial_1970=sheet.serial_1970 - 1462 * from_1904))
+    return [sheet._replace(cover=cover * (len(sheets) > 1)) for sheet in sheets]
 
 
 def json_sheet(records: list[dict[str, object]], name: str, title: str) -> Sheet:

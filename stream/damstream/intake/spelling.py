@@ -7,7 +7,6 @@ from difflib import get_close_matches
 
 _ACCENTS = re.compile("[\u0300-\u036f\u200b\ufeff]")
 _UNIT = re.compile(r"(.*\S) ?[(\[（]([^()\[\]]*[^\d,()\[\]][^()\[\]]*)[)\]）]")
-_GAPS = re.compile(r"[\s_]+")
 
 
 def fold(name: str) -> str:
@@ -16,7 +15,8 @@ def fold(name: str) -> str:
     >>> fold(" Não  Realizada") == fold("nao_realizada")
     True
     """
-    return _GAPS.sub(" ", _ACCENTS.sub("", unicodedata.normalize("NFKD", name))).strip().casefold()
+    plain = name if name.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", name))
+    return " ".join(plain.replace("_", " ").split()).casefold()
 
 
 def split_unit(name: str) -> tuple[str, str]:
@@ -24,7 +24,7 @@ def split_unit(name: str) -> tuple[str, str]:
     >>> split_unit("PZ1 (m)"), split_unit("VW(1)")
     (('PZ1', 'm'), ('VW(1)', ''))
     """
-    match = _UNIT.fullmatch(" ".join(name.split())) if len(name) < 300 else None
+    match = _UNIT.fullmatch(" ".join(name.split())) if len(name) < 300 and name.rstrip().endswith((*")]）",)) else None
     return (match[1], match[2].strip()) if match else (name, "")
 
 

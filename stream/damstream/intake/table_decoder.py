@@ -10,9 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from damstream.calibration.units import SAME, Conversion, stated_conversion
-from damstream.clock import DAY, FOREVER
+from damstream.clock import FOREVER
 from damstream.errors import InputError
-from damstream.intake.cells import distinct, each_cell, row_text
+from damstream.intake.cells import asides, each_cell, row_text
 from damstream.intake.channel_map import ChannelMap, RawReadings
 from damstream.intake.column_feeds import ColumnFeeds
 from damstream.intake.column_roles import ColumnRoles
@@ -24,12 +24,13 @@ from damstream.intake.spelling import fold, split_unit
 from damstream.intake.stated_units import StatedUnits
 from damstream.intake.tags import UNKNOWN
 from damstream.intake.timestamps import UNREADABLE
+from damstream.intake.unaccounted import check_units_aside, check_unused_columns
 from damstream.intake.unpivot import Cells, Label, find_labels, read_cells
 from damstream.intake.zones import apply_stated_zone
 from damstream.types.listing import listing
 from damstream.types.readings import Readings
 from damstream.types.records import Rejection
-from damstream.types.site import SETTING, Layout, Site
+from damstream.types.site import Layout, Site
 
 _DIGIT = re.compile(r"\d")
 _Units = list[tuple[str, Conversion | None]]  # of each label: the stated unit, and None if it cannot be converted
@@ -89,8 +90,16 @@ class TableDecoder:
             cells.values.reason[~ours[cells.row]] = Reason.UNKNOWN_SITE
         converted = _convert(cells, labels, units, lambda note: notes.append(f"{sheet.place}: {note}"))
         stamp, zone = apply_stated_zone(cells.stamp, sheet, roles.time, layout.timezone, self._site.timezone)
-        _check_told_apart(sheet, roles, unused, cells, tags, stamp)
         raw = RawReadings(tags[cells.label], stamp[cells.row], *cells.values, np.zeros(len(cells.row), np.intp))
+        if unused:
+            fed_cells = pl.DataFrame({"row": cells.row, "tag": raw.tag, "stamp": raw.stamp, "value": raw.value})
+            check_unused_columns(
+                sheet, roles, unused, fed_cells.filter((raw.stamp > UNREADABLE) & (raw.tag != UNKNOWN))
+            )
+        bare = {
+            each.name: self.feeds.unit(tag) for each, tag, unit in zip(labels, tags, units, strict=True) if not unit[0]
+        }
+        check_units_aside(sheet.place, asides(sheet, stamp), {name: unit for name, unit in bare.items() if unit})
         mapped = self._channel_map.read(raw, now, guess_repeated_hour=True, timezone=zone, converted=converted)
         if cells.notes is not None:
             mapped = mapped._replace(readings=mapped.readings._replace(note=cells.notes[mapped.row]))
@@ -176,30 +185,4 @@ def _one_column_each(sheet: Sheet, labels: list[Label], tags: NDArray[np.intp], 
             raise InputError(
                 f"{sheet.place}: columns {one.column + 1} and {other.column + 1}, {one.text!r} and {other.text!r}, "
                 "feed the same point; give each a name of its own"
-            )
-
-
-def _check_told_apart(
-    sheet: Sheet, roles: ColumnRoles, unused: list[int], cells: Cells, tags: NDArray, stamp: NDArray
-) -> None:
-    """Stop if many values would replace one another that a column tells apart, as a time of day or a station does."""
-    counts = (stamp[cells.row] > UNREADABLE) & (tags[cells.label] != UNKNOWN) if unused else np.zeros(0, bool)
-    if not counts.any():
-        return
-    row = cells.row[counts]
-    keys = pl.DataFrame([tags[cells.label[counts]], stamp[row], cells.values.number[counts]], ["tag", "time", "value"])
-    times = keys.n_unique(["tag", "time"])
-    if 3 * times > 2 * len(keys) or 3 * times > 2 * (values := keys.n_unique()):
-        return
-    dates_only = "clock" not in roles.time and not ((stamp[row] >> 1) % DAY).any()
-    for number in unused:
-        texts, which = distinct(sheet.columns[number])
-        is_key = (dates_only or len(texts) < len(which)) and all(texts[each] for each in np.unique(which[row]))
-        if is_key and keys.with_columns(value=which[row]).n_unique() >= values:
-            name = sheet.names[number]
-            raise InputError(
-                f"{sheet.place}: rows of the same time differ in {name!r}; if that is the time of day, name it and the "
-                f'date with time = ["...", "{name}"]; if it says whose the row is, set device = "{name}" '
-                f'or point = "{name}"; '
-                f'and if later rows correct earlier ones, ignore = "{name}", {SETTING}'
             )

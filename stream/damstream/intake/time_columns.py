@@ -21,16 +21,18 @@ TimeColumns = dict[str, int]  # by part: "date" or those of `_PARTS`, then "cloc
 # Usual names, the surest first. The site file's come before them.
 DATE_NAMES = ("timestamp", "datetime", "date time", "date/time", "time", "date", "data", "datum", "fecha", "ts", "day")
 _PARTS = {
-    "year": r"year|yyyy|yy|yr|ano|anno|annee|jahr|年",
+    "year": r"#?(year|yyyy|yy|yr)|ano|anno|annee|jahr|年",
     "month": r"month|mm|mon?|mese?|mois|monat|月",
     "day": r"day|dd|dy|dia|giorno|jour|tag|日|day of year|doy|julian day",
     "clock": r"time|time of day|tm|(uhr)?zeit|hh:?mm(ss)?|hour.?minute|时间"
-    r"|(?P<hour>hour|hh|hr|h?ora|heure|stunde|uur|时)",
+    r"|(?P<hour>hour( ending| beginning)?|hh|hr|h?ora|heure|stunde|uur|时)",
     "minute": r"min(ute|uto)?|m[imn]|分",
     "second": r"sec(ond)?|ss|秒",
 }
 _QUALIFIER = r"(of )?(read(ing)?|obs(ervation)?|sample|measure(d|ment)|log|local)"  # as in "Reading time"
-_ZONE = r"tz( .*)?|time ?zone|.*(utc|gmt) offset|zeitzone|fuseau.*|fuso.*"
+_ZONE = r"tz( .*)?|.*time ?zone.*|.*(utc|gmt) offset|zeitzone|fuseau.*|fuso.*"
+_ZONE_CELL = r"(UTC|GMT)([+-][\d:]+)?|[+-]\d\d:[03]0|([ECMP]|AK|A[ECW]|NZ)[SD]T|[CE]ES?T|MES?Z|(America|Europe)/\w+"
+_OTHER_DATE = re.compile(r"instal|commission|calibrat|construct")  # in a list of instruments
 _NO_MEASUREMENT = re.compile(r"[^.,]*([.,](0+|50?|75))?")  # TZ is also a name for a displacement
 CLOCK = re.compile(
     r"((1899-12-3.|190[04]-01-0[12]) )?\d\d?([:h]\d\d(:\d\d([.,]\d+)?)?\s*([ap]\.?m\.?)?|\s*[ap]m)"
@@ -70,7 +72,7 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
     }
     take("date", sorted((each for each in named if mostly(sheet.columns[each], may_be_date)), key=is_short.__getitem__))
     if not found:
-        dated = [each for each in free if holds_dates(sheet.columns[each])]
+        dated = [each for each in free if holds_dates(sheet.columns[each]) and not _OTHER_DATE.search(free[each])]
         take("date", sorted(dated, key=lambda each: not TIME_WORD.match(free[each])))
     if not found and all(holding(_WHOLE.fullmatch, _PARTS[part]) for part in ("year", "day")):
         for part in ("year", "month", "day"):
@@ -99,7 +101,8 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
             lambda cell: not is_date(cell) or len(cell) < 9, clock
         )
         numbers = [each for each in numbers if split_unit(fold(sheet.names[each]))[1] not in ("s", "sec", "min")]
-        take("clock", [each for each in numbers if free[each] != "hr" or "year" in found])  # HR is also humidity
+        in_parts = "year" in found or holding(_WHOLE.fullmatch, _PARTS["minute"])
+        take("clock", [each for each in numbers if free[each] != "hr" or in_parts])  # HR is also humidity
         if len(clocks) > 1 and "clock" not in found:
             raise InputError(
                 f"{sheet.place}: {listing(repr(sheet.names[each]) for each in clocks)} all hold times of day; "
@@ -122,12 +125,15 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
             take(part, [each for each in holding(_WHOLE.fullmatch, _PARTS[part]) if abs(each - found[before]) == 1])
     if "clock" in found:
         take("half", holding(lambda cell: cell.upper() in ("AM", "PM")))
-    take(
-        "zone",
-        holding(_NO_MEASUREMENT.fullmatch, "|".join([_ZONE, *(re.escape(fold(name)) for name in settings.zone)])),
-    )
-    take("zone", holding(re.compile(r"(UTC|GMT)([+-][\d:]+)?|[A-Z]{1,3}[SD]T|[CE]ET").fullmatch, "zone"))
+    take("zone", holding(_NO_MEASUREMENT.fullmatch, "|".join([_ZONE, *map(re.escape, map(fold, settings.zone))])))
+    take("zone", [each for each in holding(re.compile(_ZONE_CELL).fullmatch) if _is_zone(sheet, each, free[each])])
     return found
+
+
+def _is_zone(sheet: Sheet, number: int, name: str) -> bool:
+    """EST alone may also be "estimated", or the east bank."""
+    cells = set(sample(sheet.columns[number]))
+    return all(re.fullmatch(_ZONE_CELL, cell) for cell in cells) and (cells != {"EST"} or name in ("", "zone"))
 
 
 def may_be_date(cell: str) -> bool:

@@ -45,7 +45,6 @@ class Cells(NamedTuple):
     values: Values
     empty: int
     unknown_statuses: list[str]  # words of a status column that have no meaning yet
-    date_order: str | None
     notes: NDArray[np.object_] | None
 
 
@@ -75,7 +74,8 @@ def find_labels(sheet: Sheet, roles: ColumnRoles) -> tuple[list[Label], dict[int
     for number in columns:
         # Several columns of units each follow their values, or are named after them.
         named = [each for each in roles.units if fold(sheet.names[each]).startswith(fold(sheet.names[number]) + " ")]
-        lone = [each for each in roles.units if len(roles.units) == 1 and " " not in fold(sheet.names[each])]
+        lone = [each for each in roles.units if number == roles.value or " " not in fold(sheet.names[each])]
+        lone = lone if len(roles.units) == 1 else []
         unit = next(iter(named + lone + [each for each in roles.units if each == number + 1]), None)
         for_all = bool(lone) and roles.point is None and number != roles.value and unit != number + 1
         found, which = combinations(roles.device, roles.point, unit)
@@ -101,7 +101,7 @@ def read_cells(
     is_instrument: Recognise,
 ) -> Cells:
     """`places` has the columns to read."""
-    stamp, order = read_times(sheet, roles.time, settings)
+    stamp, _ = read_times(sheet, roles.time, settings)
     height, words = len(stamp), status_words(settings)
     parts = [sheet.columns[number] for number in places]
     if len({part.dtype for part in parts}) > 1:
@@ -117,7 +117,7 @@ def read_cells(
     if empty.any():
         label, row, values = label[~empty], row[~empty], Values(*(each[~empty] for each in values))
         notes = None if notes is None else notes[~empty]
-    return Cells(label, row, stamp, values, int(empty.sum()), unknown_statuses, order, notes)
+    return Cells(label, row, stamp, values, int(empty.sum()), unknown_statuses, notes)
 
 
 def _headings(sheet: Sheet, roles: ColumnRoles, stamp: Times, is_instrument: Recognise) -> NDArray[np.bool_]:
