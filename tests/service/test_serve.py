@@ -156,3 +156,13 @@ def test_an_empty_uplink_clears_no_alarm_and_a_repeated_one_counts_once(service)
         assert service.request("/readings", line)[0] == 200
     assert [row["value"] for row in service.records("/sites/mill-dam/readings")] == [204, 204]
     assert [alarm["state"] for alarm in service.records("/sites/mill-dam/alarms?after=0")] == ["raised"]
+
+
+def test_a_clock_that_was_reset_while_the_service_was_down_is_known(tmp_path):
+    arguments = "serve", site_file(tmp_path), "--data", tmp_path / "data"
+    with Service(tmp_path, *arguments) as service:
+        assert service.request("/readings", reading(0))[0] == 200
+        assert service.stop() == 0
+    with Service(tmp_path, *arguments) as service:
+        _, receipt = service.request("/readings", reading(1) | {"time": "2000-01-01T00:10Z"})
+    assert [each["reason"] for each in receipt["rejections"]] == ["unset_clock"]

@@ -14,7 +14,7 @@ from damstream.types.site import Calibration, Channel, Feed, Load, Point
 
 def _with_float32(*codes: float) -> tuple[float, ...]:
     """A Modbus register holds -9999.9 as a 32-bit float, and a gateway passes that on as -9999.900390625."""
-    return tuple(dict.fromkeys([*codes, *np.float32(codes).tolist()]))
+    return tuple(dict.fromkeys([*codes, *np.array(codes, np.float32).tolist()]))
 
 
 # The ends of 32-bit integers, also as a 32-bit float prints them. Campbell's loggers store NAN and INF so.

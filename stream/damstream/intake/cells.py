@@ -12,7 +12,6 @@ from damstream.intake.rejections import Reason
 from damstream.intake.sheets import Sheet
 from damstream.intake.timestamps import UNREADABLE, Times
 from damstream.intake.values import Notation, find_notation, read_value
-from damstream.types.readings import Status
 
 _SAMPLE = 50_000  # cells that are enough to show how a file writes numbers
 
@@ -67,7 +66,7 @@ def holds_numbers(column: pl.Series) -> bool:
     return mostly(column, lambda cell: not read_value(cell, {}, Notation(grouped=True)).reason)
 
 
-def read_values(column: pl.Series, words: dict[str, Status], decimal: str | None, separator: str, where: str) -> Values:
+def read_values(column: pl.Series, words: dict[str, int], decimal: str | None, separator: str, where: str) -> Values:
     if column.dtype == pl.Float64 or column.dtype.is_integer():
         number, notation = column.cast(pl.Float64), Notation()
     else:

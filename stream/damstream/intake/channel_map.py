@@ -79,7 +79,7 @@ class ChannelMap:
         self._zones = tuple(sorted({site.timezone for site in sites} | {"UTC"}))
         self._zone = np.array([self._zones.index(site.timezone) for site in sites] or [0])[self.site]
         tag, channel, since, until, rules, is_raw, thermometer, retired, derived = zip(*links, strict=True)
-        self._count = np.bincount(tag)
+        self._tag, self._count = np.array(tag), np.bincount(tag)
         self._first = np.cumsum(self._count) - self._count
         self._channel = np.array(channel, np.int32)
         self._since, self._until, self._thermometer = np.array(since), np.array(until), np.array(thermometer)
@@ -138,6 +138,13 @@ class ChannelMap:
             _TagLink(final[each.id], index, retired=each.retired, derived=each.formula is not None)
             for index, each in enumerate(site.channels)
         ]
+
+    def recall(self, latest: Sequence[NDArray[np.int64]]) -> None:
+        """Note each site's channels' latest times, so that a clock that was reset while nothing ran is known too."""
+        links = np.flatnonzero(self._channel >= 0)
+        tag, first = self._tag[links], np.cumsum([0, *map(len, latest)])
+        time = np.concatenate([np.empty(0, np.int64), *latest])[first[self.site[tag]] + self._channel[links]]
+        self._resets.find(tag[time > NEVER], time[time > NEVER])
 
     def unit(self, tag: int) -> str:
         """That of the tag's values, if it is known: a calibration does not say what it takes."""

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from damstream.clock import NEVER
 from damstream.intake.channel_map import ChannelMap, Mapped, RawReadings
 from damstream.intake.collector import RejectionCollector
 from damstream.intake.message_rows import MessageRows, RowBuilder
@@ -65,6 +66,10 @@ class Decoder:
         self._channel_map = ChannelMap(self._sites, forwarding=forwarding)
         self._translator = Translator(self._sites, self._channel_map)
         self._rows = RowBuilder(self._channel_map)
+
+    def recall(self, latest: Mapping[str, NDArray[np.int64]]) -> None:
+        """Take the time of each stored channel's latest reading, by site, as that of an earlier message."""
+        self._channel_map.recall([latest.get(site.id, np.full(len(site.channels), NEVER)) for site in self._sites])
 
     def decode(
         self,

@@ -67,7 +67,10 @@ _ADVICE = {
     Reason.SKIPPED_TIME: "{time} was skipped when the clocks went forward; if the logger keeps standard time, "
     "set `timezone` to a zone without summer time, such as Etc/GMT-1 for UTC+1",
     Reason.AMBIGUOUS_TIME: "{time} came twice when the clocks went back; send it with its offset from UTC",
-    Reason.UNSET_CLOCK: "{time} comes from a clock that was reset or never set; set the logger's clock",
+    Reason.UNSET_CLOCK: (
+        "{time} comes from a clock that was reset or never set; set the logger's clock. "
+        "A message whose time is real says so with `clock_set`"
+    ),
     Reason.FUTURE: "{time} is in the future; check the logger's clock and the site's `timezone`",
     Reason.NO_VALUE: "the reading has no value; give a number, or a status of dry or not_read",
     Reason.BAD_VALUE: "{value!r} is not clearly a number; write it as 1234.5 or >50, or as dry or not_read",

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 class IsolatingDecoder:
     def __init__(self, sites: Mapping[str, Site], health: Health) -> None:
         self._decoder, self._health = Decoder(sites), health
+        self.recall = self._decoder.recall
 
     def decode(
         self,

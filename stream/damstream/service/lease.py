@@ -133,13 +133,18 @@ class Lease:
             if stand_in:
                 await self.compute(self.site_engines.take_over_from, stand_in, transaction)
         self.sites |= {name: engine.site for name, engine in self.engines.items()}
-        self.decoder = await self.compute(IsolatingDecoder, self.sites, self._health)
+        self.decoder = await self.compute(self._new_decoder)
         self.catalog_revision = revision
         # An emptied or restored store shows here first. Using every claim makes this commit find it out.
         transaction.positions = {
             partition: claim.position for partition, claim in self.claims.items()
         } | transaction.positions
         return True
+
+    def _new_decoder(self) -> IsolatingDecoder:
+        decoder = IsolatingDecoder(self.sites, self._health)
+        decoder.recall({name: engine.latest()["time"] for name, engine in self.engines.items()})
+        return decoder
 
     async def check_claim(self, partition: int) -> None:
         """Raise `Fenced` if the partition has been taken over, by making a commit that changes nothing."""
