@@ -127,9 +127,11 @@ class Limit(BreachRule):
     def outlasts(self, channel: int, before: np.void) -> bool:
         """A breach stands on a rejected reading, or on a latest reading that came as history."""
         latest = level_of(self.context.settings[channel]["limit"], self._latest(channel))
-        stays = abs(before["level"]) > abs(self.levels[channel]) and (before["rejected"] or latest == before["level"])
+        alarm = self.ledger.get(self, self.site.channels[channel].id)
+        level = alarm.level if alarm else 0  # after a rebuild, `before` is empty
+        stays = abs(level) > abs(self.levels[channel]) and (before["rejected"] or latest == level)
         if stays:
-            self.rows[channel] = before
+            self.rows[channel], self.levels[channel] = before, level
         return bool(stays)
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
