@@ -190,9 +190,12 @@ def test_retiring_the_point_ends_its_alarm(in_alarm, rule):
     dam, alarm = in_alarm[rule]
     dam = branch(dam)
     site = dam.engine.site
-    retired = with_channels(
-        site, lambda each: structs.replace(each, retired=dam.now) if each.id == alarm.point else each
-    )
+
+    def goes(channel):  # a formula cannot outlast its input
+        formulas = [channel.formula or "", *channel.limit.formulas.values()]
+        return channel.id == alarm.point or any(quoted(alarm.point) in text for text in formulas)
+
+    retired = with_channels(site, lambda each: structs.replace(each, retired=dam.now) if goes(each) else each)
     dam.command(Configure, config=retired)
     assert [(change.id, change.state) for change in of(rule, dam.changes)] == [(alarm.id, "cleared")]
     assert f"{alarm.point} is retired from" in of(rule, dam.changes)[0].message

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from damstream.cli.plan import _planned
 from damstream.clock import DAY, HOUR, MINUTE, SECOND, to_datetime
 from damstream.engine import derivation
 from damstream.formulas.language import quoted
 from damstream.formulas.record import with_derived
 from damstream.simulate import END, Fault, simulate
-from damstream.types.commands import Configure, Reinstate, Void
+from damstream.types.commands import Configure, Reinstate, ReturnToService, TakeOutOfService, Void
 from damstream.types.readings import Outcome, Readings, Status
 from damstream.types.site import Bounds, Calibration, Feed, Load, Point
 from tests.alarms.timeline import DRY, START, Timeline, level, point, site_of
@@ -58,6 +59,25 @@ def test_a_scan_that_lacks_a_point_has_no_reading_until_that_comes():
     assert record(dam) == [1, -99]
     dam.read(MINUTE, taken=START + 2 * HOUR, B=0)
     assert (record(dam), dam.told()) == ([1, 9, -99], ["limit D raised critical", "limit D cleared"])
+
+
+def test_an_input_that_is_out_of_service_is_not_used():
+    dam = dam_with("A - B", limit=Bounds(critical_high=5))
+    dam.read(A=1, B=0)
+    dam.act(TakeOutOfService, point="A")
+    dam.series(HOUR, A=[99, 98], B=[0, 0])
+    dam.act(ReturnToService, point="A")
+    dam.read(HOUR, A=2, B=0)
+    assert (record(dam), dam.told()) == ([1, 2], [])
+    change(dam, "D", formula="A - B + 1")
+    dam.settle()
+    assert record(dam) == [2, 3]
+
+
+def test_a_plan_of_a_gauge_plans_the_level_that_it_gives(tmp_path):
+    site = site_of(level(formula="G + 200"), Load(id="G", role="gauge"), point("D", formula="2 * G"))
+    (plan := tmp_path / "plan.csv").write_text("time,G\n2030-01-01,5\n")
+    assert {id: values[0][1] for id, values in _planned(site, (plan,)).items()} == {"G": 5, "H": 205}
 
 
 def test_a_load_that_is_read_less_often_is_carried_but_not_for_long():

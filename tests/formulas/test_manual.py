@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import damstream
 from damstream.cli.export import command as export
+from damstream.clock import MINUTE
 from damstream.site.file import parse_site
 from tests.alarms.timeline import Timeline
 from tests.pages import DOCS, blocks
@@ -43,6 +44,7 @@ def test_the_alarm_is_worded_as_shown():
     dam = Timeline(parse_site(SITE), now=np.datetime64("2024-02-29", "us").astype(int).item())
     dam.read(Level=220)
     dam.read(**{"PZ1": 206, "PZ-2": 200})
+    dam.wait(MINUTE)
     assert dam.last.message == blocks("formulas.md", "text")[0].strip()
 
 

@@ -95,7 +95,8 @@ class Rejudging:
                     continue
                 if not before or not alarm or (alarm.since > before.raised and _may_differ(before, alarm, change)):
                     missed = self._missed(rule, before, episodes, change)
-                    if before and not self._end(rule, before, episodes, change, now):
+                    goes_on = before and alarm and not episodes and self._goes_on(rule, channel, before, alarm)
+                    if before and not goes_on and not self._end(rule, before, episodes, change, now):
                         relieved.add(id)
                     for episode, end in missed:
                         self._ledger.restate(rule, episode, episode.since)
@@ -105,6 +106,12 @@ class Rejudging:
                 if alarm:
                     self._bring_into_line(rule, alarm, change)
         return relieved, unchanged
+
+    def _goes_on(self, rule: ChannelRule, channel: int, before: Alarm, found: Alarm) -> bool:
+        """A level that always comes late moves the start of a formula's breach with each scan. It stays one alarm."""
+        settings = self._context.site.channels[channel]
+        has_formula = settings.formula is not None or bool(settings.limit.formulas)
+        return rule.name == "limit" and has_formula and before.level == found.level
 
     def _install(self, kind: type[ChannelRule], alarms: Iterable[Alarm]) -> None:
         names, ids = {rule.name for rule in self._rules if isinstance(rule, kind)}, set(self._ids)

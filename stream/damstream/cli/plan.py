@@ -40,15 +40,21 @@ def command(site_file: Path, files: tuple[Path, ...], withdraw: bool, client: "C
 
 
 def _planned(site: "Site", files: tuple[Path, ...]) -> dict[str, list[tuple[datetime, float]]]:
+    import numpy as np
+
+    from damstream.formulas.record import with_derived
     from damstream.formulas.resolving import without_formulas
-    from damstream.types.readings import Status
+    from damstream.types.readings import Readings, Status
 
     readings, rejected, *_ = read_and_report(without_formulas(site), files, clock.FOREVER)
     if rejected:  # a plan with a hole in it is another plan
         raise InputError("the plan has rows that cannot be read. Nothing was sent")
     if (points := readings.channel[readings.channel >= len(site.loads)]).size:
         raise InputError(f"{site.channels[points[0]].id} is a point, and only loads can be planned; leave it out")
-    readings = readings.take(readings.status == Status.MEASURED)
+    given = readings.take(readings.status == Status.MEASURED)
+    made = with_derived(site, given)  # a level that is worked out from a gauge follows the gauge's plan
+    wanted = (made.channel < len(site.loads)) & (made.status == Status.MEASURED) & ~np.isin(made.channel, given.channel)
+    readings = Readings.join([given, made.take(wanted)])
     if not 0 < readings.size <= _MOST_VALUES:
         raise InputError(f"the plan has {readings.size:,} values; give 1 to {_MOST_VALUES:,}. One a day is enough")
     loads: dict[str, list[tuple[datetime, float]]] = {}

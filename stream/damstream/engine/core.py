@@ -122,11 +122,8 @@ class Engine:
         self.site = site
         self._pipeline = pipeline = Pipeline(site, self._state, self.status, self._archived, version)
         self._derivation = Derivation(pipeline, pipeline.inputs, self._take_all) if pipeline.inputs else None
-        self._windows, self._join, self._rewinds = (
-            pipeline.windows,
-            pipeline.join,
-            RewindQueue(pipeline, self._derivation),
-        )
+        self._windows, self._join = pipeline.windows, pipeline.join
+        self._rewinds = RewindQueue(pipeline, self._derivation)
         self.alarms: SiteAlarms = pipeline.alarms
         self._outlooks = Outlooks(site, self._state)
         self._adoption = Adoption(pipeline, self._rewinds)

@@ -72,10 +72,13 @@ class Derivation:
         if uses[-1] > _MOST_USES:
             changes = np.flatnonzero(np.diff(entries["time"])) + 1
             cuts[1:1] = changes[np.diff(uses[changes] // _MOST_USES, prepend=0) > 0].tolist()
+        out_of_service = self._pipeline.alarms.on_arrival["shared"]["out_of_service"]
         for start, end in pairwise(cuts):
             merged, place = entries[start:end], np.arange(end - start)
+            self._inputs.flag(merged, out_of_service)
             for tier in self._tiers:
                 merged, moved_to = self._with_derived(tier, merged, now, history)
+                self._inputs.flag(merged, out_of_service)
                 place = moved_to[place]
             if self._pipeline.limits:
                 self._pipeline.limits.follow(merged, now, history)
@@ -86,10 +89,8 @@ class Derivation:
 
     def _with_derived(self, tier: Tier, entries: Records, now: int, history: bool) -> tuple[Records, Indices]:
         """The entries with a tier's derived readings among them, and where each of the entries now is."""
-        recent, (counted, columns) = (
-            _opaque(self._recent).copy().view(self._recent.dtype),
-            self._inputs.columns(entries),
-        )
+        recent = _opaque(self._recent).copy().view(self._recent.dtype)
+        counted, columns = self._inputs.columns(entries)
         pairs = tier.pair(recent, *columns)
         self._recent["dated"], self._recent["paired"] = recent["dated"], recent["paired"]
         kept = self._set_aside(tier, pairs, now)

@@ -11,6 +11,7 @@ from damstream.formulas.columns import InputValues
 from damstream.formulas.pairing import NO_READINGS, RECENT, note
 from damstream.formulas.resolving import resolve
 from damstream.state import Records, State
+from damstream.types.flags import HISTORY, LATE, OUT_OF_SERVICE
 from damstream.types.site import Site
 
 ALTERING = 0xFF & ~(ADDED | LOAD | MODEL)  # marks that may take a reading out of a channel's record, or change it
@@ -25,8 +26,15 @@ class FormulaInputs:
         self.recent[self.recent["time"] == self.recent["previous"]] = NO_READINGS  # the rows of a new table are zeros
 
     def values(self, rows: Records) -> tuple[Floats, Mask]:
-        """See `InputValues.of`."""
-        return self._values.of(rows["channel"], rows["value"], rows["status"])
+        """See `InputValues.of`. What a channel reads while it is out of service does not count."""
+        value, counts = self._values.of(rows["channel"], rows["value"], rows["status"])
+        return value, counts & (rows["flags"] & (OUT_OF_SERVICE | LATE | HISTORY) != OUT_OF_SERVICE)
+
+    def flag(self, entries: Records, out_of_service: Mask) -> None:
+        """Flag the entries in time order of channels that are out of service. Screening would do so too late."""
+        if np.count_nonzero(flagged := out_of_service[entries["channel"]]):
+            heads = self._windows.heads[entries["channel"]]
+            entries["flags"][flagged & (entries["time"] > heads["read_at"]) & ~heads["held"]] |= OUT_OF_SERVICE
 
     def columns(self, rows: Records) -> tuple[Indices, tuple[np.ndarray, Indices, Floats]]:
         """Which of the rows count as readings; and their channels, times and values."""

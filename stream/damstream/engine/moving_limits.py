@@ -14,6 +14,7 @@ from damstream.alarms.settings import LimitInForce
 from damstream.clock import DAY, FOREVER, NEVER
 from damstream.engine.archived import Archived, count_up_to, in_force
 from damstream.engine.formula_inputs import ALTERING, FormulaInputs
+from damstream.engine.limit_waits import LimitWaits
 from damstream.engine.marks import LOAD, Marks
 from damstream.formulas.columns import FormulaColumns, spans
 from damstream.state import Records, State
@@ -28,8 +29,9 @@ class MovingLimits:
     """A *point* here is a channel with such a bound, even if it is a load."""
 
     def __init__(
-        self, state: State, inputs: FormulaInputs, alarms: SiteAlarms, marks: Marks, archived: Archived
+        self, state: State, inputs: FormulaInputs, alarms: SiteAlarms, marks: Marks, archived: Archived, wait: int
     ) -> None:
+        self.waits, self._may_wait = LimitWaits(state, marks, wait), False  # only readings that are arriving may
         self._inputs, self._alarms, self._marks, self._archived = inputs, alarms, marks, archived
         self._recent, channels = inputs.recent, len(inputs.recent)
         self._bounds = {name: FormulaColumns(each, channels) for name, each in inputs.formulas.bounds.items()}
@@ -51,17 +53,38 @@ class MovingLimits:
             return self._alarms.screen(readings, flags, now)
         channel = readings.channel[rows].astype(np.int64)
         limits = self._at(channel, readings.time[rows])
-        self._alarms.screen(readings, flags, now, (rows, limits))
+        given = self._limits_meanwhile(readings.take(rows), flags[rows], limits, now) if self._may_wait else limits
+        self._alarms.screen(readings, flags, now, (rows, given))
         latest = (flags[rows] & LATE == 0) & (readings.status[rows] != Status.NOT_READ)
         return self._keep(channel[latest], limits[latest])
 
+    def _limits_meanwhile(self, readings: Readings, flags: np.ndarray, limits: Records, now: int) -> Records:
+        """A latest reading waits if an earlier scan's input would change its alarm. Only fixed bounds apply to it."""
+        points = readings.channel.astype(np.int64)
+        if not (waits := self._lacks_input(points, limits)).any():
+            return limits
+        waits &= (readings.time == self._recent["time"][points]) & (flags & LATE == 0) & np.isfinite(readings.value)
+        waits &= self._levels(points, limits, readings.value) != self._alarms.rule(Limit).levels[points]
+        self.waits.begin(points[waits], readings.time[waits], now)
+        given = limits.copy()
+        given["limit"][waits], given["basis"]["unknown"][waits] = self._fixed["limit"][points[waits]], True
+        return given
+
+    def _lacks_input(self, points: Indices, limits: Records) -> Mask:
+        """Whether the limits of these points' latest readings have an input that was last read before their scan."""
+        gap = limits["time"] - self._recent["previous"][points]
+        read_at = np.maximum(limits["basis"]["read_at"], self._recent["time"][limits["basis"]["input"]])
+        return limits["time"] - read_at > np.minimum(gap // 2, SAME_SCAN)
+
     def read_for(self, rows: Records) -> None:
         """Read what a rewind needs for these readings."""
+        self._may_wait = False
         if len(rows := rows[self._moves[rows["channel"]]]):
             self._record = self._archived_since(self._inputs_of(rows["channel"]), int(rows["time"].min()))
 
     def follow(self, entries: Records, now: int, history: bool) -> None:
         """See entries that are about to be taken in, and judge again the earlier readings that they bear on."""
+        self._may_wait = bool(self.waits.wait) and self._archived.whole and not history
         value, counts = self._inputs.values(entries)
         counts = counts & ((self.uses > 1) | self._moves)[entries["channel"]]
         new = _readings(entries["channel"][counts], entries["time"][counts], value[counts], 1)
@@ -85,7 +108,9 @@ class MovingLimits:
         if len(judged):
             self._judge_again(judged, reach[judged], now)
         if not history:
-            self._watch(np.append(channel[own], self._point[link]), np.append(time[own], time[row]), now)
+            self._watch(
+                np.append(channel[own], self._point[link]), np.append(time[own], time[row]), now, self._may_wait
+            )
 
     def begin(self, now: int) -> None:
         """The site file has changed."""
@@ -119,10 +144,13 @@ class MovingLimits:
         near = (self._levels(points, limits, recent["value"], DEADBAND) != 0) | ~np.isfinite(recent["value"])
         doubtful = (near | (self._alarms.rule(Limit).levels[points] != 0)) & (limits != self._latest[points])
         self._keep(points, limits)
-        if (again := doubtful | (recent["previous"] >= since)).any() and self._archived.whole:
+        lacking = self._lacks_input(points, limits)
+        self.waits.end(points[~lacking], now)
+        again = (doubtful & ~self.waits.has(points)) | (recent["previous"] >= since)
+        if again.any() and self._archived.whole:
             self._marks.add(points[again], since[again], FOREVER, LOAD, now)
 
-    def _watch(self, points: Indices, time: Indices, now: int) -> None:
+    def _watch(self, points: Indices, time: Indices, now: int, may_wait: bool = False) -> None:
         """At these times, tell whether each point's bounds have no value, or have moved past its latest reading."""
         newest = self._recent["time"].copy()
         np.maximum.at(newest, self._point, self._recent["time"][self._input])
@@ -143,14 +171,17 @@ class MovingLimits:
         kept = self._latest["time"][points] == read["time"]
         own[kept] = self._latest[points[kept]]
         level, judged = (self._levels(points, limits, read["value"]) for limits in (present, own))
+        first_scan = (own["basis"]["read_at"] == NEVER) & ~np.isin(points, no_limit.channels) & may_wait
+        self.waits.begin(points[first_scan], read["time"][first_scan], now)
+        unknown = own["basis"]["unknown"] & ~first_scan
         for row, (point, when) in enumerate(zip(points.tolist(), time.tolist(), strict=True)):
-            no_limit.follow(point, no_limit.CAUSE if own["basis"]["unknown"][row] else None, when)
+            no_limit.follow(point, no_limit.CAUSE if unknown[row] else None, when)
             if near[row] and abs(level[row]) > abs(judged[row]):
                 moved.suspect(
                     point, int(level[row]), present[row], read["time"].item(row), read["value"].item(row), now
                 )
             elif abs(near[row]) <= abs(judged[row]):
-                moved.follow(point, None, when)
+                moved.relieve(point, read["time"].item(row), when)
 
     def _levels(self, points: Indices, limits: Records, value: Floats, deadband: float = 0) -> Indices:
         margin = deadband * self._alarms.on_arrival["shared"]["usual_change"][points].astype(float)

@@ -4,7 +4,7 @@ import numpy as np
 
 from dammodels.data import Indices
 from damstream.alarms import Scored, SiteAlarms
-from damstream.clock import DAY, FOREVER, NEVER
+from damstream.clock import DAY, FOREVER, NEVER, duration
 from damstream.engine import accounting, batches, rings
 from damstream.engine.archived import Archived
 from damstream.engine.checkpoints import Checkpoints
@@ -40,7 +40,8 @@ class Pipeline:
         self.inputs = FormulaInputs(site, state, self.windows, self.marks, archived) if site.has_formulas else None
         self.limits = None
         if self.inputs and self.inputs.formulas.bounds:
-            self.limits = MovingLimits(state, self.inputs, self.alarms, self.marks, archived)
+            wait = duration(site.model.load_wait)
+            self.limits = MovingLimits(state, self.inputs, self.alarms, self.marks, archived, wait)
         self.screen = (self.limits or self.alarms).screen
         self.snapshot_dtype = np.dtype(
             [

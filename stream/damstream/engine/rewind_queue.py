@@ -80,11 +80,14 @@ class RewindQueue:
         return max(_until_marked(heads["read_at"].copy(), self._marks.rows["why"] & OWN != 0, entries), 1)
 
     def next_tick(self) -> int:
-        status = self._status
-        return min(status.rewind_at, status.next_refit_request if status.refit_wanted else FOREVER)
+        status, limits = self._status, self._pipeline.limits
+        due = min(status.rewind_at, status.next_refit_request if status.refit_wanted else FOREVER)
+        return min(due, limits.waits.next_deadline) if limits else due
 
     def run_small(self, now: int, out: Output) -> None:
         self._request_refit(now)
+        if self._pipeline.limits:
+            self._pipeline.limits.waits.expire(now)
         if self._status.rewind_at == FOREVER:
             return
         self.rework(now, out, _SMALL // 2)
@@ -121,6 +124,8 @@ class RewindQueue:
                 self._rewind(starts, rows, now, out)
 
     def settle(self, now: int, out: Output) -> None:
+        if self._pipeline.limits:
+            self._pipeline.limits.waits.expire(now, every=True)
         self.rework(now, out, ALL)
         while self._marks.pending:
             self._rewind(self._cheapest(self._ready(None), _JOB, at_least=1), None, now, out)

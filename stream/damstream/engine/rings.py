@@ -57,13 +57,17 @@ def _search(raw: Memory, channel: int, head: Cell, time: int) -> int:
 
 @compiled()
 def time_before(heads: Records, raw: Memory, channel: Indices, time: Indices, readings: int) -> Indices:
-    """The time of each channel's reading that is this many before its `time`; NEVER if its ring has no such."""
+    """The time of each channel's reading in service that is this many before its `time`; NEVER if its ring has none."""
     found = np.full(len(time), NEVER)
     for i, c in enumerate(channel):
         head = heads[c]
-        serial = _search(raw, c, head, time[i] - 1) + 1 - readings
-        if serial >= max(0, head.count - head.size):
-            found[i] = peek(raw, c, serial % head.size).time
+        left = readings
+        for serial in range(_search(raw, c, head, time[i] - 1), max(0, head.count - head.size) - 1, -1):
+            reading = peek(raw, c, serial % head.size)
+            left -= reading.flags & OUT_OF_SERVICE == 0
+            if not left:
+                found[i] = reading.time
+                break
     return found
 
 

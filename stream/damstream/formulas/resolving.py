@@ -2,6 +2,7 @@
 
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import structs
@@ -76,7 +77,14 @@ def check_formulas(site: Site) -> None:
             )
         if channel.formula is not None and not duration(channel.within):
             raise InputError(f"{_named(site, number)}: `within` must be longer than zero")
-    resolve(site)
+    formulas = resolve(site)
+    for formula in chain(*formulas.tiers, *formulas.bounds.values()):
+        for input in (site.channels[number] for number in formula.inputs):
+            if input.retired < site.channels[formula.channel].retired:  # a bound would stay at its last value for ever
+                raise InputError(
+                    f"{_named(site, formula.channel)}: a formula needs {input.id}, which is retired; "
+                    "retire both by the same date, or name another input"
+                )
 
 
 def without_formulas(site: Site) -> Site:

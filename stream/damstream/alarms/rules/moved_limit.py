@@ -8,7 +8,9 @@ from damstream.alarms.ledger import Finding
 from damstream.alarms.of_formulas import FormulaRule
 from damstream.alarms.rule import Context
 from damstream.alarms.wording import amount, when
-from damstream.clock import FOREVER, duration
+from damstream.clock import DAY, FOREVER, HOUR, duration
+
+_SOON = 6 * HOUR  # nobody would read a point by hand before a reading that is due this soon
 
 
 class _Waiting(Struct):
@@ -19,7 +21,7 @@ class _Waiting(Struct):
 
 
 class MovedLimit(FormulaRule):
-    """It waits for `load_wait` before it is raised, as the point's own reading may be in the next message."""
+    """It waits before it is raised, as the point's own reading may be in the next message, or be due soon."""
 
     name, kind = "moved_limit", "limit"
     advice = "Read it now, as its last reading may be out of date."
@@ -28,6 +30,7 @@ class MovedLimit(FormulaRule):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._waiting = {each.point: each for each in context.state.get("moved_limits", list[_Waiting]) or []}
+        self._due = min((each.due for each in self._waiting.values()), default=FOREVER)  # none is due earlier
 
     @property
     def channels(self) -> list[int]:
@@ -43,8 +46,18 @@ class MovedLimit(FormulaRule):
             f"{beyond(settings, bounds_of(limits['limit']), level)}: the limit has moved."
         )
         finding = Finding(int(limits["time"]), message, value, 0.0, self.region(channel))
-        self._waiting[settings.id] = _Waiting(settings.id, now + duration(self.site.model.load_wait), read_at, finding)
+        cadence = self.context.settings["cadence"][channel] or self.context.on_arrival["shared"]["cadence"][channel]
+        until_overdue = read_at + int(1.25 * cadence) - finding.time
+        due = now + max(duration(self.site.model.load_wait), until_overdue if until_overdue <= _SOON else 0)
+        self._waiting[settings.id], self._due = _Waiting(settings.id, due, read_at, finding), min(self._due, due)
+        self._save()
         self.tick(now)
+
+    def relieve(self, channel: int, read_at: int, time: int) -> None:
+        """The limits of `time` allow the latest reading. A warning lasts a day, or waves would make it flap."""
+        alarm = self.ledger.get(self, self.site.channels[channel].id)
+        if not (alarm and alarm.since == read_at and alarm.reported < time < alarm.reported + DAY):
+            self.follow(channel, None, time)
 
     def follow(self, channel: int, cause: str | None, time: int) -> None:
         if self._waiting.pop(self.site.channels[channel].id, None):
@@ -59,14 +72,17 @@ class MovedLimit(FormulaRule):
         super().follow_site(now)
 
     def next_tick(self) -> int:
-        return next(iter(self._waiting.values())).due if self._waiting else FOREVER
+        return self._due
 
     def tick(self, now: int) -> None:
-        while self.next_tick() <= now:
-            each = self._waiting.pop(next(iter(self._waiting)))
+        if now < self._due:
+            return
+        for each in [each for each in self._waiting.values() if each.due <= now]:
+            del self._waiting[each.point]
             each.finding.expected = np.nan  # which JSON could not have kept
             if self.watches(self.site.index[each.point]):
                 self.ledger.report(self, each.point, 1, each.since, each.finding)
+        self._due = min((each.due for each in self._waiting.values()), default=FOREVER)
         self._save()
 
     def _save(self) -> None:
