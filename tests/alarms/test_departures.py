@@ -181,7 +181,7 @@ def test_taking_a_point_out_of_service_does_not_make_its_departure_normal(dam):
     dam.live(spoiled(0.6), ONSET + 50 * DAY)
     assert dam.standing == []
     latest = dam.engine.latest()[FIRST]
-    assert latest["value"] - latest["expected"] > 0.6 * HEALTHY.spread[0]
+    assert latest["value"] - latest["expected"] == pytest.approx(0.6 * HEALTHY.spread[0], rel=0.15)
 
 
 def dry_from(start, end=END):

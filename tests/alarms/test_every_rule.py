@@ -225,7 +225,12 @@ def test_an_alarm_is_left_as_it_is_by_a_correction_that_is_taken_back(in_alarm, 
     old = readings.take((readings.time // DAY == dam.now // DAY - age - 1) & (readings.status == Status.MEASURED))
     dam.step(Readings.join([old._replace(value=old.value + 1e-9), old]))
     dam.settle()
-    assert alarm in dam.engine.alarms.standing()
+    if (rule.name, age) == ("drift", 100):  # those days are judged again by a later baseline, which may see it sooner
+        (again,) = of(rule, dam.engine.alarms.standing())
+        assert (again.id, again.level) == (alarm.id, alarm.level)
+        assert again.time <= alarm.time
+    else:
+        assert alarm in dam.engine.alarms.standing()
 
 
 def test_history_raises_nothing(record):

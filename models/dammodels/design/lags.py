@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices, Records
 from dammodels.design.normals import IMPLAUSIBLE, impute, is_spike
+from dammodels.design.soil import USUAL_WETNESS, passing, wetness_after
 
 # A signal is one load, bent or raised to a power, then lagged. Signals are sorted by load.
 SIGNAL = np.dtype(
     [
         ("load", "i8"),
-        ("power", "i8"),  # 1 to 4, or 0: bent at the knot
+        ("power", "i8"),  # 1 to 4; 0: bent at the knot; or SOIL or RECHARGE
         ("knot", "f8"),
         ("rate", "f8"),  # the share of the way to the load that it goes in a day; 1 for no lag
         ("gain", "f8"),  # a long lag averages the weather's errors out: the share of them that is left
@@ -26,6 +27,9 @@ SIGNAL = np.dtype(
         ("rare", "f8"),  # the 98% quantile in the record: of a rain signal, or of |level - this lag of it|
     ]
 )
+# A SOIL signal is the soil's wetness, and is no term. Its `rate` is that of drying, its `knot` is the warmest day of
+# the year or NaN, and its `gain` is the wetness that a unit of rain adds. Its RECHARGE signals come next.
+SOIL, RECHARGE = -1, -2
 # How far a bend is rounded, in the load's scales. Beyond that it is straight, so it cannot run away in a flood.
 ROUNDING = 0.35
 
@@ -41,7 +45,7 @@ class Lags(NamedTuple):
 @compiled(inline="always")
 def shaped(signal: np.void, load: float) -> float:
     """The scaled load to the signal's power, or else bent: √((load - knot)² + ROUNDING²)."""
-    if signal["power"] == 1:
+    if signal["power"] == 1 or signal["power"] == RECHARGE:
         return load
     if signal["power"] == 0:
         return np.sqrt((load - signal["knot"]) ** 2 + ROUNDING**2)
@@ -56,14 +60,19 @@ def scaled(normal: np.void, value: float) -> float:
 
 
 @compiled(inline="always")
-def _step(signals: Records, first: int, last: int, now: Floats, load: float, sd: float) -> None:
+def _step(signals: Records, first: int, last: int, now: Floats, day: int, load: float, sd: float) -> None:
     """Move one load's signals on by a day. `now` is (2, signals), as a row of `Lags.signal`."""
+    passed = 1.0
     for s in range(first, last):
         signal = signals[s]
+        if signal["power"] == SOIL:
+            passed = passing(signal, now[0, s], load)
+            now[0, s] = wetness_after(signal, now[0, s], (1 - passed) * load, day)
+            continue
         target = shaped(signal, load)
-        now[0, s] += signal["rate"] * (target - now[0, s])
+        now[0, s] += signal["rate"] * (passed * target - now[0, s])
         if sd > 0:
-            now[1, s] += signal["rate"] * (signal["gain"] * (shaped(signal, load + sd) - target) - now[1, s])
+            now[1, s] += signal["rate"] * (passed * signal["gain"] * (shaped(signal, load + sd) - target) - now[1, s])
         elif now[1, s] != 0:
             now[1, s] = (1 - signal["rate"]) * now[1, s] if abs(now[1, s]) > 1e-4 else 0.0
 
@@ -89,7 +98,7 @@ def step_over_gap(
     for between in range(start + row, day):
         until = np.inf if np.isnan(load) else day - between
         filled, sd = impute(normal, float(between), between - read_on, read, until, load)
-        _step(signals, first, last, now, filled, sd)
+        _step(signals, first, last, now, between, filled, sd)
 
 
 @compiled()
@@ -99,6 +108,10 @@ def initialise(normals: Records, signals: Records, now: NDArray[np.float32]) -> 
         normal = normals[signals[s]["load"]]
         now[0, s] = shaped(signals[s], normal["mean"])
         now[1, s] = signals[s]["gain"] * (shaped(signals[s], normal["mean"] + normal["spread"]) - now[0, s])
+        if signals[s]["power"] == SOIL:
+            now[0, s], now[1, s] = USUAL_WETNESS, 0.0
+        elif signals[s]["power"] == RECHARGE:
+            now[0, s] *= passing(signals[s], USUAL_WETNESS, 0.0)
 
 
 @compiled()
@@ -139,7 +152,7 @@ def run(
                 if day - read_on > 1:
                     step_over_gap(normal, signals, first, last, now, start, history, read_on, read, day, load)
                 earlier_on, earlier, read_on, read = read_on, read if read_on > -np.inf else np.nan, day, load
-            _step(signals, first, last, now, load, sd)
+            _step(signals, first, last, now, day, load, sd)
             for s in range(first, last):
                 history[row + 1, 0, s], history[row + 1, 1, s] = now[0, s], now[1, s]
             reads[row + 1, column, 0], reads[row + 1, column, 1] = read_on, read

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices, Records
-from dammodels.design.lags import scaled, shaped, step_over_gap
+from dammodels.design.lags import SOIL, scaled, shaped, step_over_gap
 from dammodels.design.normals import impute
+from dammodels.design.soil import passing
 
 ONE, TIME, LOG_TIME, SINE, COSINE, SINE2, COSINE2, CLOCKS = range(8)  # factors of time; the signals follow them
 # A moment's conditions: some term is uncertain; a load is overdue; it has rained more than ever in the record.
@@ -94,8 +95,14 @@ def fill(
                 for s in range(first, last):
                     fast = max(fast, abs(load - now[0, s]) - signals[s]["rare"])
                 sd += FAST_LEVEL_SD * fast
+            passed = 1.0
             for s in range(first, last):
-                factor, error = _respond(signals[s], normal["is_rain"] > 0, now[0, s], now[1, s], load, sd, elapsed)
+                if signals[s]["power"] == SOIL:
+                    passed = passing(signals[s], now[0, s], load)
+                    continue
+                factor, error = _respond(
+                    signals[s], normal["is_rain"] > 0, now[0, s], now[1, s], passed * load, passed * sd, elapsed
+                )
                 if normal["is_rain"]:
                     error += RARE_RAIN_SD * max(factor - signals[s]["rare"], 0.0)
                 excess = factor - signals[s]["ceiling"]

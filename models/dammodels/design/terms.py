@@ -7,19 +7,21 @@ import numpy as np
 from dammodels import hst
 from dammodels.data import Loads
 from dammodels.design.basis import TERM, Basis, Component
-from dammodels.design.lags import SIGNAL
+from dammodels.design.lags import RECHARGE, SIGNAL, SOIL
 from dammodels.design.matrix import CLOCKS, COSINE, COSINE2, LOG_TIME, ONE, SINE, SINE2, TIME
 from dammodels.design.normals import RAIN, TEMPERATURE, YEAR, normals_of
+from dammodels.design.soil import DRYING_DAYS, HELD_DAYS
 
 # Time constants in days. They are close enough for a mixture of two to stand for any between them.
-LEVEL_LAGS = (1.5, 4, 10, 25, 60, 150, 400)
+LEVEL_LAGS = (2, 6, 20, 60, 200)
 BENT_LAGS = (5, 20, 80)
-TEMPERATURE_LAGS = (0, 1.5, 4, 10, 25, 60, 150)
+TEMPERATURE_LAGS = (0, 3, 10, 30, 100)
 CROSS_LAGS = (10, 60)
-RAIN_LAGS = (1.5, 4, 12, 40, 120)
+RAIN_LAGS = (2, 5, 15, 50)
+RECHARGE_LAGS = (4, 12, 40, 120)
 OTHER_LAGS = (0, 4, 25, 100)
 # Where the level curve may bend, in scales from the middle of the range, which runs from about -2 to 2.
-KNOTS = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5)
+KNOTS = (-1.5, -0.75, 0.0, 0.75, 1.5)
 LAGGED_KNOTS = (-1.5, -0.5, 0.5, 1.5)
 CROSS_KNOTS = (-1.0, 0.5)
 # Rain beyond this quantile of the record is rare, and so is such a move of the level within so many days.
@@ -40,11 +42,12 @@ class Block(IntEnum):
     RAIN = 10
     OTHER = 11
     LEVEL_TREND = 12
+    RECHARGE = 13
 
 
 # A coefficient's prior variance, when the point's readings and the loads all have a spread of about 1.
 PRIOR_VARIANCE = {
-    Block.TREND: 0.0015,
+    Block.TREND: 0.0005,
     Block.SEASON: 0.01,
     Block.HALF_YEAR: 0.001,
     Block.LEVEL: 0.3,
@@ -55,6 +58,7 @@ PRIOR_VARIANCE = {
     Block.TEMPERATURE: 0.05,
     Block.LEVEL_TEMPERATURE: 0.001,
     Block.RAIN: 0.03,
+    Block.RECHARGE: 0.15,
     Block.OTHER: 0.02,
     Block.LEVEL_TREND: 0.0002,
 }
@@ -124,7 +128,7 @@ def default_basis(loads: Loads, last_reading: float) -> Basis:
                     crossed = (builder.signal(load, lag) for lag in CROSS_LAGS)
                     builder.add(Component.THERMAL, Block.LEVEL_TEMPERATURE, *crossed, times=wetted)
         elif role == RAIN:
-            builder.add(Component.RAIN, Block.RAIN, *(builder.signal(load, lag) for lag in RAIN_LAGS))
+            _add_rain(builder, load)
         else:
             component = Component.THERMAL if "temperature" in role else Component.HYDROSTATIC
             builder.add(component, Block.OTHER, *(builder.signal(load, lag) for lag in OTHER_LAGS))
@@ -145,6 +149,16 @@ def _mark_extremes(basis: Basis, loads: Loads, roles: dict[str, int]) -> None:
         level, trailing = straight & (signals["rate"] == 1), straight & (signals["rate"] > 1 / FAST_DAYS)
         signals["rare"][trailing] = np.quantile(np.abs(course[:, level] - course[:, trailing]), RARE, axis=0)
         signals["rare"][level] = np.inf
+
+
+def _add_rain(builder: _BasisBuilder, load: int) -> None:
+    builder.add(Component.RAIN, Block.RAIN, *(builder.signal(load, lag) for lag in RAIN_LAGS))
+    warmest, mean = np.nan, max(builder.normals[load]["mean"], 0.01)
+    if TEMPERATURE in builder.roles:
+        air = builder.normals[builder.roles[TEMPERATURE]]
+        warmest = np.arctan2(air["sine"], air["cosine"]) * YEAR / (2 * np.pi)
+    builder.signals.append((load, SOIL, warmest, 1 / DRYING_DAYS, 1 / (HELD_DAYS * mean), np.inf, np.inf))
+    builder.add(Component.RAIN, Block.RECHARGE, *(builder.signal(load, lag, power=RECHARGE) for lag in RECHARGE_LAGS))
 
 
 def _add_level(builder: _BasisBuilder, load: int) -> None:

@@ -1,16 +1,19 @@
 """Gather points' models into a `Forecaster`, in the points' own units and with everything that widens a band."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from dammodels import hst
 from dammodels.data import Floats, Indices
+from dammodels.design.basis import Component
+from dammodels.design.matrix import LOG_TIME
 from dammodels.fit import daily_cycle
 from dammodels.fit.inputs import PointData, SiteData
-from dammodels.fit.results import MonthsAheadModel, PointModel
+from dammodels.fit.results import LATEST_BLOCKS, MonthsAheadModel, PointModel
 from dammodels.forecast.forecaster import Forecaster, Tensors
-from dammodels.forecast.parameters import BASELINE, BREAKS, EXPECTED, NEXT
+from dammodels.forecast.parameters import BASELINE, BREAKS, EXPECTED, HANDOVER_DAYS, NEXT
 from dammodels.statespace.model import rescaled
 
 # A point is young until it has seen every season, and this many days' readings.
@@ -22,14 +25,14 @@ SLOPE_SD, SPREAD_SD = 0.25, 0.6
 UNSEEN_BREAK = 10.0
 # A reading one step of its resolution away stays inside the band.
 RESOLUTION_SD = 0.6
-# Days in which the outlook passes from the filter to the months-ahead model.
-HANDOVER_DAYS = 60.0
 
 
 class Assembly:
     def __init__(self, site: SiteData, structure: str) -> None:
         self._site, self._structure = site, structure
         self._forecaster = Forecaster.blank(site.basis, len(site.facts.quantity))
+        self._irreversible = site.basis.terms["component"] == Component.IRREVERSIBLE
+        self._straight = LOG_TIME not in site.basis.terms["first"]  # the paper's model has a curve of its own
 
     @property
     def tables(self) -> tuple[np.ndarray, ...]:
@@ -44,10 +47,9 @@ class Assembly:
         kept["young"] = time[-1] - time[0] < YOUNG_DAYS or len(time) < YOUNG_ROWS or data.unseen_break
         kept["noise"] = rescaled(model.next_reading.noise, scale**2)
         kept["damping"], kept["jump_share"] = model.next_reading.damping, model.next_reading.jump_share
-        kept["trend"], kept["trend_sd"] = scale * model.trend[0], scale * model.trend[1]
+        kept["trend"], kept["trend_sd"] = scale * model.trend.rate, scale * model.trend.sd
         kept["rmse"], kept["hst_rmse"] = self._held_out_errors(data, model)
-        if data.daily.regime[0] < data.daily.regime[-1]:
-            kept["break_time"], kept["break_step"] = _breaks(data, model.expected.coefficients)
+        self._add_line(point, data, model)
         self._add_curve(point, EXPECTED, data, model.expected)
         self._add_curve(point, BASELINE, data, model.baseline)
 
@@ -76,7 +78,7 @@ class Assembly:
 
     def _held_out_errors(self, data: PointData, model: PointModel) -> tuple[float, float]:
         """The rms errors of the model and of least-squares HST on the latest blocks, before which HST has most rows."""
-        held_out = model.expected.held_out[-3:]
+        held_out = model.expected.held_out[-LATEST_BLOCKS:]
         if not held_out:
             return model.errors
         daily, blocks = data.daily, [rows for rows, _ in held_out]
@@ -104,12 +106,19 @@ class Assembly:
         level = self._site.design.level[data.daily.moment[: curve.rows]]
         kept["lowest"], kept["highest"] = level.min(), level.max()
 
-
-def _breaks(data: PointData, coefficients: Floats) -> tuple[Floats, Floats]:
-    """When each of the latest regimes began, and by how much the point's offset stepped then."""
-    times, steps, daily = np.zeros(BREAKS), np.zeros(BREAKS), data.daily
-    firsts = np.flatnonzero(daily.regime[1:] != daily.regime[:-1]) + 1
-    residuals = np.split(data.scale * daily.residual(coefficients) + data.centres[daily.regime], firsts)
-    moved, count = np.diff([np.median(residual) for residual in residuals]), min(len(firsts), BREAKS)
-    times[:count], steps[:count] = daily.time[firsts[-count:]], moved[-count:]
-    return times, steps
+    def _add_line(self, point: int, data: PointData, model: PointModel) -> None:
+        """Lay the trend line through the readings, less the loads' effects, with a median of its own between steps."""
+        kept, daily, basis, expected = self._forecaster.points[point], data.daily, self._site.basis, model.expected
+        line = expected.coefficients.copy()
+        if self._straight:
+            line[self._irreversible] = 0.0
+            line[0], kept["line_end"] = model.trend.rate, daily.time[-1]
+        steps = model.trend.steps.tolist()
+        residual = data.scale * daily.residual(line) + data.centres[daily.regime]
+        levels = [np.sort(residual[a:b])[(b - a) // 2] for a, b in pairwise([0, *steps, len(residual)])]
+        if steps := steps[-BREAKS:]:
+            kept["break_time"][: len(steps)] = daily.time[steps]
+            kept["break_step"][: len(steps)] = np.diff(levels)[-BREAKS:]
+        origin, year = basis.calendar
+        tilt = (line[0] - expected.coefficients[0]) * (expected.end - origin) / year
+        kept["line_gap"] = levels[-1] - data.centre + data.scale * (tilt - expected.offset[0])

@@ -32,12 +32,13 @@ class Facts(NamedTuple):
     swing: Floats  # the standard deviation of readings about their day's mean
     breaks: Sequence[Floats]  # times of accepted changes and re-zeroings: the offset is free from each
     baseline_until: Floats  # the baseline uses only the rows up to this time
+    drifted: Mask  # a drift has been accepted as normal, so the point is not expected to go back
 
     @classmethod
     def plain(cls, quantity: Sequence[str], region: Indices) -> "Facts":
         """For points with no breaks and no need of a baseline."""
         zeros = np.zeros(len(quantity))
-        return cls(quantity, region, zeros + np.nan, zeros, [np.empty(0)] * len(quantity), zeros + np.inf)
+        return cls(quantity, region, zeros + np.nan, zeros, [np.empty(0)] * len(quantity), zeros + np.inf, zeros > 0)
 
 
 class Daily(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 
 from dammodels.data import Floats
 from dammodels.fit.inputs import Daily, PointData, SiteData
-from dammodels.fit.results import PRIOR_JUMP_SHARE, MonthsAheadModel, NextReadingModel, PointModel, PointModels
+from dammodels.fit.results import PRIOR_JUMP_SHARE, MonthsAheadModel, NextReadingModel, PointModel, PointModels, Trend
 from dammodels.forecast.parameters import HORIZONS
 from dammodels.rcm import swamy
 from dammodels.statespace.model import rescaled
@@ -36,7 +36,8 @@ def _fit_group(members: list[PointData], baseline_rows: list[int]) -> list[Point
         beta, variance, design = expected.coefficients, expected.variance[0], _design(data.daily)
         rate = np.zeros(design.shape[1])
         rate[1:3] = 1, 1 / design[-1, 1]  # the derivative of c₁t + c₂ ln t, at the last reading
-        trend = float(rate[1:] @ beta), np.sqrt(variance) * np.linalg.norm(rate @ np.linalg.pinv(design))
+        sd = float(np.sqrt(variance) * np.linalg.norm(rate @ np.linalg.pinv(design)))
+        trend = Trend(float(rate[1:] @ beta), sd, np.flatnonzero(np.diff(data.daily.regime)) + 1)
         next_reading = NextReadingModel(beta, rescaled(NOISE, variance), 1.0, PRIOR_JUMP_SHARE)
         models.append(PointModel(expected, baseline, next_reading, trend))
     return models

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dammodels.data import Floats
+from dammodels.data import Floats, Indices
 from dammodels.fit.inputs import PointData
 
 # Until a point has shown some large innovations, this share of them is taken to be jumps and not outliers.
 PRIOR_JUMP_SHARE = 0.4
 
+# A model's error is judged on so many of the latest held-out blocks: before the others, it had too few rows.
+LATEST_BLOCKS = 3
 # Blocks of daily rows that a model did not see, each with the errors in forecasting it.
 HeldOut = list[tuple[slice, Floats]]
 
@@ -35,11 +37,17 @@ class NextReadingModel(NamedTuple):
     jump_share: float
 
 
+class Trend(NamedTuple):
+    rate: float  # a year
+    sd: float
+    steps: Indices  # the daily rows at which the offset stepped, breaks included, in order
+
+
 class PointModel(NamedTuple):
     expected: MonthsAheadModel
     baseline: MonthsAheadModel
     next_reading: NextReadingModel
-    trend: tuple[float, float]  # a year, and its standard deviation
+    trend: Trend
     # If no blocks were held out this time: the errors of the model and of HST when they last were, in the point's unit.
     errors: tuple[float, float] = np.nan, np.nan
 

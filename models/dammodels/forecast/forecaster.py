@@ -92,6 +92,10 @@ class Forecaster(NamedTuple):
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, NDArray[np.generic]]) -> "Forecaster":
+        count, stored = len(tensors["coefficients"]), tensors["points"]
+        points = np.zeros((count, POINT.itemsize), np.uint8)
+        points[:, : stored.size // max(count, 1)] = stored.reshape(count, stored.size // max(count, 1))
+        tensors = {**tensors, "points": points.ravel()}
         own = {name: np.array(tensor).view(_TABLES.get(name, tensor.dtype)) for name, tensor in tensors.items()}
         basis = Basis._make(own[name] for name in Basis._fields)
         tuning = {name.removeprefix(_TUNING): own[name] for name in sorted(own) if name.startswith(_TUNING)}
@@ -151,13 +155,18 @@ class Forecaster(NamedTuple):
     def parts(self, lags: Lags, moments: Moments, point: int) -> dict[str, Floats]:
         """A point's expected value at each moment, split into parts that sum to it: one for each `Component`.
 
-        The irreversible part includes the instrument's zero. Before a break, that is the zero which held at the time.
+        The irreversible part includes the instrument's zero. Up to the last reading fitted, it is the trend line.
         """
         terms = self.basis.design(lags, moments).terms * self.coefficients[point, EXPECTED]
         parts = {part.name.lower(): terms[:, self.basis.terms["component"] == part].sum(axis=1) for part in Component}
         record, curve = self.points[point], self.curves[point, EXPECTED]
         parts["thermal"] += np.interp(moments.time % 1, np.linspace(0, 1, HOURS), record["cycle"][EXPECTED])
         parts["irreversible"] += np.interp(np.abs(moments.time - curve["end"]), HORIZONS, curve["offset"])
+        if record["line_end"]:
+            origin, year = self.basis.calendar
+            at_end = curve["offset"][0] + self.coefficients[point, EXPECTED, 0] * (curve["end"] - origin) / year
+            line = at_end + record["line_gap"] + record["trend"] * (moments.time - curve["end"]) / year
+            parts["irreversible"] = np.where(moments.time <= record["line_end"], line, parts["irreversible"])
         parts["irreversible"] -= (moments.time[:, None] < record["break_time"]) @ record["break_step"]
         return parts if record["fitted"] else {name: np.full(len(terms), np.nan) for name in parts}
 

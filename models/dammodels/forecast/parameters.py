@@ -1,7 +1,7 @@
 """What a fitted model keeps of each point, as records that compiled loops can read and plain tensors can hold.
 
 Values are in the point's unit, and times in days. Model versions store the records as bytes, so the order and types
-of the fields are fixed.
+of the fields are fixed. `POINT` may grow at its end, where an older version reads as zeros.
 """
 
 from typing import NamedTuple
@@ -16,9 +16,11 @@ from dammodels.statespace.model import NOISE_WIDTH
 EXPECTED, BASELINE, NEXT = range(3)
 # Days after the last fitted reading at which a point's offset and variance are tabulated.
 HORIZONS = np.array([0.0, 7, 30, 90, 180, 365, 730, 1460])
+# Days in which a forecast passes from a filter, which follows the latest readings, to the model for the months ahead.
+HANDOVER_DAYS = 60.0
 # The daily cycle is tabulated every two hours, from midnight to midnight UTC.
 HOURS = 13
-# How many of its latest breaks a point keeps, to explain its past.
+# How many of its latest steps a point keeps, to explain its past.
 BREAKS = 8
 
 # A months-ahead model's offset and variance as curves over the horizons. There is one for EXPECTED and for BASELINE.
@@ -50,6 +52,8 @@ POINT = np.dtype(
         ("trend_sd", "f8"),
         ("rmse", "f8"),
         ("hst_rmse", "f8"),
+        ("line_end", "f8"),  # the time up to which the irreversible part is the trend line, or 0 for no line
+        ("line_gap", "f8"),  # how far the trend line lies above the irreversible part, at the end of EXPECTED
     ],
     align=True,
 )

@@ -13,6 +13,7 @@ class Past(Struct, omit_defaults=True):
     excluded: list[tuple[int, int]] = []
     breaks: list[int] = []
     accepted: int = NEVER  # the baseline may learn everything up to here
+    drifted: bool = False  # whether a drift has ever been accepted
 
 
 class FitRestrictions:
@@ -21,6 +22,7 @@ class FitRestrictions:
     def __init__(self, pasts: dict[str, Past], watermark: int) -> None:
         self.excluded = {point: list(past.excluded) for point, past in pasts.items() if past.excluded}
         self.breaks = {point: past.breaks for point, past in pasts.items() if past.breaks}  # a new offset from each
+        self.drifted = {point for point, past in pasts.items() if past.drifted}
         self._pasts, self._watermark = pasts, watermark
         self._baseline_of: dict[str, int] = {}
 
@@ -53,7 +55,7 @@ class PastDepartures:
         past = self.of(point)
         past.excluded = [(start, min(end, since - 1)) for start, end in past.excluded if start < since]
         past.breaks = past.breaks if step is None else sorted({step, *past.breaks})
-        past.accepted = max(since, watermark)
+        past.accepted, past.drifted = max(since, watermark), past.drifted or step is None
         self.put(point, past)
 
     def take(self, point: str) -> Past:
@@ -65,7 +67,7 @@ class PastDepartures:
     def merge(self, point: str, before: Past, start: int, end: int) -> None:
         """After it: the spans found, and those known `before` that did not begin in the stretch that has changed."""
         kept = (span for span in before.excluded if not start <= span[0] <= end)
-        self.put(point, Past(sorted({*kept, *self.of(point).excluded}), before.breaks, before.accepted))
+        self.put(point, Past(sorted({*kept, *self.of(point).excluded}), before.breaks, before.accepted, before.drifted))
 
     def put(self, point: str, past: Past) -> None:
         if past == Past():

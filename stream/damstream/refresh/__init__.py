@@ -73,6 +73,7 @@ def _facts(engine: Engine, history: History, region: Indices) -> Facts:
         region=region,
         resolution=np.array([point.resolution for point in points], float),
         swing=history.swing,
+        drifted=np.array([point.id in rules.drifted for point in points], bool),
         breaks=[np.array(rules.breaks.get(point.id, []), float) / DAY for point in points],
         baseline_until=np.array(until) / DAY,
     )

@@ -12,11 +12,11 @@ import numpy as np
 from dammodels.compiled import compiled
 from dammodels.data import Floats, Indices
 from dammodels.design.normals import YEAR
-from dammodels.fit.default.ensemble import Hindcasts, block_days, held_out
+from dammodels.fit.default.ensemble import Hindcasts, block_days, handed_over, held_out
 from dammodels.fit.default.pooling import PoolingPrior
 from dammodels.fit.default.regression import Fit, Observations
 from dammodels.fit.inputs import Daily
-from dammodels.fit.results import HeldOut
+from dammodels.fit.results import LATEST_BLOCKS, HeldOut
 from dammodels.forecast.parameters import HORIZONS, at_horizon
 from dammodels.statespace import kalman
 from dammodels.statespace.estimation import ranked_size, robust_variance
@@ -36,6 +36,7 @@ _LOADS_KEPT = np.exp(-HORIZONS / LOAD_MEMORY)
 
 
 class Band(NamedTuple):
+    near: Floats  # (horizons,) the offset by the filter that fits best
     variance: Floats  # (horizons,) of one daily value
     far_inflation: float
     held_out: HeldOut
@@ -55,11 +56,14 @@ def band(
     errors = drift * fit.variance + _variance_within(residual, binned, first)
     coefficients = _coefficient_variance(series, fit.root, steps, carry)
 
-    blocks, scores = [], []
-    for end, beta, offset in zip(model.end[:-1].tolist(), model.coefficients, model.offset, strict=False):
+    states, blocks, scores = kalman.states(steps, binned), [], []
+    for end, beta, members in list(zip(model.end[:-1].tolist(), model.coefficients, model.offset, strict=False))[
+        -LATEST_BLOCKS:
+    ]:
         rows, origin = held_out(daily.time, daily.regime, first[end], block_days(series.time)), series.time[end - 1]
         if rows.start < rows.stop:
-            block = daily.take(rows)
+            block, state = daily.take(rows), kalman.states(steps, series.residual(beta))[end - 1]
+            offset = handed_over(carry @ state, members)
             miss = block.residual(pooling.from_augmented(beta)) - np.interp(block.time - origin, HORIZONS, offset)
             # The model had fewer rows then, and its variance would have been larger.
             variance = errors + coefficients * len(first) / end + unseen_seasons(origin - series.time[0])
@@ -69,11 +73,11 @@ def band(
         far = _inflation(np.concatenate(scores), len(scores))
 
     # A month after a refit, errors come from the noise and hardly from the coefficients: every month can be used.
-    monthly = _monthly_scores(daily, first, series.time, residual, kalman.states(steps, binned), carry, errors)
+    monthly = _monthly_scores(daily, first, series.time, residual, states, carry, errors)
     near = _inflation(monthly, len(monthly)) if len(monthly) else far
 
     inflation = (near * NEAR_MARGIN**2) ** (1 - _FAR_SHARE) * (far * FAR_MARGIN**2) ** _FAR_SHARE
-    return Band(np.maximum.accumulate(inflation * (errors + coefficients)), far, blocks)
+    return Band(carry @ states[-1], np.maximum.accumulate(inflation * (errors + coefficients)), far, blocks)
 
 
 def unseen_seasons(span: float) -> Floats:

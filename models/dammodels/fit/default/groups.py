@@ -103,7 +103,9 @@ class _RoughGroup:
         previous.fits["reliability"][point] = self._reliability[member]
         data = whole._replace(daily=whole.daily.with_load_sd(site.design, rough))
         pooling = self._pool.prior_for(member, data.daily)
-        fitter = PointFitter(point, data, pooling, pooling.prior(previous.prior, self._shared), previous)
+        fitter = PointFitter(
+            point, data, pooling, pooling.prior(previous.prior, self._shared), previous, site.facts.drifted[point]
+        )
         assembly.add(point, data, fitter.fit(rough, site.baseline_rows(point, data.daily)))
 
 

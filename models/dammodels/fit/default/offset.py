@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from dammodels.design.normals import YEAR
 from dammodels.fit.default.bins import binned_residual
-from dammodels.fit.default.ensemble import MEMBERS, PLAIN_LIMIT, PLAIN_NOISE
+from dammodels.fit.default.ensemble import Mixture, handed_over
 from dammodels.fit.default.point import MONTHS_AHEAD
 from dammodels.fit.default.previous import Previous
 from dammodels.fit.default.regression import screened, unfitted
@@ -12,7 +13,7 @@ from dammodels.forecast.evaluation import FLAG_OUTSIDE
 from dammodels.forecast.parameters import EXPECTED, HORIZONS
 from dammodels.statespace import kalman
 
-# The filters have forgotten what came before so many rows.
+# The filter has forgotten what came before so many rows.
 ROWS = 730
 # If the errors since the last refit have this rms, in standard deviations, the coefficients may be at fault.
 SURPRISE = 1.5
@@ -35,12 +36,20 @@ def move_offset(site: SiteData, point: int, previous: Previous) -> bool:
         if miss @ (miss / np.interp(since, HORIZONS, curve["variance"])) > SURPRISE**2 * len(miss):
             return False
 
-    # The ensemble's members have two error models between them.
-    series, effective, offset = binned_residual(daily), float(tuning["effective_terms"]), 0.0
-    residual, share = series.columns[:, 0], float(tuning["member_weight"][: MEMBERS // 2].sum())
-    for noise, limit, weight in (tuning["noise"], MONTHS_AHEAD.limit, share), (PLAIN_NOISE, PLAIN_LIMIT, 1 - share):
-        fit = screened(series, residual, unfitted(series, np.empty(0), np.empty(0), noise, effective), limit)
-        steps, covariances = kalman.steps(series.time, noise, fit.extra)
-        offset += weight * kalman.ahead(noise, covariances[-1], HORIZONS)[0] @ kalman.states(steps, residual)[-1]
-    curve["end"], curve["offset"] = series.time[-1], model.spread[point] * offset
+    series, noise = binned_residual(daily), tuning["noise"]
+    residual, start = (
+        series.columns[:, 0],
+        unfitted(series, np.empty(0), np.empty(0), noise, float(tuning["effective_terms"])),
+    )
+    steps, covariances = kalman.steps(series.time, noise, screened(series, residual, start, MONTHS_AHEAD.limit).extra)
+    near = model.spread[point] * kalman.ahead(noise, covariances[-1], HORIZONS)[0] @ kalman.states(steps, residual)[-1]
+    # The members that wander would have followed the new rows as this filter has, and the others would have stayed.
+    share = Mixture(tuning["member_weight"], tuning["member_variance"]).wandering
+    stayed = tuning["far_offset"] - share * tuning["near_offset"]
+    far = share * near + np.interp(HORIZONS + series.time[-1] - tuning["end"], HORIZONS, stayed)
+    # The trend line stays where it was.
+    record, years = model.points[point], (series.time[-1] - curve["end"]) / YEAR
+    record["line_end"] = daily.time[-1]
+    record["line_gap"] += (record["trend"] - beta[0]) * years + curve["offset"][0] - near[0]
+    curve["end"], curve["offset"] = series.time[-1], handed_over(near, far)
     return True

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dammodels.data import Floats
+from dammodels.data import Floats, Indices
+from dammodels.fit.default import trend
 from dammodels.fit.default.band import band, unseen_seasons
 from dammodels.fit.default.bins import binned, unbinned
-from dammodels.fit.default.ensemble import Mixture, hindcast
+from dammodels.fit.default.ensemble import Mixture, handed_over, hindcast
 from dammodels.fit.default.pooling import PoolingPrior
 from dammodels.fit.default.previous import Previous
-from dammodels.fit.default.regression import ErrorPrior, Fit, Observations, Prior, estimate, unfitted, update, whitened
-from dammodels.fit.default.shrinkage import posterior
+from dammodels.fit.default.regression import ErrorPrior, Fit, Observations, Prior, estimate, reverting, unfitted, update
 from dammodels.fit.inputs import Daily, PointData
 from dammodels.fit.results import PRIOR_JUMP_SHARE, MonthsAheadModel, NextReadingModel, PointModel
 from dammodels.forecast.parameters import BASELINE, EXPECTED, NEXT
@@ -29,14 +29,13 @@ LEAST_DAMPING = 0.7
 LARGE_INNOVATION = 2.0
 # However alike its group is, a young point keeps this share of the variance for the seasons that it has not seen.
 LEAST_UNSEEN_SHARE = 0.3
-# The prior variance of a trend that is to be reported, in spreads a year squared: so wide that it shrinks nothing.
-FLAT_TREND_PRIOR = 100.0
 
 
 def fit_alone(daily: Daily, prior: Prior, noise: Floats | None) -> Floats:
     """Rough months-ahead coefficients, with no pooling. They take a fifth of the time if the `noise` is known."""
     alone = PoolingPrior.alone(len(prior.block))
     series, prior = binned(daily, alone)[0], alone.prior(prior, np.zeros(len(prior.block), bool))
+    prior = trend.with_creep(series, prior)
     if noise is None:
         return alone.from_augmented(estimate(series, prior, MONTHS_AHEAD, rounds=3).coefficients)
     start = unfitted(series, np.zeros(len(prior.block)), prior.variance, noise, 0.0)
@@ -51,39 +50,48 @@ class PointFitter(NamedTuple):
     pooling: PoolingPrior
     prior: Prior  # from `pooling.prior`
     previous: Previous
+    drifted: bool  # see `Facts`
 
     def fit(self, rough: Floats, baseline_rows: int) -> PointModel:
         """`rough` is from the previous fit, or from `fit_alone`."""
         point, daily, previous = self.point, self.data.daily, self.previous
         known = previous.model.points[point]
         errors = (np.nan, np.nan) if previous.tuning_due(point, EXPECTED, daily) else (known["rmse"], known["hst_rmse"])
-        expected, series, fit = self._months_ahead(EXPECTED, daily, self.pooling.to_augmented(rough))
+        binning = binned(daily, self.pooling)
+        expected, fit, steady = self._months_ahead(EXPECTED, daily, *binning, self.pooling.to_augmented(rough))
         if baseline_rows < len(daily.time):
             # Fitted from zero: a start that knew the later rows would carry their drift into the baseline's band.
-            baseline = self._months_ahead(BASELINE, daily.take(slice(baseline_rows)), None)[0]
+            earlier = daily.take(slice(baseline_rows))
+            baseline = self._months_ahead(BASELINE, earlier, *binned(earlier, self.pooling), None)[0]
         else:
             baseline, previous.tuning[point, BASELINE] = expected, previous.tuning[point, EXPECTED]
         previous.fits["band"][point] = self.data.scale**2 * np.array([expected.variance, baseline.variance])
-        return PointModel(expected, baseline, self._next_reading(fit), _trend(series, fit), errors)
+        return PointModel(
+            expected, baseline, self._next_reading(fit), trend.reported(*binning, self.prior, fit, steady), errors
+        )
 
     def _months_ahead(
-        self, which: int, daily: Daily, start: Floats | None
-    ) -> tuple[MonthsAheadModel, Observations, Fit]:
+        self, which: int, daily: Daily, series: Observations, first: Indices, start: Floats | None
+    ) -> tuple[MonthsAheadModel, Fit, Fit]:
+        """The model, and its single regression under the errors that fit best and under those that revert."""
         pooling, tuning, span = self.pooling, self.previous.tuning[self.point, which], daily.time[-1] - daily.time[0]
-        series, first = binned(daily, pooling)
+        prior = trend.with_creep(series, self.prior)
         if tune := self.previous.tuning_due(self.point, which, daily):
-            fit, known, far = estimate(series, self.prior, MONTHS_AHEAD, 3 if start is None else 2, start), None, 1.0
+            fit, known, far = estimate(series, prior, MONTHS_AHEAD, 3 if start is None else 2, start), None, 1.0
         else:
-            fit = update(series, self.prior, MONTHS_AHEAD, 2, self._carried(which, series, self.prior, start))
+            fit = update(series, prior, MONTHS_AHEAD, 2, self._carried(which, series, prior, start))
             far = float(tuning["far_inflation"])
             known = Mixture(tuning["member_weight"].astype(float), tuning["member_variance"].astype(float))
-        model = hindcast(series, self.prior, fit, known)
-        variance, tuning["far_inflation"], held_out = band(daily, first, series, fit, model, pooling, far)
+        steady = reverting(series, fit)
+        model = hindcast(series, prior, fit, fit if self.drifted else steady, known)
+        near, variance, tuning["far_inflation"], held_out = band(daily, first, series, fit, model, pooling, far)
         variance += max(pooling.diagonal_share, LEAST_UNSEEN_SHARE) * unseen_seasons(span)
         tuning["member_weight"], tuning["member_variance"] = model.mixture
-        self._note(which, daily, self.prior, fit, tuned=tune)
-        beta, offset = pooling.from_augmented(model.coefficients[-1]), model.offset[-1]
-        return MonthsAheadModel(series.time[-1], len(daily.time), beta, offset, variance, held_out), series, fit
+        self._note(which, daily, prior, fit, tuned=tune)
+        beta, offset = pooling.from_augmented(model.coefficients[-1]), handed_over(near, model.offset[-1])
+        tuning["far_offset"] = self.data.centre + self.data.scale * model.offset[-1]
+        tuning["near_offset"] = self.data.centre + self.data.scale * near
+        return MonthsAheadModel(series.time[-1], len(daily.time), beta, offset, variance, held_out), fit, steady
 
     def _next_reading(self, months_ahead: Fit) -> NextReadingModel:
         series = unbinned(self.data.daily.take(slice(-NEXT_ROWS, None)), self.pooling)
@@ -116,11 +124,3 @@ class PointFitter(NamedTuple):
         tuning["noise"], tuning["variance"] = fit.noise, fit.variance * self.data.scale**2
         tuning["shrinkage"], tuning["effective_terms"] = fit.prior_variance / prior.variance, fit.effective_terms
         tuning["end"], tuning["tuned"] = daily.time[-1], daily.time[-1] if tuned else tuning["tuned"]
-
-
-def _trend(series: Observations, fit: Fit) -> tuple[float, float]:
-    """The trend's coefficient and its standard deviation, without the shrinkage that forecasts apply to it."""
-    white, alpha = whitened(series, fit), fit.prior_variance.copy()
-    alpha[0] = FLAT_TREND_PRIOR
-    mean, root, _ = posterior(white.T @ white, alpha, fit.variance)
-    return mean[0], float(root[0] @ root[0]) ** 0.5

@@ -60,6 +60,8 @@ def _tuning(terms: int) -> np.dtype[np.void]:
             ("member_weight", "f4", MEMBERS),  # the rest are for the months ahead: see `ensemble` and `band`
             ("member_variance", "f4", MEMBERS),
             ("far_inflation", "f4"),
+            ("far_offset", "f8", len(HORIZONS)),  # from `end`, in the point's unit: see `ensemble.handed_over`
+            ("near_offset", "f8", len(HORIZONS)),
         ],
         align=True,
     )
@@ -150,6 +152,8 @@ class Previous:
         coefficients[points] = before @ translation.T
         known[points], curves[points] = model.points[rows], model.curves[rows]
         curves["offset"][points] += (before[:, [EXPECTED, BASELINE]] @ constant)[:, :, None]
+        for name in "far_offset", "near_offset":
+            self.tuning[name][points] += (before @ constant)[:, :, None]
         # Without what `Assembly.finished` adds.
         curves["variance"][points], tuning = self.fits["band"][points], self.tuning[points, NEXT]
         known["noise"][points] = rescaled(tuning["noise"], tuning["variance"][:, None])
@@ -168,6 +172,7 @@ class Previous:
             self._load_sums.take((end - site.loads.start).astype(int), mode="clip") for end in (since, until)
         )
         breaks = np.array([hash(tuple(site.facts.breaks[point].tolist())) for point in points], np.int64)
+        breaks += site.facts.drifted[points]
         daily, seeds = site.daily, last - first + breaks.view(np.uint64)
         return _hashes(daily.moments.time, daily.start, daily.moment, daily.value, points, since, until, seeds)
 

@@ -16,6 +16,8 @@ from dammodels.statespace import kalman
 from dammodels.statespace.estimation import robust_variance, screen, search
 from dammodels.statespace.model import DIFFUSE, WHITE
 
+# Errors that fade within weeks, about an offset that only a jump moves: as least squares assumes, but for the weeks.
+REVERTING_NOISE, REVERTING_LIMIT = np.array([1.0, 3.0, 20.0, 1e-6, 1e-12, 300.0]), 5.0
 # MacKay's updates of α and σ² in all the rounds of an `update` together. With fewer, bands come out too wide.
 UPDATES = 4
 
@@ -109,6 +111,11 @@ def screened(series: Observations, residual: Floats, fit: Fit, limit: float) -> 
     """The fit with the robust variance of its innovations, and with its outliers and jumps discounted."""
     variance, extra = _screened(series, residual, fit.noise, fit.extra, fit.effective_terms, limit)
     return Fit(*fit[:5], variance, extra)
+
+
+def reverting(series: Observations, fit: Fit) -> Fit:
+    """The fit's coefficients under errors that revert, with the variance, outliers and jumps that those then have."""
+    return screened(series, series.residual(fit.coefficients), fit._replace(noise=REVERTING_NOISE), REVERTING_LIMIT)
 
 
 def _regressed(series: Observations, weight: Floats, prior: Prior, fit: Fit, updates: int) -> Fit:
