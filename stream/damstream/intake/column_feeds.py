@@ -50,18 +50,11 @@ class ColumnFeeds:
             owners[fold(label.name)] |= {label.owner} if label.has_values else set()
             fed |= self._ids(label.name)
         has_points = any(self._ids(label.name, Point) for label in labels)
-        devices = [
-            each
-            for each in (f"{sheet.device}.{sheet.tab}", sheet.device, sheet.title)
-            if fold(each or "") in self._devices
-        ]
+        sources = (f"{sheet.device}.{sheet.tab}", sheet.device or "", sheet.title)
+        devices = [each for each in sources if fold(each) in self._devices]
         # The point that the table is about, by its name or a title, though none of its columns is.
-        said = [
-            sheet.title,
-            *re.split(r"[\s_]", sheet.title),
-            *re.split(r"[\W_]", sheet.title),
-            *(re.split("[:=] ?", cell)[-1] for row in sheet.titles for cell in row),
-        ]
+        said = [sheet.title, *re.split(r"[\s_]", sheet.title), *re.split(r"[\W_]", sheet.title)]
+        said += [re.split("[:=] ?", cell)[-1] for row in sheet.titles for cell in row]
         about = next((name for name in said if self._ids(name, Point) - fed), "") if is_wide and not has_points else ""
 
         def tag(label: Label) -> int:
@@ -111,12 +104,12 @@ class ColumnFeeds:
 
     def _only_value(self, sheet: Sheet, label: Label, is_shared: bool) -> bool:
         """Whether, of the columns under one upper name, only this has numbers that can be that point's."""
-        group = [each for each, name in enumerate(sheet.groups) if name and name == label.owner] if label.owner else []
+        if not label.owner:
+            return False
+        group = [each for each, name in enumerate(sheet.groups) if name == label.owner]
         group = [each for each in group if is_shared or not self._ids(sheet.names[each], Point)]
-        wanted, units = (
-            self.unit(self.tag(label.owner)),
-            {each: split_unit(sheet.names[each])[1] or sheet.names[each] for each in group},
-        )
+        wanted = self.unit(self.tag(label.owner))
+        units = {each: split_unit(sheet.names[each])[1] or sheet.names[each] for each in group}
         units |= {each: "°C" for each, unit in units.items() if fold(unit).startswith("temp")}
         group = [each for each in group if not is_unit(units[each]) or stated_conversion(units[each], wanted)]
         return ([each for each in group if holds_numbers(sheet.columns[each])] or group[:1]) == [label.column]

@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from damstream.intake.header import Recognise
 from damstream.intake.sheets import Sheet, as_text, binary_sheets, is_text, json_sheet, text_sheet
@@ -32,11 +33,9 @@ def open_file(data: bytes, name: str, layout: Callable[[str], Layout], recognise
     text = as_text(data, name, layout("").encoding)
     if not text or text.isspace():
         return []
-    return (
-        _json(text, name, title)
-        if _JSON.match(text)
-        else [text_sheet(text, name, title, recognise, layout("").header_line)]
-    )
+    if _JSON.match(text):
+        return _json(text, name, title)
+    return [text_sheet(text, name, title, recognise, layout("").header_line)]
 
 
 def _json(text: str, name: str, title: str) -> list[Sheet] | Payloads:
@@ -51,11 +50,10 @@ def _json(text: str, name: str, title: str) -> list[Sheet] | Payloads:
         apart = isinstance(document, list) and not any(map(is_senml, document))
         parts = document if apart else [document]
         found = Payloads([json.dumps(each).encode() for each in parts], list(range(1, len(parts) + 1)), False)
-    records = []
+    records: list[Any] = []
     with suppress(ValueError, RecursionError):
-        is_table = bool(found.payloads) and all(_is_row(json.loads(each)) for each in found.payloads)
-        records = [json.loads(each) for each in found.payloads] if is_table else []
-    return [json_sheet(records, name, title)] if records else found
+        records = list(takewhile(_is_row, map(json.loads, found.payloads)))
+    return [json_sheet(records, name, title)] if records and len(records) == len(found.payloads) else found
 
 
 def _is_row(record: object) -> bool:

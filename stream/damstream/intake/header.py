@@ -52,20 +52,18 @@ def likeliest(rows: Iterable[Header], recognise: Recognise, line: int | None) ->
 
     Or the row with dates across it, if no date comes under it.
     """
-    best, found, across, dated = (-1, False, -1), Header([], 0, ","), None, 0
+    best, found, dated = (-1, False, -1), Header([], 0, ","), 0
+    across: Header | None = None
     for row in (each for each in rows if line in (None, each.line)):
         cells = [cell for cell in row.names if cell][:_NAMES_SEEN]
         has_number, known = any(map(_NUMBER.fullmatch, cells)), sum(map(recognise, cells)) * (len(cells) > 1)
         timed = len(cells) > 1 and any(TIME_WORD.match(fold(cell)) for cell in cells)
         if dates := sum(map(is_date, cells)):
             is_across = not has_number and best[0] < 2 and (dates > 1 or (known and not timed and best[0] < 1))
-            across = (
-                row
-                if is_across and not is_date(row.names[0])
-                else across
-                if across and across.line == row.line
-                else None
-            )
+            if is_across and not is_date(row.names[0]):
+                across = row
+            elif across and across.line != row.line:  # a line comes once for each separator
+                across = None
             fits = best[0] > 0 and len(row.names) == len(found.names) and has_number
             if fits or (dated := dated + 1) > _DATED_TITLES:
                 break

@@ -12,7 +12,7 @@ from damstream.intake.cells import as_strings, distinct, each_cell, mostly, samp
 from damstream.intake.header import TIME_WORD
 from damstream.intake.sheets import NoTable, Sheet
 from damstream.intake.spelling import fold, split_unit
-from damstream.intake.timestamps import ABSENT, UNREADABLE, Times, date_order, is_date, stamp
+from damstream.intake.timestamps import ABSENT, UNREADABLE, Times, date_order, either_way, is_date, stamp
 from damstream.types.listing import listing
 from damstream.types.site import SETTING, FileSettings
 
@@ -77,13 +77,11 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
     if not found and all(holding(_WHOLE.fullmatch, _PARTS[part]) for part in ("year", "day")):
         for part in ("year", "month", "day"):
             take(part, holding(bool, _PARTS[part]))
-        if (
-            "month" not in found
-            and len(free[found["day"]]) < 7
-            and free[found["day"]] != "doy"
-            and not (_whole(sheet.columns[found["day"]]) > 31).any()
-        ):
-            named, found = [], {}  # days of a month that is not known
+        is_of_year = (
+            re.search("year|julian|doy", free[found["day"]]) or (_whole(sheet.columns[found["day"]]) > 31).any()
+        )
+        if "month" not in found and not is_of_year:
+            named, found = [], {}
     if not found:
         take("date", [each for each in named if each not in holding(CLOCK.fullmatch)])
     if not found:
@@ -109,13 +107,8 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
                 f'name the date and the right one with time = ["...", "..."] {SETTING}'
             )
         take("clock", clocks)
-    if "clock" in found and (
-        twin := [
-            each
-            for each in holding(bool, re.escape(free[found["clock"]]) + r"\W?\d*")
-            if sheet.names[each].startswith(sheet.names[found["clock"]])
-        ]
-    ):
+    first = sheet.names[found["clock"]] if "clock" in found else ""
+    if first and (twin := [n for n in holding(bool) if re.fullmatch(re.escape(first) + r"[\W_]?\d*", sheet.names[n])]):
         raise InputError(
             f"{sheet.place}: column {twin[0] + 1}, {sheet.names[twin[0]]!r}, is a second time of day; "
             f"give each a column of dates before it, or rename it and list it under `ignore` {SETTING}"
@@ -139,14 +132,13 @@ def _is_zone(sheet: Sheet, number: int, name: str) -> bool:
 def may_be_date(cell: str) -> bool:
     if _SMALL.fullmatch(cell):
         return _SERIAL_DAYS[0] <= float(cell.replace(",", ".")) <= _SERIAL_DAYS[1]
-    return max(stamp(cell, "day-first"), stamp(cell, "month-first")) > UNREADABLE and not CLOCK.fullmatch(cell)
+    return either_way(cell) > UNREADABLE and not CLOCK.fullmatch(cell)
 
 
 def _is_midnight(cell: str) -> bool:
     if _SMALL.fullmatch(cell):
         return float(cell.replace(",", ".")).is_integer()
-    found = max(stamp(cell, "day-first"), stamp(cell, "month-first"))
-    return found <= UNREADABLE or (found >> 1) % DAY == 0
+    return (found := either_way(cell)) <= UNREADABLE or (found >> 1) % DAY == 0
 
 
 def read_times(sheet: Sheet, columns: TimeColumns, settings: FileSettings) -> tuple[Times, str | None]:
@@ -172,9 +164,8 @@ def _from_parts(parts: dict[str, pl.Series]) -> Times:
     year, day = _whole(parts["year"]), _whole(parts["day"]).cast(pl.String)
     year = year.zip_with(year > 99, (year + 31) % 100 + 1969).cast(pl.String)  # two digits are 1969 to 2068
     if "month" in parts:
-        month = (
-            _whole(parts["month"]).cast(pl.String).fill_null(as_strings(parts["month"]).str.strip_chars().str.head(3))
-        )
+        name = as_strings(parts["month"]).str.strip_chars().str.head(3)
+        month = _whole(parts["month"]).cast(pl.String).fill_null(name)
         texts = year + " " + month + " " + day
         dates = texts.str.to_date("%Y %m %d", strict=False).fill_null(texts.str.to_date("%Y %b %d", strict=False))
     else:

@@ -73,9 +73,14 @@ def stamp(written: Written, order: str | None = None) -> int:
         return UNREADABLE
 
 
+def either_way(cell: str) -> int:
+    """The stamp by one of the two orders of day and month, to tell what a cell holds."""
+    return max(stamp(cell, "day-first"), stamp(cell, "month-first"))
+
+
 def is_date(cell: str) -> bool:
     """Whether a cell can only be a date. A bare number might be anything."""
-    return not _NUMBER.fullmatch(cell) and max(stamp(cell, "day-first"), stamp(cell, "month-first")) > UNREADABLE
+    return not _NUMBER.fullmatch(cell) and either_way(cell) > UNREADABLE
 
 
 def stamps(written: list[Written]) -> Times:

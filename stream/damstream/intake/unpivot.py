@@ -54,19 +54,17 @@ def find_labels(sheet: Sheet, roles: ColumnRoles) -> tuple[list[Label], dict[int
 
     @cache
     def combinations(*columns: int | None) -> tuple[list[list[str]], NDArray[np.intp]]:
-        found, which = [[""] * len(columns)], np.zeros(height, np.intp)
-        for place, number in enumerate(columns):
-            if number is not None:
-                cells, each = distinct(sheet.columns[number])
-                pairs, which = (
-                    np.unique(which * len(cells) + each, return_inverse=True)
-                    if len(found) > 1
-                    else (np.arange(len(cells)), each)
-                )
-                found = [
-                    [*found[pair // len(cells)][:place], cells[pair % len(cells)].strip(), "", ""]
-                    for pair in pairs.tolist()
-                ]
+        """The distinct rows of these columns, and each row's place among them. None stands for an empty column."""
+        found, which = [list[str]()], np.zeros(height, np.intp)
+        for number in columns:
+            if number is None:
+                found = [[*row, ""] for row in found]
+                continue
+            cells, each = distinct(sheet.columns[number])
+            pairs, which = np.arange(len(cells)), which * len(cells) + each
+            if len(found) > 1:
+                pairs, which = np.unique(which, return_inverse=True)
+            found = [[*found[pair // len(cells)], cells[pair % len(cells)].strip()] for pair in pairs.tolist()]
         return found, which
 
     columns = [] if roles.value is None else [roles.value]
@@ -81,15 +79,12 @@ def find_labels(sheet: Sheet, roles: ColumnRoles) -> tuple[list[Label], dict[int
         found, which = combinations(roles.device, roles.point, unit)
         group, header = sheet.groups[number] if sheet.groups and roles.point is None else "", sheet.names[number]
         places[number] = which + len(labels)
-        filled = (
-            np.bincount(which, sheet.columns[number].is_not_null().to_numpy(), len(found))
-            if roles.device is not None
-            else [1] * len(found)
-        )
-        for (owner, point, stated, *_), count in zip(found, filled, strict=True):
-            labels.append(
-                Label(number, owner or group, header if roles.point is None else point, stated, for_all, count > 0)
-            )
+        filled = np.ones(len(found))
+        if roles.device is not None:
+            filled = np.bincount(which, sheet.columns[number].is_not_null().to_numpy(), len(found))
+        for (owner, point, stated), count in zip(found, filled, strict=True):
+            name = header if roles.point is None else point
+            labels.append(Label(number, owner or group, name, stated, for_all, count > 0))
     return labels, places
 
 

@@ -228,30 +228,19 @@ def _is_numeric(column: pl.Series) -> bool:
 def _with_columns(sheet: Sheet, settings: FileSettings) -> FileSettings:
     """Name the columns of a long table whose headers are not the usual ones, by what they hold."""
     roles = find_roles(sheet, settings)
-    if roles.device is not None and fold(sheet.names[roles.device]) in usual_names(
-        structs.replace(settings, device=())
-    ):
+    but_devices = usual_names(structs.replace(settings, device=()))
+    if roles.device is not None and fold(sheet.names[roles.device]) in but_devices:
         roles = roles._replace(point=roles.device)
     numeric = [number for number in roles.others if _is_numeric(sheet.columns[number])]
-    timed = [
-        each
-        for each in roles.others
-        if holds_dates(sheet.columns[each]) or mostly(sheet.columns[each], CLOCK.fullmatch)
-    ]
+    timed = [n for n in roles.others if holds_dates(sheet.columns[n]) or mostly(sheet.columns[n], CLOCK.fullmatch)]
     worded = [number for number in roles.others if number not in numeric + timed]
     # Whole numbers beside one column of decimals are counters and keys.
     measures = [each for each in numeric if re.search("[.,]", "".join(sample(sheet.columns[each], _SAMPLE)))] or numeric
     value = measures[0] if roles.value is None and len(measures) == 1 else roles.value
     point = _point_column(sheet, roles, worded) if roles.point is None else roles.point
     usual = usual_names(settings)
-    if roles.device is not None and roles.point is None and roles.value is None:
-        point = (
-            point
-            if point is not None
-            else roles.device
-            if len(numeric) == 1 and _repeats(sheet.columns[roles.device])
-            else None
-        )
+    if point is None and roles.device is not None and roles.value is None and len(numeric) == 1:
+        point = roles.device if _repeats(sheet.columns[roles.device]) else None
     if point is not None and value is None and roles.device is None and _repeats(sheet.columns[point]):
         return structs.replace(settings, device=tuple(dict.fromkeys([*settings.device, sheet.names[point]])))
     if point is None or value is None:
@@ -278,12 +267,8 @@ def _point_column(sheet: Sheet, roles: ColumnRoles, worded: list[int]) -> int | 
     filled = min(map(pl.Series.count, times))
     full = {each: distinct(sheet.columns[each])[0] for each in worded if sheet.columns[each].count() >= filled}
     numbered = [each for each, cells in full.items() if re.search(r"\d", "".join(cells))]
-    named = [each for each in full if _WHAT_IS_MEASURED.search(fold(sheet.names[each]))]
-    likely = (
-        (named if roles.device is not None else [])
-        or numbered
-        or (list(full) if 2 * times.n_unique() <= len(times) else [])
-    )
+    named = [each for each in full if roles.device is not None and _WHAT_IS_MEASURED.search(fold(sheet.names[each]))]
+    likely = named or numbered or (list(full) if 2 * times.n_unique() <= len(times) else [])
     return max(likely, key=lambda each: len(full[each]), default=None)
 
 
