@@ -501,6 +501,8 @@ def test_init_writes_down_the_date_order_of_each_source(drafted):
     [
         ("Time (CST),PZ1\n2024-05-13 00:00,204.1\n", ["--timezone", "Etc/GMT+6"]),
         ("Date,Time,PZ1\n2024-05-13,6,204.1\n", ["--clock", "hours"]),
+        ("Date,Kl,PZ1\n2024-05-13,0600,204.1\n", ["--time", "Date", "--time", "Kl"]),
+        ("lev_dt,lev_tm,PZ1\n2024-05-13,600,204.1\n", ["--time", "lev_dt", "--time", "lev_tm"]),
         ("A,B,C,D,PZ1\n2024,5,13,0600,204.1\n", [each for name in "ABCD" for each in ("--time", name)]),
         (f"Date built,Easting,Top\n2001-02-13,1500,210\n\nDate read,PZ1\n{T},204.1\n", ["--header-line", "4"]),
     ],

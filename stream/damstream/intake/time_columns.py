@@ -94,7 +94,7 @@ def find_time_columns(sheet: Sheet, free: dict[int, str], settings: FileSettings
     clocks = holding(CLOCK.fullmatch, r"(?!.*(max|min|peak|dura)).*")
     clocks = [each for each in clocks if 2 * sheet.columns[each].count() >= sheet.columns[min(found.values())].count()]
     take("clock", [each for each in given if each in holding(CLOCK.fullmatch)] + holding(CLOCK.fullmatch, clock))
-    if "date" not in found or all(map(_is_midnight, sample(sheet.columns[found["date"]]))):
+    if gives_only_days(sheet, found):
         numbers = [each for each in given if each in holding(_SMALL.fullmatch)] + holding(
             lambda cell: not is_date(cell) or len(cell) < 9, clock
         )
@@ -133,6 +133,11 @@ def may_be_date(cell: str) -> bool:
     if _SMALL.fullmatch(cell):
         return _SERIAL_DAYS[0] <= float(cell.replace(",", ".")) <= _SERIAL_DAYS[1]
     return either_way(cell) > UNREADABLE and not CLOCK.fullmatch(cell)
+
+
+def gives_only_days(sheet: Sheet, columns: TimeColumns) -> bool:
+    dates = sample(sheet.columns[columns["date"]]) if "date" in columns else []
+    return "clock" not in columns and all(map(_is_midnight, dates))
 
 
 def _is_midnight(cell: str) -> bool:

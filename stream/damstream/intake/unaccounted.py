@@ -14,12 +14,14 @@ from damstream.intake.column_roles import ColumnRoles
 from damstream.intake.sheets import Sheet
 from damstream.intake.spelling import fold, split_unit
 from damstream.intake.stated_units import unit_in_title
+from damstream.intake.time_columns import gives_only_days
 from damstream.types.site import SETTING
 
 # 8, 0812, 830, 08.30 or 8:30 hrs. A measurement may be 812 or 12.30 too, but is seldom always so round.
 _TIME_OF_DAY = re.compile(r"1?\d|2[0-4]|0\d(\.?[0-5]\d)*|(1?\d|2[0-4])(\.?[0-5][05]){1,2}|\d\d?:\d\d.*")
 _NAMED_FOR_TIME = re.compile(r"time|\btm\b|hour|clock|minute|second")
 _NOT_A_CLOCK = re.compile(r"\d|year|month|day|week|rec|\b(no|nr|id|air)\b|#|temp|rain|batt|volt|count|max|dura")
+_CLOCK_DOUBT = 'may be the time of day; name it and the date with time = ["...", "{}"]'
 _STATE = re.compile(r"alarm|alert|stat[eu]|mode|weather|pump|gate|valve|^(on|off|open|normal|ok)$")
 _FLOW_OR_LENGTH = re.compile(r"(?i:[a-z]+[3³]?/(s|min|h|d))|[cm]?m|ft|feet|in|cfs|gpm|lp[sm]")
 _ID = re.compile(r"[A-Za-z]{1,5}[-_ ]?\d{1,4}")
@@ -36,12 +38,10 @@ def check_unused_columns(sheet: Sheet, roles: ColumnRoles, unused: list[int], re
     many_share_a_time = 3 * times <= 2 * len(readings) and 3 * times <= 2 * readings.n_unique(["tag", "stamp", "value"])
     for number in unused:
         name, cells = sheet.names[number], sample(sheet.columns[number])
-        follows_date = number == max(each for part, each in roles.time.items() if part != "zone") + 1
         is_full = bool(cells) and not sheet.columns[number].gather(readings["row"].head(_ENOUGH)).has_nulls()
         is_key = is_full and many_share_a_time and _tells_apart(sheet.columns[number], readings, dates_only)
-        if dates_only and (is_key or _may_be_clock(name, cells, follows_date)):
-            doubt = f'may be the time of day; name it and the date with time = ["...", "{name}"]'
-            doubt += f', or if it says whose each row is, set device = "{name}"' * is_key
+        if dates_only and (is_key or _may_be_clock(sheet, roles, number)):
+            doubt = _CLOCK_DOUBT.format(name) + f'; if it says whose a row is, set device = "{name}"' * is_key
         elif not is_full:
             continue
         elif is_key or _parts_stations(name, sheet.columns[number], cells, readings.head(_ENOUGH)):
@@ -52,7 +52,20 @@ def check_unused_columns(sheet: Sheet, roles: ColumnRoles, unused: list[int], re
             doubt = f'may hold units; set unit = "{name}"'
         else:
             continue
-        raise InputError(f'{sheet.place}: the column {name!r} {doubt}, or else ignore = "{name}", {SETTING}')
+        raise _unclear(sheet, name, doubt)
+
+
+def check_no_clock_among_points(sheet: Sheet, roles: ColumnRoles) -> None:
+    """For `init`, which would make a point of any column. Plain small numbers may well be one."""
+    for number in roles.others if gives_only_days(sheet, roles.time) else ():
+        name, cells = sheet.names[number], sample(sheet.columns[number])
+        is_likely = _NAMED_FOR_TIME.search(fold(name)) or any(re.match(r"0\d|\d+:", cell) for cell in cells)
+        if is_likely and _may_be_clock(sheet, roles, number):
+            raise _unclear(sheet, name, _CLOCK_DOUBT.format(name))
+
+
+def _unclear(sheet: Sheet, name: str, doubt: str) -> InputError:
+    return InputError(f'{sheet.place}: the column {name!r} {doubt}, or else ignore = "{name}", {SETTING}')
 
 
 def _tells_apart(column: pl.Series, readings: pl.DataFrame, dates_only: bool) -> bool:
@@ -63,12 +76,14 @@ def _tells_apart(column: pl.Series, readings: pl.DataFrame, dates_only: bool) ->
     return (dates_only or len(texts) < len(which)) and kinds[0] >= kinds[1]
 
 
-def _may_be_clock(name: str, cells: list[str], follows_date: bool) -> bool:
+def _may_be_clock(sheet: Sheet, roles: ColumnRoles, number: int) -> bool:
+    name, cells = sheet.names[number], sample(sheet.columns[number])
+    follows_date = number == max(each for part, each in roles.time.items() if part != "zone") + 1
     is_count = len(cells) > 2 and cells == [str(each) for each in range(1, len(cells) + 1)]
     if is_count or split_unit(name)[1] not in ("", "h") or _NOT_A_CLOCK.search(fold(name)):
         return False
     looks_so = all(map(str.isdigit if _NAMED_FOR_TIME.search(fold(name)) else _TIME_OF_DAY.fullmatch, cells))
-    is_padded = any(re.fullmatch(r"0\d{3}", cell) for cell in cells)
+    is_padded = any(re.fullmatch(r"0\d{3}", cell) for cell in cells) and not 1 == len(set(cells)) < len(cells)
     return looks_so and (follows_date or is_padded) and any(cell.strip("0.") for cell in cells)
 
 

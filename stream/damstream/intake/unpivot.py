@@ -79,9 +79,9 @@ def find_labels(sheet: Sheet, roles: ColumnRoles) -> tuple[list[Label], dict[int
         found, which = combinations(roles.device, roles.point, unit)
         group, header = sheet.groups[number] if sheet.groups and roles.point is None else "", sheet.names[number]
         places[number] = which + len(labels)
-        filled = np.ones(len(found))
+        filled = [1] * len(found)
         if roles.device is not None:
-            filled = np.bincount(which, sheet.columns[number].is_not_null().to_numpy(), len(found))
+            filled = np.bincount(which, sheet.columns[number].is_not_null().to_numpy(), len(found)).tolist()
         for (owner, point, stated), count in zip(found, filled, strict=True):
             name = header if roles.point is None else point
             labels.append(Label(number, owner or group, name, stated, for_all, count > 0))

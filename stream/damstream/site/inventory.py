@@ -26,6 +26,7 @@ from damstream.intake.spelling import fold, split_unit
 from damstream.intake.stated_units import StatedUnits
 from damstream.intake.time_columns import CLOCK, holds_dates, read_times
 from damstream.intake.timestamps import UNREADABLE, Times
+from damstream.intake.unaccounted import check_no_clock_among_points
 from damstream.intake.unpivot import find_labels, read_cells
 from damstream.intake.values import Notation, read_value, status_words
 from damstream.intake.zones import apply_stated_zone
@@ -228,6 +229,7 @@ def _is_numeric(column: pl.Series) -> bool:
 def _with_columns(sheet: Sheet, settings: FileSettings) -> FileSettings:
     """Name the columns of a long table whose headers are not the usual ones, by what they hold."""
     roles = find_roles(sheet, settings)
+    check_no_clock_among_points(sheet, roles)
     but_devices = usual_names(structs.replace(settings, device=()))
     if roles.device is not None and fold(sheet.names[roles.device]) in but_devices:
         roles = roles._replace(point=roles.device)
