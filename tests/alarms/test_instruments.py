@@ -149,11 +149,3 @@ def test_rain_that_never_falls_is_told_as_a_running_total():
     assert dam.told() == ["stuck rain raised warning"] and "running total" in dam.last.message
     dam.read(rain=0.0)
     assert dam.told() == ["stuck rain cleared"]
-
-
-def test_a_gauge_that_has_had_steady_rain_before_needs_a_much_longer_run():
-    dam = Timeline(site_of(Load(id="rain", role="rainfall"), point()))
-    dam.series(rain=[0.2] * 5 + [0.0] + [0.2] * 12)
-    assert dam.told() == []
-    dam.read(rain=0.2)
-    assert dam.told() == ["stuck rain raised warning"]

@@ -59,10 +59,8 @@ def _is_stuck(state: StuckState, profile: Profile, resolution: float, time: int,
 
 @compiled()
 def _is_total(state: StuckState, profile: Profile, time: int, rain: float) -> bool:
-    """Whether a rain gauge gives a running total in place of depths. It must far outdo the gauge's earlier runs."""
+    """Whether a rain gauge gives a running total in place of depths. Once accepted, a run must be much longer."""
     if profile.count == 0 or rain < profile.value or profile.value == 0:
-        if profile.count and not state.level:
-            _remember_flat(state, profile)
         state.flat_since, state.flat_readings = time, 0
     state.flat_readings += rain == profile.value > 0  # a total stands still in dry weather
     by_count = state.flat_readings >= max(FLAT_READINGS, FLAT * state.longest_flat_readings)
