@@ -50,7 +50,7 @@ def test_a_rejection_says_what_is_known_of_its_reading(read, decode, through, ro
     ("fault", "reason", "value"),
     [
         ({"time": [2024]}, "bad_time", 70),
-        ({"status": "wet"}, "bad_message", None),
+        ({"status": "wet"}, "flagged", 70),
         ({"history": 3}, "bad_message", None),
     ],
 )

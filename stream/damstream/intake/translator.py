@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
-from math import isnan
+from math import isnan, nan
 from typing import Any, NamedTuple
 
 import msgspec
@@ -138,7 +138,10 @@ class Translator:
         time, flags = _time(part.get("time")), {flag: bool(part.get(flag)) for flag in _FLAGS}
         for name, written in chain([] if point is None else [(str(point), part.get("value"))], at_most(values.items())):
             if why:
-                yield _reading(site, time, name, written, Value(reason=Reason.BAD_MESSAGE), why)
+                # An unknown status, such as "alarm", may be a flag on a breach.
+                number = read_value(written, words).number if status is None else nan
+                value = Value(number, reason=Reason.BAD_MESSAGE if isnan(number) else Reason.FLAGGED)
+                yield _reading(site, time, name, written, value, why)
             else:
                 value = read_value(written, words)
                 value = Value(value.number, status) if status else value._replace(reason=value.reason or flagged)
