@@ -20,6 +20,7 @@ from damstream.types.commands import (
 )
 from damstream.types.flags import OUT_OF_SERVICE
 from damstream.types.readings import Readings, Status
+from damstream.types.records import Rejection
 from damstream.types.site import Bounds, Calibration, Feed
 from tests.engine.host import Host
 
@@ -374,6 +375,16 @@ def test_a_rebuild_between_a_new_calibration_and_its_refit_keeps_a_real_departur
     host.settle_and_refit()
     live(host, shifted(days(100, 104), SPREAD + 27))
     assert host.standing == departed.standing and "cleared" not in " ".join(told(host))
+
+
+def test_a_rebuild_keeps_a_breach_that_was_in_a_rejected_reading(host):
+    top = float(DAM.readings.value[DAM.readings.channel == P].max()) + SPREAD
+    host.configure(changed(host.site, P, limit=Bounds(critical_high=top)))
+    host.engine.reject([Rejection(host.site.id, "future", "test", "", "", NAME, value=top + 1)], host.now)
+    host.rebuild()
+    assert host.kinds == [f"limit {NAME}"]
+    host.send(days(20, 21))
+    assert host.kinds == []
 
 
 def test_a_rewind_does_without_damaged_checkpoints(loaded, host):

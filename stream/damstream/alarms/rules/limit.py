@@ -128,10 +128,13 @@ class Limit(BreachRule):
         """A breach stands on a rejected reading, or on a latest reading that came as history."""
         latest = level_of(self.context.settings[channel]["limit"], self._latest(channel))
         alarm = self.ledger.get(self, self.site.channels[channel].id)
-        level = alarm.level if alarm else 0  # after a rebuild, `before` is empty
-        stays = abs(level) > abs(self.levels[channel]) and (before["rejected"] or latest == level)
+        if not alarm:
+            return False
+        rebuilt = not before["level"]  # then only the alarm is left to go by
+        rejected = before["rejected"] or (rebuilt and alarm.reported > self.shared["read_at"][channel])
+        stays = abs(alarm.level) > abs(self.levels[channel]) and (rejected or latest == alarm.level)
         if stays:
-            self.rows[channel], self.levels[channel] = before, level
+            self.rows[channel], self.levels[channel], self.rows["rejected"][channel] = before, alarm.level, rejected
         return bool(stays)
 
     def act(self, action: Action, channel: int, finding: Finding, watermark: int) -> None:
