@@ -10,10 +10,10 @@ from dammodels.compiled import compiled
 from dammodels.data import Indices
 from damstream.clock import FOREVER
 from damstream.engine.rings import Channels
+from damstream.state.fields import opaque
 from damstream.types.revisions import REVISION, ArchiveReader, Revisions, Rows
 
 ALL = 2**40  # readings
-_OPAQUE = np.dtype(f"V{REVISION.itemsize}")  # numpy copies these much faster than records with fields
 
 
 def in_force(rows: Rows) -> Rows:
@@ -80,7 +80,7 @@ class MemoryArchive:
         if not self._added:
             return
         parts, start = [self._rows, *(each.rows for each in self._added)], len(self._rows)
-        rows = np.concatenate([part.view(_OPAQUE) for part in parts]).view(REVISION)
+        rows = np.concatenate([opaque(part) for part in parts]).view(REVISION)
         channels, numbers = None, np.empty(0, np.int32)
         for added in self._added:
             if added.channels is not channels:

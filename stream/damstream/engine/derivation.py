@@ -24,6 +24,7 @@ from damstream.formulas.evaluation import DRY
 from damstream.formulas.pairing import APART, BEHIND, NO_READINGS, REACH, Pairs, Tier, note
 from damstream.formulas.record import derived_readings
 from damstream.state import Records
+from damstream.state.fields import opaque
 from damstream.types.flags import CORRECTED, HISTORY
 from damstream.types.listing import listing
 from damstream.types.readings import Readings, Status
@@ -89,7 +90,7 @@ class Derivation:
 
     def _with_derived(self, tier: Tier, entries: Records, now: int, history: bool) -> tuple[Records, Indices]:
         """The entries with a tier's derived readings among them, and where each of the entries now is."""
-        recent = _opaque(self._recent).copy().view(self._recent.dtype)
+        recent = opaque(self._recent).copy().view(self._recent.dtype)
         counted, columns = self._inputs.columns(entries)
         pairs = tier.pair(recent, *columns)
         self._recent["dated"], self._recent["paired"] = recent["dated"], recent["paired"]
@@ -102,7 +103,7 @@ class Derivation:
         before, after = (counted[pairs.made[end][kept][new]] for end in ("first", "last"))
         keys = np.where(made["channel"] < self._pipeline.loads, 3 * before, 3 * after + 2)
         order = np.argsort(np.append(3 * np.arange(len(entries)) + 1, keys), kind="stable")
-        merged = np.concatenate([_opaque(entries), _opaque(made)]).take(order).view(entries.dtype)
+        merged = np.concatenate([opaque(entries), opaque(made)]).take(order).view(entries.dtype)
         return merged, np.flatnonzero(order < len(entries))
 
     def _set_aside(self, tier: Tier, pairs: Pairs, now: int) -> Mask:
@@ -337,8 +338,3 @@ def _without(rows: Records, channel: np.ndarray, time: Indices) -> Records:
     before = count_up_to(rows, channel, time - 1)
     left[before[count_up_to(rows, channel, time) > before]] = False
     return rows[left]
-
-
-def _opaque(records: Records) -> Records:
-    """Numpy copies these much faster than records with fields."""
-    return records.view(f"V{records.itemsize}")

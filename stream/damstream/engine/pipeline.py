@@ -18,6 +18,7 @@ from damstream.engine.scorer import FILTER, Scorer
 from damstream.engine.version import Version
 from damstream.engine.windows import Windows
 from damstream.state import Records, State
+from damstream.state.fields import opaque
 from damstream.types.flags import LATE
 from damstream.types.readings import Readings
 from damstream.types.site import Site
@@ -137,8 +138,7 @@ class Pipeline:
         rows["actions"], rows["day"] = self.alarms.action_log.counts[channels], self.windows.latest_days(channels)
         tables = self.filters, self.windows.heads, self.alarms.on_arrival, self.alarms.on_scoring
         for name, table in zip(("filter", "head", "on_arrival", "on_scoring"), tables, strict=True):
-            opaque = f"V{table.itemsize}"  # numpy copies these much faster than records with fields
-            rows[name].view(opaque)[:] = table.view(opaque)[channels]
+            opaque(rows[name])[:] = opaque(table)[channels]
         return rows
 
     def checkpoint(self, *, if_due: bool = False) -> None:

@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 Records = NDArray[np.void]  # a structured array
 
 
+def opaque(records: Records) -> Records:
+    """A view of each record as plain bytes, which numpy copies much faster than records with fields."""
+    return records.view(f"V{records.itemsize}")
+
+
 def lost_fields(stored: np.dtype, wanted: np.dtype, path: str = "") -> Iterator[str]:
     """The stored fields that `wanted` lacks, or has too narrow for every value."""
     if stored.shape != wanted.shape:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dammodels.data import Indices
-from damstream.state.fields import Records
+from damstream.state.fields import Records, opaque
 
 PAGE = 256  # cells
 # Bounds the work of a restart. Much lower, and rewriting the pages would show in the latency of a busy site.
@@ -33,7 +33,7 @@ class PagedArray(ABC):
     def __init__(self, prefix: str, dtype: np.dtype, channels: int, width: int) -> None:
         self.dtype, self.width = dtype, width
         self._prefix, self._channels, self._size = prefix, channels, channels * width
-        self._opaque = np.dtype(f"V{dtype.itemsize}")  # numpy copies these much faster than records with fields
+        self._opaque = opaque(np.empty(0, dtype)).dtype
         self._entry = np.dtype([("cell", "i4"), ("record", self._opaque)])  # of the journal
         self._stored = np.zeros(-(-self._size // PAGE), bool)
         self._dirty = np.zeros_like(self._stored)  # the stored page, if any, lacks changes
