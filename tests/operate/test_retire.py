@@ -37,7 +37,7 @@ def test_a_retired_site_is_quiet_keeps_its_record_and_can_come_back(host, tmp_pa
         run("report", "weir", "--url", service.url, "--out", tmp_path / "report.html")
 
         run("retire", "weir", "--undo", "--why", "Wrong dam", "--who", "Ben", *service.reach)
-        again = eventually(lambda: hook.bodies[2:])[0]
+        again = eventually(lambda: [each for each in hook.bodies[2:] if each != cleared])[0]  # a stop may repeat it
     assert (again["state"], again["point"], again["since"]) == ("raised", "P1", raised["since"])
     assert again["id"] != raised["id"] and not send(2, 121).stderr
     trail = [(each["action"], each["who"], each["why"]) for each in table("alarms", "audit", "--url", service.url)]

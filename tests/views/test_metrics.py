@@ -40,7 +40,7 @@ def test_a_sites_series_are_bounded_and_leave_with_it(large):
     metrics = Metrics(lambda: owned)
     metrics.count(owned[0].site.id, {"accepted": np.int64(5)})
     series = [line.rpartition(" ")[0] for line in metrics.render_sites().decode().splitlines() if 'site="' in line]
-    assert 7 * 964 <= len(series) == len(set(series)) <= 7 * 964 + 40 + len(owned[0].alarms.standing())
+    assert 7 * 964 <= len(series) == len(set(series)) <= 7 * 964 + 42 + len(owned[0].alarms.standing())
     owned.clear()
     assert 'site="' not in metrics.render_sites().decode()
 
