@@ -5,7 +5,7 @@ import socket
 import struct
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from weakref import WeakSet
 
 import numpy as np
@@ -35,6 +35,11 @@ SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('sync
 """
 # The timeout frees a site's row from an owner that froze while it held it.
 _BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '20s'"
+# That timeout does not run in the middle of a statement or a COPY, so whoever has waited in vain ends such a session.
+_END_FROZEN_WRITERS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE (datname, usename, wait_event) = (current_database(), current_user, 'ClientRead')
+    AND xact_start < now() - current_setting('lock_timeout')::interval
+    AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'archive_sites'::regclass AND mode = 'RowExclusiveLock')"""
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 # Waiting does not mend these. libpq gives no code for a failure to connect.
 _REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "does not exist", "bad value", "invalid ")
@@ -198,6 +203,9 @@ class PostgresDatabase(Database):
         try:
             yield
         except psycopg.Error as error:
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                with suppress(psycopg.Error), closing(self._connect()) as db:
+                    db.query(_END_FROZEN_WRITERS)
             reason = str(error).partition("\n")[0].rstrip(".")
             raise StoreError(f"PostgreSQL: {reason}") from error
 
